@@ -1,0 +1,33 @@
+const js = require('@eslint/js');
+const { defineConfig } = require('eslint/config');
+const globals = require('globals');
+const typescript = require('typescript-eslint');
+
+const layers = ['binding', 'core', 'verbs', 'cm', 'net', 'cli'];
+
+/** A layer imports only from those before it, and only the command line imports the lab. */
+const importsGoOneWay = layers.slice(0, -1).map((layer, index) => ({
+  files: [`lib/${layer}/**`],
+  rules: {
+    'no-restricted-imports': [
+      'error',
+      { patterns: [...layers.slice(index + 1), 'lab'].map((above) => `../${above}/*`) },
+    ],
+  },
+}));
+
+module.exports = defineConfig(
+  { ignores: ['dist', 'build', 'build-*', 'coverage'] },
+  js.configs.recommended,
+  { files: ['**/*.js'], languageOptions: { sourceType: 'commonjs', globals: globals.node } },
+  { files: ['test/**/*.js'], languageOptions: { globals: globals.jest } },
+  {
+    files: ['**/*.ts'],
+    extends: [typescript.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: __dirname } },
+    rules: {
+      '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+    },
+  },
+  importsGoOneWay,
+);
