@@ -1,0 +1,93 @@
+import type { ChildProcess } from 'node:child_process';
+import type { Socket } from 'node:net';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { spawnDependent } from './host';
+import type { Accelerator } from './options';
+
+export interface Machine {
+  image: string;
+  accelerator: Accelerator;
+  cpus: number;
+  memory: number;
+  /** The host folder that the guest may write to. */
+  sharedFolder?: string;
+}
+
+// The guest's init relies on control being last.
+const PORTS = ['job', 'stdin', 'stdout', 'stderr', 'control'] as const;
+const CHANNELS = ['console', ...PORTS] as const;
+const FIRST_CHANNEL_FD = 3;
+const LOG_LIMIT = 4 << 20;
+// After these QEMU pauses the guest for ever instead of exiting.
+const KVM_GAVE_UP = /KVM internal error|KVM: entry failed|kvm run failed/;
+
+type Channel = (typeof CHANNELS)[number];
+
+const KERNEL_PARAMETERS =
+  'console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check edd=off';
+
+export function qemuArguments(machine: Machine): string[] {
+  const share = (tag: string, folder: string, access: string): string[] => [
+    '-fsdev',
+    `local,id=${tag},path=${folder.replaceAll(',', ',,')},security_model=none,multidevs=remap,${access}`,
+    '-device',
+    `virtio-9p-pci,fsdev=${tag},mount_tag=${tag}`,
+  ];
+  return [
+    ['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
+    ['-accel', machine.accelerator === 'kvm' ? 'kvm' : 'tcg,thread=multi', '-cpu', 'max'],
+    ['-smp', String(machine.cpus), '-m', String(machine.memory)],
+    ['-kernel', join(machine.image, 'vmlinuz'), '-initrd', join(machine.image, 'initrd')],
+    ['-append', KERNEL_PARAMETERS],
+    ...CHANNELS.map((id, index) => ['-chardev', `socket,id=${id},fd=${FIRST_CHANNEL_FD + index}`]),
+    ['-serial', 'chardev:console', '-device', 'virtio-serial-pci'],
+    ...PORTS.map((id) => ['-device', `virtserialport,chardev=${id},name=${id}`]),
+    share('root', '/', 'readonly=on'),
+    machine.sharedFolder === undefined ? [] : share('work', machine.sharedFolder, 'readonly=off'),
+  ].flat();
+}
+
+/** A running QEMU. Every channel is an inherited socket, so it leaves nothing on disk. */
+export class Guest {
+  readonly channels: Record<Channel, Socket>;
+  /** Resolves once QEMU has gone and every channel has been read to its end. */
+  readonly stopped: Promise<void>;
+  consoleLog = '';
+  qemuLog = '';
+  readonly #qemu: ChildProcess;
+
+  /** `onMessage` gets the words of each line that the guest writes to its control port. */
+  constructor(machine: Machine, onMessage: (...words: string[]) => void) {
+    const qemu = spawnDependent('qemu-system-x86_64', qemuArguments(machine), {
+      stdio: ['ignore', 'ignore', 'pipe', ...CHANNELS.map(() => 'pipe' as const)],
+    });
+    this.#qemu = qemu;
+    this.stopped = new Promise((resolve) => qemu.on('close', () => resolve()));
+    qemu.on('error', (error) => (this.qemuLog += `${error.message}\n`));
+    qemu.stderr?.setEncoding('utf8').on('data', (text: string) => {
+      this.qemuLog += text;
+      if (KVM_GAVE_UP.test(this.qemuLog)) this.kill();
+    });
+
+    const sockets = qemu.stdio.slice(FIRST_CHANNEL_FD) as Socket[];
+    // A channel breaks only when QEMU goes, which `stopped` reports.
+    const ignore = (): void => {};
+    for (const socket of sockets) socket.on('error', ignore);
+    const entries = CHANNELS.map((name, index) => [name, sockets[index]]);
+    this.channels = Object.fromEntries(entries) as Record<Channel, Socket>;
+
+    this.channels.console.setEncoding('utf8').on('data', (text: string) => {
+      this.consoleLog += text;
+      if (this.consoleLog.length > 2 * LOG_LIMIT)
+        this.consoleLog = this.consoleLog.slice(-LOG_LIMIT);
+    });
+    createInterface({ input: this.channels.control })
+      .on('line', (line) => onMessage(...line.split(' ')))
+      .on('error', ignore);
+  }
+
+  kill(): void {
+    this.#qemu.kill('SIGKILL');
+  }
+}

@@ -1,0 +1,114 @@
+import { existsSync } from 'node:fs';
+import { copyFile, mkdir, readdir, rm, symlink, writeFile } from 'node:fs/promises';
+import { availableParallelism, tmpdir } from 'node:os';
+import { basename, join } from 'node:path';
+import { Apt, findKernelRelease } from './apt';
+import { requirePackages, runProgram, withTemporaryFolder } from './host';
+import { packagesToBuildImage } from './packages';
+import type { Recipe } from './recipe';
+
+export interface Task {
+  signal: AbortSignal;
+  report: (progress: string) => void;
+}
+
+interface Build extends Task {
+  recipe: Recipe;
+  cwd: string;
+  /** Where the packages are unpacked. */
+  tree: string;
+}
+
+/** Writes `vmlinuz` and `initrd` into `destination`. */
+export async function buildImage(recipe: Recipe, destination: string, task: Task): Promise<void> {
+  requirePackages(packagesToBuildImage);
+  task.report(`building the Linux ${recipe.series} image, which is kept for later runs`);
+  await withTemporaryFolder(join(tmpdir(), 'rdma-lab-'), async (cwd) => {
+    const build = { ...task, recipe, cwd, tree: join(cwd, 'tree') };
+    const release = await fetchPackages(build);
+    // Debian 13 keeps modules under /usr/lib, and kmod looks under /lib.
+    if (!existsSync(join(build.tree, 'lib'))) await symlink('usr/lib', join(build.tree, 'lib'));
+    if (recipe.hasSiw) await compileSiw(build, release);
+    await packInitrd(build, release, join(destination, 'initrd'));
+    await copyFile(join(build.tree, `boot/vmlinuz-${release}`), join(destination, 'vmlinuz'));
+  });
+}
+
+async function fetchPackages({ recipe, cwd, tree, signal, report }: Build): Promise<string> {
+  const apt = new Apt(cwd, signal);
+  const fetchAll = async (): Promise<string> => {
+    const release = await findKernelRelease(apt, recipe.series);
+    const packages = [`linux-image-${release}`, 'busybox-static'];
+    if (recipe.hasSiw) {
+      const headers = `linux-headers-${release}`;
+      const needed = await apt.dependenciesOf(headers);
+      packages.push(`linux-source-${recipe.series}`, headers);
+      packages.push(...needed.filter((name) => /^linux-(headers|kbuild)-/.test(name)));
+    }
+    report(`downloading and unpacking ${packages.join(', ')}`);
+    await apt.unpack(packages, tree);
+    return release;
+  };
+  try {
+    return await fetchAll();
+  } catch {
+    signal.throwIfAborted();
+    report("the system's package lists may be out of date; fetching fresh ones");
+    await apt.refreshLists();
+    return fetchAll();
+  }
+}
+
+/** Debian leaves Soft-iWARP out of its kernels. */
+async function compileSiw(build: Build, release: string): Promise<void> {
+  const sources = join(build.tree, 'usr/src');
+  const linux = `linux-source-${build.recipe.series}`;
+  const siw = `${linux}/drivers/infiniband/sw/siw`;
+  build.report('extracting the source of siw');
+  await runProgram('tar', ['-xf', join(sources, `${linux}.tar.xz`), '--occurrence', siw], build);
+
+  build.report('compiling siw');
+  const headers = join(sources, `linux-headers-${release}`);
+  const common = (await readdir(sources)).find((name) => name.endsWith('-common'));
+  // The packaged Makefile includes the common one from /usr/src.
+  await writeFile(join(headers, 'Makefile'), `include ${sources}/${common}/Makefile\n`);
+  // Without vmlinux the build skips BTF, and so needs no pahole.
+  await rm(join(headers, 'vmlinux'), { force: true });
+  const target = [`M=${join(build.cwd, siw)}`, 'CONFIG_RDMA_SIW=m', 'modules'];
+  await runProgram('make', ['-s', `-j${availableParallelism()}`, '-C', headers, ...target], build);
+  const installed = join(build.tree, `lib/modules/${release}/kernel/siw.ko`);
+  await runProgram('strip', ['-g', `${siw}/siw.ko`, '-o', installed], build);
+}
+
+async function packInitrd(build: Build, release: string, initrd: string): Promise<void> {
+  build.report('packing the initial file system');
+  const root = join(build.cwd, 'initrd');
+  await mkdir(join(root, 'modules'), { recursive: true });
+  await mkdir(join(root, 'bin'));
+  const busybox = join(
+    build.tree,
+    existsSync(join(build.tree, 'bin/busybox')) ? '' : 'usr',
+    'bin/busybox',
+  );
+  await copyFile(busybox, join(root, 'bin/busybox'));
+  await writeFile(join(root, 'init'), build.recipe.init, { mode: 0o755 });
+
+  for (const [index, module] of (await modulesInLoadOrder(build, release)).entries()) {
+    const copy = join(root, 'modules', `${String(index).padStart(3, '0')}-${basename(module)}`);
+    await copyFile(module, copy);
+    if (copy.endsWith('.xz')) await runProgram('xz', ['-d', copy], build);
+  }
+  const pack = 'find . | bin/busybox cpio -o -H newc > "$0"';
+  await runProgram('sh', ['-c', pack, initrd], { cwd: root, signal: build.signal });
+}
+
+async function modulesInLoadOrder(build: Build, release: string): Promise<string[]> {
+  await runProgram('depmod', ['-b', build.tree, release], build);
+  const withoutHostSettings = ['-C', '/dev/null', '-d', build.tree, '-S', release];
+  const steps = await runProgram(
+    'modprobe',
+    [...withoutHostSettings, '--show-depends', '--all', ...build.recipe.modules],
+    build,
+  );
+  return [...new Set(Array.from(steps.matchAll(/^insmod (.+\.ko\S*)/gm), (match) => match[1]))];
+}

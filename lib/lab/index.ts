@@ -1,0 +1,2 @@
+export type { Accelerator, KernelSeries, LabOptions } from './options';
+export { runInLab } from './run';

@@ -1,0 +1,91 @@
+import { realpathSync, statSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import type { Readable, Writable } from 'node:stream';
+import { inspect } from 'node:util';
+
+const KERNELS = ['6.12', '6.1'] as const;
+const ACCELERATORS = ['auto', 'kvm', 'tcg'] as const;
+const LONGEST_TIMER = 2 ** 31 - 1;
+
+export type KernelSeries = (typeof KERNELS)[number];
+export type Accelerator = 'kvm' | 'tcg';
+
+export interface LabOptions {
+  /** '6.12' has rxe and siw, '6.1' only rxe. Default: RDMA_LAB_KERNEL, or '6.12'. */
+  kernel?: KernelSeries;
+  /** 'tcg' is emulation. Default: RDMA_LAB_ACCELERATOR, or 'auto'. */
+  accelerator?: Accelerator | 'auto';
+  /** Default: as many as the host has, up to 4. */
+  cpus?: number;
+  /** In MiB. Default: 4096. */
+  memory?: number;
+  /** Milliseconds that the command may run, not counting the boot. Default: no limit. */
+  timeout?: number;
+  /** Milliseconds that the command has to end after a signal. Default: 10,000. */
+  gracePeriod?: number;
+  /** The command's whole environment. Default: this process's. */
+  env?: NodeJS.ProcessEnv;
+  /** The working folder, shared read-write. Default: this process's. */
+  cwd?: string;
+  /** Default: this process's; null gives the command an empty input. */
+  stdin?: Readable | null;
+  /** Default: this process's. It is not ended. */
+  stdout?: Writable;
+  /** Also receives the lab's progress and the kernel's warnings. It is not ended. */
+  stderr?: Writable;
+}
+
+export type Settings = Required<Omit<LabOptions, 'timeout'>> & { timeout: number | undefined };
+
+export function checkCommand(command: string[]): void {
+  const isArgument = (word: unknown): boolean => typeof word === 'string' && !word.includes('\0');
+  if (!Array.isArray(command) || !command[0] || !command.every(isArgument)) {
+    throw new TypeError(
+      `command must be a program and its arguments, as strings without NUL; got ${inspect(command)}`,
+    );
+  }
+}
+
+export function resolveOptions(options: LabOptions): Settings {
+  const { RDMA_LAB_KERNEL, RDMA_LAB_ACCELERATOR } = process.env;
+  const { timeout } = options;
+  return {
+    kernel: oneOf('kernel', options.kernel ?? (RDMA_LAB_KERNEL || '6.12'), KERNELS),
+    accelerator: oneOf(
+      'accelerator',
+      options.accelerator ?? (RDMA_LAB_ACCELERATOR || 'auto'),
+      ACCELERATORS,
+    ),
+    cpus: integer('cpus', options.cpus ?? Math.min(availableParallelism(), 4), 1, 255),
+    memory: integer('memory (MiB)', options.memory ?? 4096, 256, 2 ** 20),
+    timeout: timeout === undefined ? undefined : integer('timeout', timeout, 1, LONGEST_TIMER),
+    gracePeriod: integer('gracePeriod', options.gracePeriod ?? 10_000, 0, LONGEST_TIMER),
+    env: options.env ?? process.env,
+    cwd: realFolder(options.cwd ?? process.cwd()),
+    stdin: options.stdin === undefined ? process.stdin : options.stdin,
+    stdout: options.stdout ?? process.stdout,
+    stderr: options.stderr ?? process.stderr,
+  };
+}
+
+function oneOf<T extends string>(name: string, value: unknown, choices: readonly T[]): T {
+  const choice = choices.find((candidate) => candidate === value);
+  if (choice === undefined) {
+    throw new RangeError(`${name} must be one of '${choices.join("', '")}'; got ${inspect(value)}`);
+  }
+  return choice;
+}
+
+function integer(name: string, value: number, min: number, max: number): number {
+  if (!Number.isInteger(value) || value < min || value > max) {
+    throw new RangeError(`${name} must be an integer from ${min} to ${max}; got ${inspect(value)}`);
+  }
+  return value;
+}
+
+function realFolder(folder: string): string {
+  if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory()) {
+    throw new RangeError(`cwd must be a folder; got ${inspect(folder)}`);
+  }
+  return realpathSync(folder);
+}

@@ -1,0 +1,57 @@
+import { createHash } from 'node:crypto';
+import type { KernelSeries } from './options';
+
+export interface Recipe {
+  /** Raise it when the build steps change in a way that the other fields do not show. */
+  revision: number;
+  series: KernelSeries;
+  hasSiw: boolean;
+  modules: string[];
+  init: string;
+}
+
+const MODULES = [
+  ...['virtio_pci', 'virtio_console', '9pnet_virtio', '9p', 'overlay'],
+  // The RDMA drivers ask for their checksums at run time, so depmod does not list them.
+  ...['crc32_generic', 'crc32c_generic', 'rdma_rxe', 'rdma_ucm'],
+  ...['dummy', 'veth', 'sch_netem'],
+];
+
+// It only fetches the job from the host, so that the job can change without a new image.
+const INIT = `#!/bin/busybox sh
+set -e
+/bin/busybox mkdir -p /proc /sys /dev /run
+/bin/busybox mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs dev /dev
+echo > /proc/sys/kernel/modprobe # the host's modules belong to another kernel
+for module in /modules/*; do insmod "$module"; done
+
+# Ports are announced in order and control is the last: once it takes a write, all are connected.
+until grep -qsx control /sys/class/virtio-ports/*/name; do usleep 10000; done
+for port in /sys/class/virtio-ports/*; do
+  read -r name < "$port/name"
+  ln -s "\${port##*/}" "/dev/lab-$name"
+done
+exec 3<> /dev/lab-control
+echo booted >&3
+# A port can report its end just ahead of its last bytes, so it is read twice.
+{ cat; cat; } < /dev/lab-job > /job
+. /job
+`;
+
+export function recipeFor(series: KernelSeries): Recipe {
+  const hasSiw = series !== '6.1';
+  return {
+    revision: 1,
+    series,
+    hasSiw,
+    modules: hasSiw ? [...MODULES, 'siw'] : MODULES,
+    init: INIT,
+  };
+}
+
+export function cacheKey(recipe: Recipe): string {
+  const digest = createHash('sha256').update(JSON.stringify(recipe)).digest('hex');
+  return `${recipe.series}-${digest.slice(0, 12)}`;
+}
