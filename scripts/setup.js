@@ -1,0 +1,39 @@
+// Installs what is missing and builds. It runs straight after cloning, so it has no dependencies.
+const path = require('node:path');
+const { parseArgs } = require('node:util');
+const { buildAddon } = require('./setup/addon');
+const { installNpmPackages } = require('./setup/npm');
+const { installSystemPackages } = require('./setup/system');
+const { packagesFor, targets } = require('./setup/targets');
+const { compileTypeScript } = require('./setup/typescript');
+
+/**
+ * @param {string} root The checkout.
+ * @param {string} target A key of `targets`.
+ */
+function setUp(root, target) {
+  installSystemPackages(packagesFor(target));
+  installNpmPackages(root);
+  buildAddon(root);
+  compileTypeScript(root);
+}
+
+if (require.main === module) {
+  try {
+    const { values } = parseArgs({ options: { for: { type: 'string', default: 'build' } } });
+    setUp(path.dirname(__dirname), values.for);
+  } catch (error) {
+    console.error(`setup: ${error instanceof Error ? error.message : error}`);
+    process.exitCode = 1;
+  }
+}
+
+module.exports = {
+  setUp,
+  targets,
+  packagesFor,
+  installSystemPackages,
+  installNpmPackages,
+  buildAddon,
+  compileTypeScript,
+};

@@ -1,0 +1,56 @@
+const fs = require('node:fs');
+const { packagesToBoot, packagesToBuildImage } = require('../../lib/lab/packages');
+
+/** @typedef {import('../../lib/lab/packages').SystemPackage} SystemPackage */
+/** @typedef {{ hasDevice: boolean, hasTestAddress: boolean }} Host */
+
+/** @type {SystemPackage[]} */
+const build = [
+  { debian: 'g++', fedora: 'gcc-c++', program: 'g++' },
+  { debian: 'make', fedora: 'make', program: 'make' },
+  { debian: 'python3', fedora: 'python3', program: 'python3' },
+  { debian: 'libibverbs-dev', fedora: 'rdma-core-devel', file: '/usr/include/infiniband/verbs.h' },
+  { debian: 'librdmacm-dev', fedora: 'rdma-core-devel', file: '/usr/include/rdma/rdma_cma.h' },
+];
+const providers = { debian: 'ibverbs-providers', fedora: 'libibverbs', library: 'libibverbs' };
+const lab = [...packagesToBoot, ...packagesToBuildImage];
+const testTools = [
+  providers,
+  { debian: 'rdmacm-utils', fedora: 'librdmacm-utils', program: 'rping' },
+  { debian: 'ibverbs-utils', fedora: 'libibverbs-utils', program: 'ibv_devinfo' },
+  { debian: 'iproute2', fedora: 'iproute', program: 'rdma' },
+  { debian: 'procps', fedora: 'procps-ng', program: 'ps' },
+  { debian: 'util-linux', fedora: 'util-linux', program: 'prlimit' },
+];
+
+/**
+ * What each `--for` target needs beyond the build's own packages.
+ * @type {Record<string, (host: Host) => SystemPackage[]>}
+ */
+const targets = {
+  build: () => [],
+  start: (host) => [providers, ...(host.hasDevice ? [] : lab)],
+  test: (host) => [...testTools, ...(host.hasTestAddress ? [] : lab)],
+  lab: () => lab,
+  lint: () => [{ debian: 'clang-format', fedora: 'clang-tools-extra', program: 'clang-format' }],
+  bench: () => [{ debian: 'perftest', fedora: 'perftest', program: 'ib_write_bw' }],
+};
+
+/** @returns {Host} */
+function inspectHost() {
+  const devices = '/sys/class/infiniband';
+  return {
+    hasDevice: fs.existsSync(devices) && fs.readdirSync(devices).length > 0,
+    hasTestAddress: Boolean(process.env.RDMA_TEST_ADDRESS),
+  };
+}
+
+/** @param {string} target */
+function packagesFor(target, host = inspectHost()) {
+  if (!Object.hasOwn(targets, target)) {
+    throw new Error(`--for takes one of ${Object.keys(targets).join(', ')}; got '${target}'`);
+  }
+  return [...build, ...targets[target](host)];
+}
+
+module.exports = { targets, packagesFor };
