@@ -5,8 +5,10 @@ const { announce, run } = require('./step');
 /** @typedef {import('../../lib/lab/packages').SystemPackage} SystemPackage */
 
 function inspectSystem() {
+  const lists = '/var/lib/apt/lists';
   return {
     hasApt: fs.existsSync('/etc/debian_version') && findProgram('apt-get') !== undefined,
+    hasLists: fs.existsSync(lists) && fs.readdirSync(lists).some((name) => /_Packages/.test(name)),
     isRoot: process.getuid?.() === 0,
     hasSudo: findProgram('sudo') !== undefined,
     run,
@@ -57,13 +59,16 @@ function installSystemPackages(packages, system = inspectSystem()) {
     '-qq',
   ];
   const install = [...aptGet, 'install', '--no-install-recommends', '--no-remove', ...names];
-  try {
-    system.run(install);
-  } catch {
-    announce('updating the package lists, then trying again');
-    system.run([...aptGet, 'update']);
-    system.run(install);
+  if (system.hasLists) {
+    try {
+      system.run(install);
+      return;
+    } catch {
+      announce('the package lists may be out of date; updating them');
+    }
   }
+  system.run([...aptGet, 'update']);
+  system.run(install);
 }
 
 module.exports = { installSystemPackages };

@@ -57,6 +57,7 @@ describe('system packages', () => {
   let events;
   const system = (overrides) => ({
     hasApt: true,
+    hasLists: true,
     isRoot: true,
     run: (command) => events.push(command.join(' ')),
     ...overrides,
@@ -87,6 +88,14 @@ describe('system packages', () => {
     installSystemPackages([absent], system({ run }));
     expect(run.mock.calls.map(([command]) => command.at(-1))).toEqual([
       'absent-dev',
+      'update',
+      'absent-dev',
+    ]);
+  });
+
+  test('the lists are fetched first when there are none', () => {
+    installSystemPackages([absent], system({ hasLists: false }));
+    expect(events.slice(1).map((command) => command.split(' ').at(-1))).toEqual([
       'update',
       'absent-dev',
     ]);
