@@ -1,0 +1,50 @@
+{
+  "variables": {
+    "werror%": 0,
+    "sanitize%": 0,
+  },
+  "targets": [
+    {
+      "target_name": "rdma",
+      "sources": [
+        "native/addon.cc",
+        "native/budget.cc",
+        "native/cm_id.cc",
+        "native/completion_queue.cc",
+        "native/context.cc",
+        "native/device.cc",
+        "native/event_channel.cc",
+        "native/fields.cc",
+        "native/fork_guard.cc",
+        "native/mapping.cc",
+        "native/memory_region.cc",
+        "native/protection_domain.cc",
+        "native/queue_pair.cc",
+        "native/resource.cc",
+        "native/socket_address.cc",
+        "native/thread_pool.cc",
+        "native/watcher.cc",
+        "native/work_requests.cc",
+      ],
+      "include_dirs": ["<!(node -p \"require('node-addon-api').include_dir\")"],
+      "defines": [
+        "NAPI_VERSION=8",
+        "NAPI_CPP_EXCEPTIONS",
+        "NODE_ADDON_API_DISABLE_DEPRECATED",
+        "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS",
+      ],
+      "cflags_cc!": ["-fno-exceptions"],
+      "cflags_cc": ["-fexceptions", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"],
+      # Threads and fork handlers outlive the worker that loaded the addon.
+      "ldflags": ["-Wl,-z,nodelete"],
+      "libraries": ["-libverbs", "-lrdmacm"],
+      "conditions": [
+        ["werror==1", {"cflags_cc": ["-Werror"]}],
+        ["sanitize==1", {
+          "cflags_cc": ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-g", "-O1"],
+          "ldflags": ["-fsanitize=address,undefined"],
+        }],
+      ],
+    },
+  ],
+}

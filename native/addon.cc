@@ -1,0 +1,92 @@
+#include "addon.h"
+
+#include <unistd.h>
+
+#include "cm_id.h"
+#include "completion_queue.h"
+#include "context.h"
+#include "device.h"
+#include "event_channel.h"
+#include "memory_region.h"
+#include "protection_domain.h"
+#include "queue_pair.h"
+#include "work_requests.h"
+
+namespace rdma {
+namespace {
+
+// The handle is dead at once. The kernel object goes with the last reference, normally this one.
+Napi::Value Release(Addon& addon, const Napi::CallbackInfo& info) {
+  return RunBlocking(addon, [resource = addon.handles.Remove(Uint32(info[0]))] {
+    if (resource.use_count() == 1 && !resource->Inherited()) resource->Destroy();
+  });
+}
+
+Napi::Value Unwatch(Addon& addon, const Napi::CallbackInfo& info) {
+  addon.handles.Any(Uint32(info[0])).Detach();
+  return info.Env().Undefined();
+}
+
+Napi::Value IsStale(Addon& addon, const Napi::CallbackInfo& info) {
+  const Resource& resource = addon.handles.Any(Uint32(info[0]));
+  return Napi::Boolean::New(info.Env(), resource.Inherited() || resource.Refused());
+}
+
+Napi::Value HoldProcess(Addon& addon, const Napi::CallbackInfo& info) {
+  addon.pool.Hold(info[0].As<Napi::Number>().Int32Value());
+  return info.Env().Undefined();
+}
+
+// Runs when the environment ends, however it ends, and when JavaScript can no longer run.
+void TearDown(napi_async_cleanup_hook_handle hook, void* data) {
+  auto* addon = static_cast<Addon*>(data);
+  auto resources =
+      std::make_shared<std::vector<std::shared_ptr<Resource>>>(addon->handles.RemoveAll());
+  addon->budget.RefundAll();
+  addon->shared_buffer.Reset();
+  addon->pool.Close(
+      [resources] {
+        for (auto& resource : *resources) resource.reset();
+      },
+      [addon, hook] {
+        delete addon;
+        napi_remove_async_cleanup_hook(hook);
+      });
+}
+
+Napi::Object Initialize(Napi::Env env, Napi::Object object) {
+  InstallForkGuard();
+  uv_loop_t* loop = nullptr;
+  NAPI_THROW_IF_FAILED(env, napi_get_uv_event_loop(env, &loop), object);
+  auto* addon = new Addon(env, loop);
+  NAPI_THROW_IF_FAILED(env, napi_add_async_cleanup_hook(env, TearDown, addon, nullptr), object);
+
+  Napi::ArrayBuffer shared = Napi::ArrayBuffer::New(env, sizeof(SharedArrays));
+  addon->shared = static_cast<SharedArrays*>(shared.Data());
+  addon->shared_buffer = Napi::Persistent(shared);
+  object["sharedArrays"] = shared;
+  object["pageSize"] = Number(env, sysconf(_SC_PAGESIZE));
+
+  Exports exports(*addon, object);
+  exports.Function<Release>("release");
+  exports.Function<Unwatch>("unwatch");
+  exports.Function<IsStale>("isStale");
+  exports.Function<HoldProcess>("holdProcess");
+  ExportBudget(exports);
+  ExportDevices(exports);
+  ExportContext(exports);
+  ExportProtectionDomain(exports);
+  ExportMemoryRegion(exports);
+  ExportCompletionQueue(exports);
+  ExportQueuePair(exports);
+  ExportWorkRequests(exports);
+  ExportEventChannel(exports);
+  ExportCmId(exports);
+  return object;
+}
+
+}  // namespace
+
+NODE_API_MODULE(rdma, Initialize)
+
+}  // namespace rdma

@@ -1,0 +1,103 @@
+// The state of one Node environment, and the means to export functions that use it.
+#pragma once
+
+#include <napi.h>
+
+#include <initializer_list>
+
+#include "budget.h"
+#include "resource.h"
+#include "shared_arrays.h"
+#include "system_error.h"
+#include "thread_pool.h"
+
+namespace rdma {
+
+struct Addon {
+  Addon(Napi::Env env, uv_loop_t* loop) : pool(env, loop) {}
+
+  HandleTable handles;
+  ThreadPool pool;
+  BudgetShare budget;
+  SharedArrays* shared = nullptr;
+  Napi::Reference<Napi::ArrayBuffer> shared_buffer;
+};
+
+inline uint32_t Uint32(const Napi::Value& value) { return value.As<Napi::Number>().Uint32Value(); }
+
+template <typename T>
+Napi::Number Number(Napi::Env env, T value) {
+  return Napi::Number::New(env, static_cast<double>(value));
+}
+
+// Runs a call that has no result on the addon's threads.
+template <typename Call>
+Napi::Value RunBlocking(Addon& addon, Call call) {
+  return addon.pool.Run([call = std::move(call)]() mutable -> ThreadPool::Finish {
+    call();
+    return nullptr;
+  });
+}
+
+class Exports {
+ public:
+  using Entries = std::initializer_list<std::pair<const char*, uint64_t>>;
+
+  Exports(Addon& addon, Napi::Object object) : addon_(addon), object_(object) {}
+
+  template <Napi::Value (*kFunction)(Addon&, const Napi::CallbackInfo&)>
+  void Function(const char* name) {
+    object_[name] = Napi::Function::New<Call<kFunction>>(object_.Env(), name, &addon_);
+  }
+
+  // For the data path: two unsigned arguments and no exceptions. The result is a count, or a
+  // negated errno; 0 reaches JavaScript as undefined, which saves making a value.
+  template <int (*kFunction)(Addon&, uint32_t, uint32_t)>
+  void FastFunction(const char* name) {
+    napi_value function;
+    napi_status status = napi_create_function(object_.Env(), name, NAPI_AUTO_LENGTH,
+                                              FastCall<kFunction>, &addon_, &function);
+    NAPI_THROW_IF_FAILED_VOID(object_.Env(), status);
+    object_[name] = function;
+  }
+
+  void Constants(const char* name, Entries entries) {
+    Napi::Object group = Napi::Object::New(object_.Env());
+    for (const auto& [key, value] : entries) group[key] = Number(object_.Env(), value);
+    object_[name] = group;
+  }
+
+ private:
+  template <Napi::Value (*kFunction)(Addon&, const Napi::CallbackInfo&)>
+  static Napi::Value Call(const Napi::CallbackInfo& info) {
+    try {
+      return kFunction(*static_cast<Addon*>(info.Data()), info);
+    } catch (const SystemError& error) {
+      throw error.ToJs(info.Env());
+    } catch (const std::bad_alloc&) {
+      throw SystemError{"malloc", ENOMEM}.ToJs(info.Env());
+    }
+  }
+
+  template <int (*kFunction)(Addon&, uint32_t, uint32_t)>
+  static napi_value FastCall(napi_env env, napi_callback_info info) {
+    size_t count = 2;
+    napi_value arguments[2];
+    void* addon;
+    uint32_t first, second;
+    int result = -EINVAL;
+    if (napi_get_cb_info(env, info, &count, arguments, nullptr, &addon) == napi_ok &&
+        napi_get_value_uint32(env, arguments[0], &first) == napi_ok &&
+        napi_get_value_uint32(env, arguments[1], &second) == napi_ok) {
+      result = kFunction(*static_cast<Addon*>(addon), first, second);
+    }
+    napi_value value = nullptr;
+    if (result != 0) napi_create_int32(env, result, &value);
+    return value;
+  }
+
+  Addon& addon_;
+  Napi::Object object_;
+};
+
+}  // namespace rdma

@@ -1,0 +1,94 @@
+#include "completion_queue.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+
+#include "addon.h"
+
+namespace rdma {
+namespace {
+
+// Acknowledging takes a mutex, so it is done for many events at once.
+constexpr unsigned kEventsPerAcknowledgement = 64;
+
+Napi::Value CreateCompletionQueue(Addon& addon, const Napi::CallbackInfo& info) {
+  auto queue = Make<CompletionQueue>();
+  queue->context = addon.handles.Get<Context>(info[0]);
+  const int entries = info[1].As<Napi::Number>();
+  queue->cq = Create("ibv_create_cq", [&] {
+    return ibv_create_cq(queue->context->verbs, entries, nullptr, queue->context->channel, 0);
+  });
+  queue->cq->cq_context = AsUserContext(addon.handles.Add(queue));
+  return Number(info.Env(), queue->handle);
+}
+
+// Fills the shared `woken_queues` with the handles of up to `limit` queues that have an event.
+int ReadCompletionEvents(Addon& addon, uint32_t handle, uint32_t limit) {
+  Context* context = addon.handles.Find<Context>(handle);
+  if (context == nullptr || !context->completion_watcher) return -EBADF;
+  if (context->Inherited()) return -ESTALE;
+  int count = 0;
+  for (uint32_t read = 0; read < std::min(limit, kBatchSize); ++read) {
+    ibv_cq* cq;
+    void* user_context;
+    if (ibv_get_cq_event(context->channel, &cq, &user_context) != 0) {
+      return count > 0 || errno == EAGAIN ? count : -errno;
+    }
+    CompletionQueue* queue = addon.handles.Find<CompletionQueue>(HandleIn(user_context));
+    if (queue == nullptr || queue->cq != cq) {
+      ibv_ack_cq_events(cq, 1);  // A thread is destroying it, and waits for this.
+      continue;
+    }
+    if (++queue->unacknowledged_events == kEventsPerAcknowledgement) queue->AcknowledgeEvents();
+    addon.shared->woken_queues[count++] = queue->handle;
+  }
+  return count;
+}
+
+int Arm(Addon& addon, uint32_t handle, uint32_t solicited_only) {
+  CompletionQueue* queue = addon.handles.Find<CompletionQueue>(handle);
+  if (queue == nullptr) return -EBADF;
+  if (queue->Inherited()) return -ESTALE;
+  return -ErrnoOf(ibv_req_notify_cq(queue->cq, solicited_only != 0));
+}
+
+// Fills the shared `completions` with up to `limit` entries.
+int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
+  CompletionQueue* queue = addon.handles.Find<CompletionQueue>(handle);
+  if (queue == nullptr) return -EBADF;
+  if (queue->Inherited()) return -ESTALE;
+  ibv_wc polled[kBatchSize];
+  const int count = ibv_poll_cq(queue->cq, std::min(limit, kBatchSize), polled);
+  if (count < 0) return -EIO;
+  for (int i = 0; i < count; ++i) {
+    const ibv_wc& from = polled[i];
+    Completion& to = addon.shared->completions[i];
+    to.slot = static_cast<uint32_t>(from.wr_id);
+    to.generation = static_cast<uint32_t>(from.wr_id >> 32);
+    to.status = from.status;
+    to.opcode = from.opcode;
+    to.byte_length = from.byte_len;
+    to.flags = from.wc_flags;
+    to.immediate = ntohl(from.imm_data);
+    to.vendor_error = from.vendor_err;
+  }
+  return count;
+}
+
+}  // namespace
+
+void CompletionQueue::AcknowledgeEvents() {
+  if (unacknowledged_events == 0 || Inherited()) return;
+  ibv_ack_cq_events(cq, std::exchange(unacknowledged_events, 0));
+}
+
+void ExportCompletionQueue(Exports& exports) {
+  exports.Function<CreateCompletionQueue>("createCompletionQueue");
+  exports.FastFunction<ReadCompletionEvents>("readCompletionEvents");
+  exports.FastFunction<Arm>("arm");
+  exports.FastFunction<Poll>("poll");
+  exports.Constants("completionFlag", {{"withImmediate", IBV_WC_WITH_IMM}});
+}
+
+}  // namespace rdma

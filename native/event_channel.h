@@ -1,0 +1,26 @@
+// The descriptor on which the connection manager reports events.
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include "resource.h"
+#include "watcher.h"
+
+namespace rdma {
+
+class Exports;
+
+struct EventChannel final : Resource {
+  static constexpr Kind kKind = Kind::kEventChannel;
+
+  void Detach() override { watcher.reset(); }
+  void Destroy() override;
+  bool Refused() const override { return RefusesThisThread(channel->fd); }
+
+  rdma_event_channel* channel = nullptr;
+  Watcher::Owner watcher;
+};
+
+void ExportEventChannel(Exports& exports);
+
+}  // namespace rdma

@@ -1,0 +1,113 @@
+#include "memory_region.h"
+
+#include "addon.h"
+
+namespace rdma {
+namespace {
+
+size_t Size(const Napi::Value& value) {
+  int64_t size = value.As<Napi::Number>().Int64Value();
+  if (size < 0) throw SystemError{"ibv_reg_mr", EINVAL};
+  return static_cast<size_t>(size);
+}
+
+Napi::Value BufferOver(Napi::Env env, const MemoryRegion& region) {
+  auto reference = std::make_unique<std::shared_ptr<Mapping>>(region.mapping);
+  auto drop = [](napi_env, void*, void* hint) {
+    delete static_cast<std::shared_ptr<Mapping>*>(hint);
+  };
+  napi_value buffer;
+  // If this fails Node may or may not have called `drop`, so the reference is given up either way.
+  napi_status status = napi_create_external_buffer(env, region.length, region.data, drop,
+                                                   reference.release(), &buffer);
+  NAPI_THROW_IF_FAILED(env, status, Napi::Value());
+  return Napi::Value(env, buffer);
+}
+
+// Every way to register takes (domain, access, inBackground) first. A region without data gets
+// new pages, and its result a Buffer over them.
+Napi::Value Register(Addon& addon, const Napi::CallbackInfo& info,
+                     std::shared_ptr<MemoryRegion> region) {
+  region->domain = addon.handles.Get<ProtectionDomain>(info[0]);
+  ThreadPool::Work work = [&addon, region, access = Uint32(info[1])]() -> ThreadPool::Finish {
+    const bool allocates = region->data == nullptr;
+    if (allocates) {
+      region->mapping = std::make_shared<Mapping>(region->length);
+      region->data = region->mapping->data();
+    }
+    region->mr = Create("ibv_reg_mr", [&] {
+      return ibv_reg_mr(region->domain->pd, region->data, region->length, access);
+    });
+    return [&addon, region, allocates](Napi::Env env) {
+      Napi::Object result = Napi::Object::New(env);
+      result["address"] = Napi::BigInt::New(env, reinterpret_cast<uint64_t>(region->data));
+      result["lkey"] = region->mr->lkey;
+      result["rkey"] = region->mr->rkey;
+      if (allocates) result["buffer"] = BufferOver(env, *region);
+      result["handle"] = addon.handles.Add(region);
+      return result;
+    };
+  };
+  region.reset();
+  if (info[2].As<Napi::Boolean>()) return addon.pool.Run(std::move(work));
+  return work()(info.Env());
+}
+
+Napi::Value AllocateRegion(Addon& addon, const Napi::CallbackInfo& info) {
+  auto region = Make<MemoryRegion>();
+  region->length = Size(info[3]);
+  return Register(addon, info, std::move(region));
+}
+
+Napi::Value BorrowRegion(Addon& addon, const Napi::CallbackInfo& info) {
+  auto region = Make<MemoryRegion>();
+  Napi::Uint8Array view = info[3].As<Napi::Uint8Array>();
+  region->data = view.Data();
+  region->length = view.ElementLength();
+  if (region->data == nullptr) throw SystemError{"ibv_reg_mr", EINVAL};
+  return Register(addon, info, std::move(region));
+}
+
+// Registers a part of another region's pages again.
+Napi::Value ShareRegion(Addon& addon, const Napi::CallbackInfo& info) {
+  auto source = addon.handles.Get<MemoryRegion>(info[3]);
+  const size_t offset = Size(info[4]);
+  auto region = Make<MemoryRegion>();
+  region->length = Size(info[5]);
+  if (offset > source->length || region->length > source->length - offset) {
+    throw SystemError{"ibv_reg_mr", ERANGE};
+  }
+  region->mapping = source->mapping;
+  region->data = source->data + offset;
+  return Register(addon, info, std::move(region));
+}
+
+// How far into its first page a view starts, which decides how many pages it pins.
+Napi::Value PageOffset(Addon&, const Napi::CallbackInfo& info) {
+  auto address = reinterpret_cast<uintptr_t>(info[0].As<Napi::Uint8Array>().Data());
+  return Number(info.Env(), address % sysconf(_SC_PAGESIZE));
+}
+
+}  // namespace
+
+void MemoryRegion::Destroy() {
+  try {
+    DestroyOnce("ibv_dereg_mr", ibv_dereg_mr, mr);
+  } catch (const SystemError&) {
+    new std::shared_ptr<Mapping>(mapping);  // The device may still use the pages: never unmap them.
+    throw;
+  }
+}
+
+void ExportMemoryRegion(Exports& exports) {
+  exports.Function<AllocateRegion>("allocateRegion");
+  exports.Function<BorrowRegion>("borrowRegion");
+  exports.Function<ShareRegion>("shareRegion");
+  exports.Function<PageOffset>("pageOffset");
+  exports.Constants("access", {{"localWrite", IBV_ACCESS_LOCAL_WRITE},
+                               {"remoteRead", IBV_ACCESS_REMOTE_READ},
+                               {"remoteWrite", IBV_ACCESS_REMOTE_WRITE},
+                               {"remoteAtomic", IBV_ACCESS_REMOTE_ATOMIC}});
+}
+
+}  // namespace rdma

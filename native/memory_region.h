@@ -1,0 +1,22 @@
+#pragma once
+
+#include "mapping.h"
+#include "protection_domain.h"
+
+namespace rdma {
+
+struct MemoryRegion final : Resource {
+  static constexpr Kind kKind = Kind::kMemoryRegion;
+
+  void Destroy() override;
+
+  std::shared_ptr<ProtectionDomain> domain;
+  std::shared_ptr<Mapping> mapping;  // null where the memory is borrowed from JavaScript
+  uint8_t* data = nullptr;
+  size_t length = 0;
+  ibv_mr* mr = nullptr;
+};
+
+void ExportMemoryRegion(Exports& exports);
+
+}  // namespace rdma
