@@ -1,0 +1,287 @@
+/** The one declaration of what native/ exports. Failures are thrown as {@link NativeError}. */
+
+/** Names a native object. Never 0. */
+export type Handle = number;
+
+/** A data-path result: a count, a negated errno, or undefined for 0. */
+export type FastResult = number | undefined;
+
+export interface NativeError extends Error {
+  syscall: string;
+  errno: number;
+}
+
+type Constants<Name extends string> = Readonly<Record<Name, number>>;
+type Layout<Member extends string> = Constants<'start' | 'stride' | Member>;
+
+export interface NativeDevice {
+  name: string;
+  guid: bigint;
+  iwarp: boolean;
+}
+
+export interface NativeDeviceAttributes {
+  firmware: string;
+  vendorId: number;
+  vendorPartId: number;
+  hardwareVersion: number;
+  capabilityFlags: number;
+  atomicCapability: number;
+  portCount: number;
+  maxMrSize: number;
+  maxQp: number;
+  maxQpWr: number;
+  maxSge: number;
+  maxReadSge: number;
+  maxCq: number;
+  maxCqe: number;
+  maxMr: number;
+  maxPd: number;
+  maxResponderResources: number;
+  maxInitiatorDepth: number;
+  maxMw: number;
+  maxAh: number;
+  maxMulticastGroups: number;
+  maxSrq: number;
+  maxSrqWr: number;
+  maxSrqSge: number;
+}
+
+export type NativePort = Constants<
+  | 'state'
+  | 'maxMtu'
+  | 'activeMtu'
+  | 'gidTableLength'
+  | 'pkeyTableLength'
+  | 'maxMessageSize'
+  | 'lid'
+  | 'activeWidth'
+  | 'activeSpeed'
+  | 'linkLayer'
+  | 'flags'
+>;
+
+export interface NativeGid {
+  port: number;
+  index: number;
+  type: number;
+  gid: string;
+  interface?: string;
+}
+
+export interface NativeRegion {
+  handle: Handle;
+  address: bigint;
+  lkey: number;
+  rkey: number;
+  buffer?: Buffer;
+}
+
+export type NativeCapacity = Constants<
+  'maxSendWr' | 'maxRecvWr' | 'maxSendSge' | 'maxRecvSge' | 'maxInlineData'
+>;
+
+export type NativeQpAttributes = Partial<
+  Constants<
+    | 'state'
+    | 'port'
+    | 'pkeyIndex'
+    | 'qkey'
+    | 'access'
+    | 'mtu'
+    | 'remoteQpNumber'
+    | 'receivePsn'
+    | 'sendPsn'
+    | 'responderResources'
+    | 'initiatorDepth'
+    | 'rnrTimer'
+    | 'ackTimeout'
+    | 'retryCount'
+    | 'rnrRetryCount'
+  >
+>;
+
+export interface NativeAddress {
+  address: string;
+  port: number;
+}
+
+export interface NativeHandshake {
+  privateData: Uint8Array;
+  qpNumber?: number;
+  responderResources?: number;
+  initiatorDepth?: number;
+  retryCount?: number;
+  rnrRetryCount?: number;
+}
+
+export interface CmEvent {
+  type: number;
+  /** A negated errno, or a positive InfiniBand reason code. */
+  status: number;
+  /** For a connection request, the listener. */
+  id: Handle;
+  /** The new id that a connection request brings, otherwise 0. */
+  child: Handle;
+  privateData: Buffer;
+  responderResources: number;
+  initiatorDepth: number;
+  rnrRetryCount: number;
+}
+
+/** `failed` says that the descriptor is in error, and no longer watched. */
+export type OnReadable = (failed: boolean) => void;
+
+/** A promise if `inBackground` was true. */
+type Registered = NativeRegion | Promise<NativeRegion>;
+
+export interface Addon {
+  readonly sharedArrays: ArrayBuffer;
+  readonly pageSize: number;
+  readonly limits: Constants<'batchSize' | 'maxSegments'>;
+  readonly requestLayout: Layout<
+    | 'slot'
+    | 'generation'
+    | 'opcode'
+    | 'flags'
+    | 'segmentCount'
+    | 'immediate'
+    | 'rkey'
+    | 'addressLow'
+    | 'addressHigh'
+    | 'remoteOffset'
+  >;
+  readonly segmentLayout: Layout<'region' | 'length' | 'offset'>;
+  readonly completionLayout: Layout<
+    | 'slot'
+    | 'generation'
+    | 'status'
+    | 'opcode'
+    | 'byteLength'
+    | 'flags'
+    | 'immediate'
+    | 'vendorError'
+  >;
+  readonly wokenLayout: Constants<'start'>;
+  readonly requestOpcode: Constants<
+    'send' | 'sendWithImmediate' | 'write' | 'writeWithImmediate' | 'read'
+  >;
+  readonly sendFlag: Constants<'fence' | 'solicited'>;
+  readonly completionFlag: Constants<'withImmediate'>;
+  readonly access: Constants<'localWrite' | 'remoteRead' | 'remoteWrite' | 'remoteAtomic'>;
+  readonly portState: Constants<'down' | 'init' | 'armed' | 'active'>;
+  readonly linkLayer: Constants<'ethernet'>;
+  readonly gidType: Constants<'ib' | 'roce-v1' | 'roce-v2'>;
+  readonly qpType: Constants<'rc' | 'uc' | 'ud'>;
+  readonly qpState: Constants<'reset' | 'init' | 'rtr' | 'rts' | 'sqd' | 'sqe' | 'error'>;
+  readonly deviceEvent: Constants<
+    | 'cqError'
+    | 'qpFatal'
+    | 'qpRequestError'
+    | 'qpAccessError'
+    | 'communicationEstablished'
+    | 'sendQueueDrained'
+    | 'pathMigrated'
+    | 'pathMigrationError'
+    | 'lastReceiveReached'
+    | 'srqError'
+    | 'srqLimitReached'
+    | 'portActive'
+    | 'portError'
+    | 'lidChange'
+    | 'pkeyChange'
+    | 'subnetManagerChange'
+    | 'clientReregister'
+    | 'gidChange'
+    | 'deviceFatal'
+  >;
+  readonly cmEvent: Constants<
+    | 'addressResolved'
+    | 'addressError'
+    | 'routeResolved'
+    | 'routeError'
+    | 'connectRequest'
+    | 'connectResponse'
+    | 'connectError'
+    | 'unreachable'
+    | 'rejected'
+    | 'established'
+    | 'disconnected'
+    | 'deviceRemoval'
+  >;
+
+  release(handle: Handle): Promise<void>;
+  /** Stops watching the object's descriptors. */
+  unwatch(handle: Handle): void;
+  isStale(handle: Handle): boolean;
+  holdProcess(change: number): void;
+
+  charge(account: number, amount: number, limit: number): boolean;
+  used(account: number): number;
+  /** Negative while the default applies. */
+  chosenLimit(account: number): number;
+  chooseLimit(account: number, limit: number): void;
+  memlock(): { limit: number; exempt: boolean };
+
+  listDevices(): NativeDevice[];
+  openContext(name: string): Handle;
+  /** Lends a context that is closed again before the call returns. */
+  withDevice<T>(name: string, use: (context: Handle) => T): T;
+  watchContext(context: Handle, onCompletionEvent: OnReadable, onDeviceEvent: OnReadable): void;
+  readDeviceEvent(context: Handle): { type: number; subject: number } | undefined;
+  queryDevice(context: Handle): NativeDeviceAttributes;
+  queryPort(context: Handle, port: number): NativePort;
+  queryGids(context: Handle, tableLength: number): NativeGid[];
+
+  createProtectionDomain(context: Handle): Handle;
+  allocateRegion(pd: Handle, access: number, inBackground: boolean, length: number): Registered;
+  borrowRegion(pd: Handle, access: number, inBackground: boolean, view: Uint8Array): Registered;
+  shareRegion(
+    pd: Handle,
+    access: number,
+    inBackground: boolean,
+    source: Handle,
+    offset: number,
+    length: number,
+  ): Registered;
+  pageOffset(view: Uint8Array): number;
+
+  createCompletionQueue(context: Handle, entries: number): Handle;
+  readCompletionEvents(context: Handle, limit: number): FastResult;
+  arm(cq: Handle, solicitedOnly: number): FastResult;
+  poll(cq: Handle, limit: number): FastResult;
+
+  createQueuePair(
+    options: NativeCapacity & Constants<'type' | 'pd' | 'sendCq' | 'recvCq'>,
+  ): Promise<{ handle: Handle; number: number; granted: NativeCapacity }>;
+  modifyQueuePair(qp: Handle, attributes: NativeQpAttributes): Promise<void>;
+  postSend(qp: Handle, count: number): FastResult;
+  postReceive(qp: Handle, count: number): FastResult;
+
+  createEventChannel(onReadable: OnReadable): Handle;
+  readCmEvent(channel: Handle): CmEvent | undefined;
+  rescanDevices(): Promise<void>;
+  createCmId(channel: Handle): Handle;
+  describeCmId(id: Handle): {
+    device?: string;
+    port: number;
+    local?: NativeAddress;
+    remote?: NativeAddress;
+  };
+  listen(id: Handle, address: NativeAddress): Promise<void>;
+  resolveAddress(
+    id: Handle,
+    source: NativeAddress | undefined,
+    destination: NativeAddress,
+    timeout: number,
+  ): void;
+  resolveRoute(id: Handle, timeout: number): Promise<void>;
+  transition(id: Handle, qp: Handle, overrides: NativeQpAttributes): Promise<void>;
+  connect(id: Handle, handshake: NativeHandshake): Promise<void>;
+  interruptConnect(id: Handle): void;
+  accept(id: Handle, handshake: NativeHandshake): Promise<void>;
+  reject(id: Handle, handshake: NativeHandshake): Promise<void>;
+  establish(id: Handle): Promise<void>;
+  notifyEstablished(id: Handle): Promise<void>;
+  disconnect(id: Handle): Promise<void>;
+}

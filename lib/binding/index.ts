@@ -1,0 +1,35 @@
+import { createRequire } from 'node:module';
+import { join, resolve } from 'node:path';
+import type { Addon, NativeError } from './addon';
+
+export type * from './addon';
+
+let loaded: Addon | Error | undefined;
+
+/** The addon, or why it cannot be loaded. It is loaded on first use, so importing never throws. */
+export function loadAddon(): Addon | Error {
+  if (loaded !== undefined) return loaded;
+  try {
+    const load = createRequire(__filename);
+    const chosenBuild = process.env.NODE_RDMA_ADDON;
+    const findBuild = load('node-gyp-build') as { path(root: string): string };
+    const path = chosenBuild ? resolve(chosenBuild) : findBuild.path(join(__dirname, '../../..'));
+    loaded = load(path) as Addon;
+  } catch (error) {
+    loaded = new Error((error as Error).message);
+  }
+  return loaded;
+}
+
+export function isNativeError(error: unknown): error is NativeError {
+  const candidate = error as (NativeError & { code?: string }) | undefined;
+  return typeof candidate?.errno === 'number' && candidate.code === undefined;
+}
+
+/** The name under which a group of native constants has this value. */
+export function nameOf<Name extends string>(
+  constants: Readonly<Record<Name, number>>,
+  value: number,
+): Name | undefined {
+  return (Object.keys(constants) as Name[]).find((name) => constants[name] === value);
+}

@@ -1,0 +1,86 @@
+import { lookup } from 'node:dns/promises';
+import { BlockList, isIP } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import { isNativeError, type NativeAddress } from '../binding';
+import { text } from '../core/arguments';
+import { RdmaError } from '../core/errors';
+import { listDevices } from '../verbs/device';
+
+export interface AddressInfo {
+  address: string;
+  family: 'IPv4' | 'IPv6';
+  port: number;
+}
+
+const withoutZone = (address: string): string => address.split('%')[0];
+
+function isIn(subnets: [string, number][], address: string): boolean {
+  const familyOf = (each: string): 'ipv4' | 'ipv6' => (each.includes(':') ? 'ipv6' : 'ipv4');
+  const list = new BlockList();
+  for (const [network, prefix] of subnets) list.addSubnet(network, prefix, familyOf(network));
+  return list.check(withoutZone(address), familyOf(address));
+}
+
+export function isLoopback(address: string): boolean {
+  return address.startsWith('127.') || (address.includes(':') && isIn([['::1', 128]], address));
+}
+
+export function isWildcard(address: string): boolean {
+  return address === '0.0.0.0' || (address.includes(':') && isIn([['::', 128]], address));
+}
+
+/** A dual-stack listener sees an IPv4 peer as ::ffff:a.b.c.d. */
+function unmapped(address: string): string {
+  return address.replace(/^::ffff:(?=\d+\.)/i, '');
+}
+
+export function addressInfo({ address, port }: NativeAddress): AddressInfo {
+  const plain = unmapped(address);
+  return { address: plain, family: plain.includes(':') ? 'IPv6' : 'IPv4', port };
+}
+
+/** Accepts an IPv6 address in brackets too. */
+export function checkHost(name: string, host: unknown): string {
+  return text(name, host).replace(/^\[(.+)\]$/, '$1');
+}
+
+/** The numeric addresses of `host`. Names go through Node's resolver, never librdmacm's. */
+export async function addressesOf(host: string): Promise<string[]> {
+  if (isIP(withoutZone(host)) === 0) {
+    try {
+      return (await lookup(host, { all: true, verbatim: true })).map(({ address }) => address);
+    } catch (cause) {
+      const message = `Cannot look up the host "${host}": ${(cause as RdmaError).code}.`;
+      const hint = 'Give a host name or an IP address, with the port as a separate option.';
+      throw new RdmaError('ERR_RDMA_ADDRESS', message, { cause, hint });
+    }
+  }
+  if (/^fe[89ab][\da-f]:[^%]*$/i.test(host)) {
+    throw new RdmaError('ERR_RDMA_ADDRESS', `The link-local address ${host} needs a zone.`, {
+      hint: `Name the interface, as in ${host}%eth0.`,
+    });
+  }
+  return [unmapped(host)];
+}
+
+/** The addon parses only numeric addresses, so what it refuses has a bad zone. */
+export function zoneError(thrown: unknown, address: string): RdmaError | undefined {
+  if (!isNativeError(thrown) || thrown.syscall !== 'getaddrinfo') return undefined;
+  const message = `The zone of ${address} names no network interface.`;
+  return new RdmaError('ERR_RDMA_ADDRESS', message, { hint: localAddressesHint() });
+}
+
+export function localAddressesHint(): string {
+  const interfaces = networkInterfaces();
+  const described = listDevices().flatMap(({ name, ports }) => {
+    const names = new Set(ports.flatMap(({ gids }) => gids.flatMap((gid) => gid.interface ?? [])));
+    const addresses = [...names]
+      .flatMap((each) => interfaces[each] ?? [])
+      .filter(({ scopeid }) => !scopeid)
+      .map(({ address }) => address);
+    return addresses.length > 0 ? `${addresses.join(' and ')} (${name})` : [];
+  });
+  return described.length > 0
+    ? `This machine's RDMA addresses are ${described.join(', ')}.`
+    : 'See "rdma link" and "ip address": the RDMA interface must be up and have an address.';
+}

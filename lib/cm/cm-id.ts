@@ -1,0 +1,137 @@
+import type { CmEvent, Handle, NativeHandshake } from '../binding';
+import { ignore, type RdmaErrorCode } from '../core/errors';
+import { native } from '../core/native';
+import { Resource } from '../core/resource';
+import { Deferred } from '../core/waiting';
+import { destroyContextsOn, deviceRemovedError } from '../verbs/context';
+import { addressInfo, type AddressInfo } from './address';
+import type { EventChannel } from './event-channel';
+
+/** What the peer is owed when the id goes: a rejection, or a disconnection. */
+type Stage = 'idle' | 'request' | 'handshake' | 'established' | 'ended';
+
+export interface IdDescription {
+  device: string | undefined;
+  port: number;
+  local: AddressInfo;
+  remote: AddressInfo;
+}
+
+/** How long a failure waits for its teardown, which a silent iWARP peer can hold up for 10 s. */
+export const TEARDOWN_WAIT_MS = 500;
+
+const NO_ADDRESS = { address: '0.0.0.0', port: 0 };
+const INTERRUPT_INTERVAL_MS = 20;
+
+/** An `rdma_cm_id`. Its blocking calls run one after another, on the addon's threads. */
+export class CmId extends Resource {
+  onEvent: (event: CmEvent, child: CmId | undefined) => void = (_, child) => child?.destroy();
+  /** Called if the id begins to close, for whatever reason. */
+  onClosing: () => void = ignore;
+  /** Sent along if it closes as an unanswered request. */
+  rejectionData: Uint8Array = new Uint8Array(0);
+
+  readonly #channel: EventChannel;
+  #lastCall: Promise<unknown> = Promise.resolve();
+  #deviceWasRemoved = false;
+
+  constructor(
+    channel: EventChannel,
+    handle: Handle,
+    public stage: Stage = 'idle',
+  ) {
+    super('connection', [channel]);
+    this.#channel = channel;
+    this.handle = handle;
+    channel.ids.set(handle, this);
+  }
+
+  describe(): IdDescription {
+    const { device, port, local, remote } = this.call('read the addresses', () =>
+      native().describeCmId(this.handle),
+    );
+    return {
+      device,
+      port,
+      local: addressInfo(local ?? NO_ADDRESS),
+      remote: addressInfo(remote ?? NO_ADDRESS),
+    };
+  }
+
+  /** Runs a native call after the earlier ones, unless the id has closed by then. */
+  run(
+    action: string,
+    nativeCall: (handle: Handle) => Promise<void>,
+    code?: RdmaErrorCode,
+  ): Promise<void> {
+    return this.#inTurn(async () => {
+      if (!this.isOpen) throw this.failure ?? this.closedError();
+      try {
+        await nativeCall(this.handle);
+      } catch (thrown) {
+        throw this.explain(thrown, action, code);
+      }
+    });
+  }
+
+  /** Starts something with `begin`, and waits for the event that answers it. */
+  async exchange(begin: () => Promise<void> | void): Promise<CmEvent> {
+    const answer = new Deferred<CmEvent>();
+    this.onEvent = answer.resolve;
+    this.onClosing = () => answer.reject(this.failure ?? this.closedError());
+    answer.promise.catch(ignore);
+    await begin();
+    return answer.promise;
+  }
+
+  deliver(event: CmEvent, child: CmId | undefined): void {
+    if (event.type !== native().cmEvent.deviceRemoval) this.onEvent(event, child);
+  }
+
+  onDeviceRemoval(): void {
+    const device = native().describeCmId(this.handle).device ?? 'in use';
+    const error = deviceRemovedError(device);
+    this.#deviceWasRemoved = true;
+    this.destroy(error);
+    destroyContextsOn(device, error);
+  }
+
+  /** Tells the peer that this side is leaving. It cannot fail: the id's release says so too. */
+  async takeLeave(): Promise<void> {
+    const { stage, handle } = this;
+    this.stage = 'ended';
+    const addon = native();
+    if (stage === 'request') {
+      const reply: NativeHandshake = { privateData: this.rejectionData };
+      await this.#inTurn(() => addon.reject(handle, reply)).catch(ignore);
+    } else if (stage === 'established') {
+      await this.#inTurn(() => addon.disconnect(handle)).catch(ignore);
+    }
+  }
+
+  #inTurn(nativeCall: () => Promise<void>): Promise<void> {
+    const result = this.#lastCall.then(nativeCall);
+    this.#lastCall = result.catch(ignore);
+    return result;
+  }
+
+  protected override async windDown(timeout: number): Promise<void> {
+    this.onClosing();
+    await super.windDown(timeout);
+    await this.takeLeave();
+    // Repeated, because a signal that arrives just before the system call is lost.
+    const interrupter = setInterval(() => this.#interruptConnect(), INTERRUPT_INTERVAL_MS);
+    await this.#lastCall;
+    clearInterval(interrupter);
+  }
+
+  #interruptConnect(): void {
+    if (!this.isStale()) native().interruptConnect(this.handle);
+  }
+
+  protected override async release(): Promise<void> {
+    this.#channel.ids.delete(this.handle);
+    await super.release();
+    if (this.#deviceWasRemoved) await native().rescanDevices();
+  }
+}

@@ -1,0 +1,159 @@
+/** The options of connecting and accepting, and the wording of their failures. */
+import { types } from 'node:util';
+import { type CmEvent, nameOf } from '../binding';
+import { duration, optionalInteger, outOfRange, wrongType } from '../core/arguments';
+import { describeErrno, errno, RdmaError, type RejectionReason } from '../core/errors';
+import { native } from '../core/native';
+import { checkSignal, type WaitOptions } from '../core/waiting';
+import type { Transport } from '../verbs/device';
+
+export interface HandshakeOptions extends WaitOptions {
+  /** Up to 56 bytes to connect and 196 to accept, or 252 on iWARP. */
+  privateData?: Uint8Array;
+  /** Milliseconds. Default 10,000. */
+  timeout?: number;
+  /** Probes an idle peer this often, in milliseconds. True means 5,000. Default: never. */
+  keepAlive?: number | boolean;
+  /** Reads and atomics that the peer may have outstanding here. Default 16. */
+  responderResources?: number;
+  /** Reads and atomics that this side may have outstanding. Default 16. */
+  initiatorDepth?: number;
+  /** Resends after a missing acknowledgement, 0 to 7. Default 6. */
+  retryCount?: number;
+  /** Resends to a peer with no receive posted, 0 to 7, where 7 is forever. The lower side's wins. */
+  rnrRetryCount?: number;
+}
+
+export const HANDSHAKE_KEYS = [
+  'privateData',
+  'timeout',
+  'keepAlive',
+  'responderResources',
+  'initiatorDepth',
+  'retryCount',
+  'rnrRetryCount',
+  'signal',
+] as const;
+
+/** @internal */
+export interface Handshake extends WaitOptions {
+  privateData: Uint8Array;
+  timeout: number;
+  /** 0 for never. */
+  keepAlive: number;
+  responderResources: number;
+  initiatorDepth: number;
+  retryCount: number;
+  rnrRetryCount: number;
+}
+
+/** @internal */
+export const DEFAULT_HANDSHAKE: Handshake = {
+  privateData: new Uint8Array(0),
+  timeout: 10_000,
+  keepAlive: 0,
+  responderResources: 16,
+  initiatorDepth: 16,
+  // rxe takes 7 as forever, and would never report a dead peer.
+  retryCount: 6,
+  rnrRetryCount: 7,
+};
+
+const DEFAULT_KEEP_ALIVE_MS = 5000;
+const MAX_IWARP_PRIVATE_DATA = 252;
+const MAX_PRIVATE_DATA = { connect: 56, accept: 196, reject: 148 };
+
+/** Returns a copy. */
+export function checkPrivateData(data: unknown): Uint8Array {
+  if (!types.isUint8Array(data)) throw wrongType('privateData', 'a Uint8Array', data);
+  if (data.length <= MAX_IWARP_PRIVATE_DATA) return new Uint8Array(data);
+  const { connect, accept, reject } = MAX_PRIVATE_DATA;
+  throw outOfRange(
+    `privateData has ${data.length} bytes. The limit is ${connect} to connect, ${accept} to accept ` +
+      `and ${reject} to reject, or ${MAX_IWARP_PRIVATE_DATA} on iWARP. Send more as a message.`,
+  );
+}
+
+export function assertPrivateDataFits(
+  data: Uint8Array,
+  call: keyof typeof MAX_PRIVATE_DATA,
+  transport: Transport,
+): void {
+  if (transport === 'iwarp' || data.length <= MAX_PRIVATE_DATA[call]) return;
+  throw outOfRange(
+    `privateData has ${data.length} bytes, and the limit to ${call} on ${transport} is ` +
+      `${MAX_PRIVATE_DATA[call]}. Send more as a message.`,
+  );
+}
+
+/** @internal */
+export function checkHandshake(given: HandshakeOptions, defaults: Handshake): Handshake {
+  const { privateData, keepAlive } = given;
+  const count = (name: keyof Handshake & keyof HandshakeOptions, max: number): number =>
+    optionalInteger(name, given[name], 0, max) ?? (defaults[name] as number);
+  return {
+    privateData: privateData === undefined ? defaults.privateData : checkPrivateData(privateData),
+    timeout: duration('timeout', given.timeout, defaults.timeout),
+    keepAlive:
+      typeof keepAlive === 'boolean'
+        ? Number(keepAlive) * DEFAULT_KEEP_ALIVE_MS
+        : count('keepAlive', 2 ** 29),
+    responderResources: count('responderResources', 255),
+    initiatorDepth: count('initiatorDepth', 255),
+    retryCount: count('retryCount', 7),
+    rnrRetryCount: count('rnrRetryCount', 7),
+    signal: checkSignal(given.signal),
+  };
+}
+
+const IB_REJECT_NO_LISTENER = 8;
+const IB_REJECT_BY_APPLICATION = 28;
+
+const REJECTIONS: Record<RejectionReason, [what: string, hint: string]> = {
+  'no-listener': [
+    'nothing listens on that port',
+    'Check the port, and that the server is running.',
+  ],
+  rejected: [
+    'the peer rejected the connection',
+    "See this error's privateData, or the server's 'requestError' event.",
+  ],
+  other: ['the connection was refused or abandoned', 'The peer may have given up. Try again.'],
+};
+
+export function rejectedError(action: string, status: number, privateData?: Buffer): RdmaError {
+  const reason: RejectionReason =
+    status === IB_REJECT_NO_LISTENER || status === -errno.ECONNREFUSED
+      ? 'no-listener'
+      : status === IB_REJECT_BY_APPLICATION || status === -errno.ECONNRESET
+        ? 'rejected'
+        : 'other';
+  const [what, hint] = REJECTIONS[reason];
+  const detail = status < 0 ? describeErrno(-status) : `reason ${status}`;
+  return new RdmaError('ERR_RDMA_REJECTED', `Cannot ${action}: ${what}, with ${detail}.`, {
+    reason,
+    hint,
+    privateData,
+    ...(status < 0 ? { errno: -status } : { status }),
+  });
+}
+
+export function timeoutError(action: string, how: string): RdmaError {
+  return new RdmaError('ERR_RDMA_TIMEOUT', `Cannot ${action}: timed out ${how}.`, {
+    hint: 'Check that the peer is reachable and answers its requests, or raise timeout.',
+  });
+}
+
+/** For any event that ends a handshake without a connection. */
+export function handshakeError(action: string, event: CmEvent): RdmaError {
+  const { status, privateData } = event;
+  if (status === -errno.ETIMEDOUT) return timeoutError(action, 'in the kernel');
+  const type = nameOf(native().cmEvent, event.type);
+  if (type === 'rejected') return rejectedError(action, status, privateData);
+  const detail = status < 0 ? ` with ${describeErrno(-status)}` : '';
+  const message = `Cannot ${action}: the handshake ended as "${type}"${detail}.`;
+  return new RdmaError('ERR_RDMA_DISCONNECTED', message, {
+    errno: status < 0 ? -status : undefined,
+    hint: 'The peer may have given up or gone away. Try again.',
+  });
+}

@@ -1,0 +1,47 @@
+import { ignore, RdmaError } from '../core/errors';
+import type { QueuePair } from '../verbs/queue-pair';
+import { RemoteRegion } from '../verbs/remote-region';
+
+const MISSED_INTERVALS = 3;
+const MIN_PATIENCE_MS = 3000;
+
+/** An operation of no length touches no memory, so its address and key are not checked. */
+const NOWHERE = new RemoteRegion({ address: 0n, length: 0, rkey: 0 });
+
+/**
+ * Finds a silent peer, which no transport reports on an idle connection. The peer's device answers
+ * the probes, so its program need not know of them. Returns the function that stops probing.
+ */
+export function keepAlive(qp: QueuePair, interval: number): () => void {
+  const { sends } = qp;
+  const iwarp = qp.pd.context.transport === 'iwarp';
+  const patience = Math.max(MISSED_INTERVALS * interval, MIN_PATIENCE_MS);
+  let probe: { completions: number; since: number } | undefined;
+
+  const sendProbe = (): void => {
+    probe = { completions: sends.completions, since: performance.now() };
+    // On iWARP a write completes as soon as TCP has it, so only a read proves anything.
+    const answer = qp.initiatorDepth > 0 ? qp.read([], NOWHERE) : qp.write([], NOWHERE);
+    void answer.catch(ignore).then(() => (probe = undefined));
+  };
+
+  const check = (): void => {
+    if (probe === undefined) {
+      // Elsewhere than on iWARP, an outstanding send fails by itself if the peer is gone, and a
+      // probe behind it could be waiting for a live peer to post a receive.
+      if (iwarp || sends.size === 0) sendProbe();
+      return;
+    }
+    qp.poll(); // The answer may have come while the event loop was busy.
+    if (sends.completions !== probe.completions) {
+      probe = { completions: sends.completions, since: performance.now() };
+    } else if (performance.now() - probe.since >= patience) {
+      const message = `The peer has not answered a keep-alive probe for ${patience} ms.`;
+      const hint = 'It is down or unreachable. Connect again.';
+      qp.destroy(new RdmaError('ERR_RDMA_TIMEOUT', message, { hint }));
+    }
+  };
+
+  const timer = setInterval(check, interval).unref();
+  return () => clearInterval(timer);
+}

@@ -1,0 +1,217 @@
+/** Drives a queue pair through the connection manager's handshake, and watches it afterwards. */
+import { type CmEvent, nameOf, type NativeHandshake, type NativeQpAttributes } from '../binding';
+import { errno, ignore, RdmaError } from '../core/errors';
+import { formatHostPort } from '../core/format';
+import { native } from '../core/native';
+import { after, Deferred, onAbort, within } from '../core/waiting';
+import type { Link, QueuePair } from '../verbs/queue-pair';
+import type { AddressInfo } from './address';
+import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
+import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
+import { keepAlive } from './keep-alive';
+
+/** 0.64 ms. The connection manager's own choice is 655 ms for every receive posted late. */
+const RNR_TIMER = 12;
+/** A peer's last acknowledgements can be handled later than its disconnection. */
+const LATE_ACKNOWLEDGEMENT_MS = 100;
+
+/** What the peer offered, from this side's point of view. */
+export type Offer = Pick<CmEvent, 'responderResources' | 'initiatorDepth' | 'rnrRetryCount'>;
+
+export class Negotiation implements Link {
+  /** What the peer sent with its request or reply. */
+  privateData: Buffer;
+
+  readonly #id: CmId;
+  readonly #qp: QueuePair;
+  readonly #peer: string;
+  readonly #iwarp: boolean;
+  readonly #request: CmEvent | undefined;
+  #pending: { handshake: Handshake; established: Deferred } | undefined;
+  /** Events are handled one at a time, each after the calls that the one before has made. */
+  #steps: Promise<void> = Promise.resolve();
+  #flushedInHandshake = false;
+  #stopProbing: () => void = ignore;
+
+  /** `request` is the event that brought a server its id. */
+  constructor(id: CmId, qp: QueuePair, remote: AddressInfo, request?: CmEvent) {
+    this.#id = id;
+    this.#qp = qp;
+    this.#peer = formatHostPort(remote.address, remote.port);
+    this.#iwarp = qp.pd.context.transport === 'iwarp';
+    this.#request = request;
+    this.privateData = request?.privateData ?? Buffer.alloc(0);
+    qp.link = this;
+    id.onEvent = (event) => this.#inTurn(() => this.#handle(event));
+    id.onClosing = () => qp.destroy(id.failure);
+  }
+
+  get #action(): string {
+    return this.#request ? `accept ${this.#peer}` : `connect to ${this.#peer}`;
+  }
+
+  async start(handshake: Handshake): Promise<void> {
+    const qp = this.#qp;
+    const { timeout, signal } = handshake;
+    const established = new Deferred();
+    this.#pending = { handshake, established };
+    qp.advanceTo('connecting');
+    const cancelTimer = after(timeout, () =>
+      qp.destroy(timeoutError(this.#action, `after ${timeout} ms`)),
+    );
+    const unwatch = onAbort(signal, (error) => qp.destroy(error));
+    this.#inTurn(() => (this.#request ? this.#accept(handshake) : this.#connect(handshake)));
+    try {
+      await established.promise.finally(() => {
+        cancelTimer();
+        unwatch();
+      });
+    } catch (error) {
+      await within(TEARDOWN_WAIT_MS, qp.closed);
+      throw error;
+    }
+  }
+
+  #inTurn(step: () => Promise<void> | void): void {
+    this.#steps = this.#steps.then(step).catch((error: Error) => {
+      if (this.#qp.isOpen) this.#qp.destroy(error);
+    });
+  }
+
+  /** Read depths above the device's or the peer's would be refused, or fail under load. */
+  #terms(handshake: Handshake, offer?: Offer): Required<NativeHandshake> {
+    const { limits } = this.#qp.pd.context;
+    const lowest = (key: keyof Offer, limit: number): number =>
+      Math.min(handshake[key], limit, offer?.[key] ?? limit);
+    return {
+      privateData: handshake.privateData,
+      qpNumber: this.#qp.number,
+      responderResources: lowest('responderResources', limits.maxResponderResources),
+      initiatorDepth: lowest('initiatorDepth', limits.maxInitiatorDepth),
+      rnrRetryCount: lowest('rnrRetryCount', 7),
+      retryCount: handshake.retryCount,
+    };
+  }
+
+  async #makeReadyToSend(terms: Required<NativeHandshake>): Promise<void> {
+    const { rtr, rts } = native().qpState;
+    const { responderResources, initiatorDepth, retryCount, rnrRetryCount } = terms;
+    await this.#transition({ state: rtr, responderResources, rnrTimer: RNR_TIMER });
+    await this.#transition({ state: rts, initiatorDepth, retryCount, rnrRetryCount });
+  }
+
+  #transition(attributes: NativeQpAttributes): Promise<void> {
+    return this.#run((id) => native().transition(id, this.#qp.handle, attributes));
+  }
+
+  #run(nativeCall: (id: number) => Promise<void>): Promise<void> {
+    return this.#id.run(this.#action, (id) => {
+      if (!this.#qp.isOpen) throw this.#qp.closedError();
+      return nativeCall(id);
+    });
+  }
+
+  async #connect(handshake: Handshake): Promise<void> {
+    const terms = this.#terms(handshake);
+    this.#qp.initiatorDepth = terms.initiatorDepth;
+    this.#id.stage = 'handshake';
+    try {
+      await this.#run((id) => native().connect(id, terms));
+    } catch (error) {
+      // siw makes its TCP connection within the call, and reports its failure there.
+      const code = (error as RdmaError).errno;
+      if (code === errno.ECONNREFUSED) throw rejectedError(this.#action, -code);
+      throw code === errno.ETIMEDOUT ? timeoutError(this.#action, 'in the kernel') : error;
+    }
+  }
+
+  async #accept(handshake: Handshake): Promise<void> {
+    const terms = this.#terms(handshake, this.#request);
+    this.#qp.initiatorDepth = terms.initiatorDepth;
+    // An iWARP driver moves the queue pair itself.
+    if (!this.#iwarp) await this.#makeReadyToSend(terms);
+    await this.#run((id) => {
+      this.#id.stage = 'handshake';
+      return native().accept(id, terms);
+    });
+  }
+
+  async #handle(event: CmEvent): Promise<void> {
+    const type = nameOf(native().cmEvent, event.type);
+    const handshake = this.#pending?.handshake;
+    if (type === undefined) return; // advisory, such as the end of the time-wait period
+    if (handshake === undefined) {
+      if (type === 'disconnected' || type === 'rejected') this.#onPeerLeft();
+    } else if (type === 'connectResponse') {
+      const terms = this.#terms(handshake, event);
+      this.privateData = event.privateData;
+      this.#qp.initiatorDepth = terms.initiatorDepth;
+      // INIT again, because only now does it grant remote access.
+      await this.#transition({ state: native().qpState.init });
+      await this.#makeReadyToSend(terms);
+      await this.#run((id) => native().establish(id));
+      this.#onEstablished();
+    } else if (type === 'established') {
+      if (this.#request === undefined) {
+        this.privateData = event.privateData;
+        this.#qp.initiatorDepth = this.#terms(handshake, event).initiatorDepth;
+      }
+      this.#onEstablished();
+    } else {
+      throw handshakeError(this.#action, event);
+    }
+  }
+
+  #onEstablished(): void {
+    if (this.#pending === undefined) return;
+    const { handshake, established } = this.#pending;
+    this.#pending = undefined;
+    this.#id.stage = 'established';
+    this.#qp.advanceTo('connected');
+    if (handshake.keepAlive > 0 && this.#qp.isOpen) {
+      this.#stopProbing = keepAlive(this.#qp, handshake.keepAlive);
+    }
+    established.resolve();
+    if (this.#flushedInHandshake) this.#onPeerLeft();
+  }
+
+  #onPeerLeft(): void {
+    const qp = this.#qp;
+    qp.peerGone ??= new RdmaError(
+      'ERR_RDMA_DISCONNECTED',
+      `The peer ${this.#peer} closed the connection, or went away.`,
+      { hint: 'Connect again to go on.' },
+    );
+    if (this.#iwarp || qp.sends.deviceIsDone) return qp.destroy();
+    qp.startClosing(LATE_ACKNOWLEDGEMENT_MS);
+    void qp.halted.then(after(LATE_ACKNOWLEDGEMENT_MS, () => qp.destroy()));
+  }
+
+  onClosing(): void {
+    this.#stopProbing();
+    this.#pending?.established.reject(this.#qp.failure ?? this.#qp.closedError());
+    this.#pending = undefined;
+  }
+
+  /** On iWARP the end of the connection flushes the queues, often before its event arrives. */
+  onFlushed(): void {
+    if (!this.#iwarp) this.#qp.destroy();
+    else if (this.#pending === undefined) this.#onPeerLeft();
+    else this.#flushedInHandshake = true; // The event will say how the handshake went.
+  }
+
+  /** The last message of the handshake was lost, and the first packet stands in for it. */
+  onEarlyPacket(): void {
+    if (this.#pending === undefined || this.#request === undefined) return;
+    this.#run((id) => native().notifyEstablished(id)).catch(ignore);
+  }
+
+  disconnect(): Promise<void> {
+    return this.#id.takeLeave();
+  }
+
+  release(): Promise<void> {
+    this.#id.onClosing = ignore;
+    return this.#id.close();
+  }
+}

@@ -1,0 +1,144 @@
+import { constants } from 'node:os';
+import { getSystemErrorMap } from 'node:util';
+import { isNativeError, nameOf } from '../binding';
+
+export const { errno } = constants;
+
+export type RdmaErrorCode =
+  | 'ERR_RDMA_ADDRESS'
+  | 'ERR_RDMA_ADDRESS_IN_USE'
+  | 'ERR_RDMA_BUDGET'
+  | 'ERR_RDMA_CLOSED'
+  | 'ERR_RDMA_COMPLETION'
+  | 'ERR_RDMA_DEVICE_REMOVED'
+  | 'ERR_RDMA_DISCONNECTED'
+  | 'ERR_RDMA_FLUSHED'
+  | 'ERR_RDMA_INVALID_STATE'
+  | 'ERR_RDMA_MEMLOCK'
+  | 'ERR_RDMA_NO_DEVICE'
+  | 'ERR_RDMA_NO_ROUTE'
+  | 'ERR_RDMA_NOT_CONNECTED'
+  | 'ERR_RDMA_QP_CREATE'
+  | 'ERR_RDMA_QP_FAILED'
+  | 'ERR_RDMA_QUEUE_FULL'
+  | 'ERR_RDMA_REJECTED'
+  | 'ERR_RDMA_STALE_CONTEXT'
+  | 'ERR_RDMA_SYSTEM'
+  | 'ERR_RDMA_TIMEOUT'
+  | 'ERR_RDMA_UNSUPPORTED';
+
+export type RejectionReason = 'no-listener' | 'rejected' | 'other';
+
+export type NoDeviceReason =
+  | 'no-addon'
+  | 'no-library'
+  | 'no-device'
+  | 'no-provider'
+  | 'no-device-node'
+  | 'no-permission'
+  | 'unknown-name';
+
+export type CreationStep =
+  | 'limits'
+  | 'budget'
+  | 'device'
+  | 'protection domain'
+  | 'completion queue'
+  | 'queue pair'
+  | 'init'
+  | 'receive buffers';
+
+export interface RdmaErrorDetails {
+  /** Positive, as in `os.constants.errno`. */
+  errno?: number;
+  /** The C call that failed. */
+  syscall?: string;
+  /** A completion's `Status`, or the connection manager's reason code. */
+  status?: number;
+  /** What to do about it. The message ends with this too. */
+  hint?: string;
+  reason?: RejectionReason | NoDeviceReason;
+  /** What the peer sent with its rejection. */
+  privateData?: Buffer;
+  /** The step at which creating a queue pair failed. */
+  step?: CreationStep;
+  cause?: unknown;
+}
+
+// Lets instanceof work across realms and duplicate installs.
+const BRAND = Symbol.for('node-rdma.RdmaError');
+
+export class RdmaError extends Error {
+  readonly code: RdmaErrorCode;
+  declare readonly errno?: number;
+  declare readonly syscall?: string;
+  declare readonly status?: number;
+  declare readonly hint?: string;
+  declare readonly reason?: RejectionReason | NoDeviceReason;
+  declare readonly privateData?: Buffer;
+  declare readonly step?: CreationStep;
+
+  constructor(code: RdmaErrorCode, message: string, { cause, ...details }: RdmaErrorDetails = {}) {
+    super(
+      details.hint ? `${message} ${details.hint}` : message,
+      cause === undefined ? undefined : { cause },
+    );
+    this.code = code;
+    const known = Object.entries(details).filter(([, value]) => value !== undefined);
+    Object.assign(this, Object.fromEntries(known));
+  }
+
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    if (this !== RdmaError) return Function.prototype[Symbol.hasInstance].call(this, value);
+    return typeof value === 'object' && value !== null && BRAND in value;
+  }
+}
+
+Object.defineProperties(RdmaError.prototype, {
+  name: { value: 'RdmaError', writable: true, configurable: true },
+  [BRAND]: { value: true },
+});
+
+export function hasCode(error: unknown, code: RdmaErrorCode): error is RdmaError {
+  return error instanceof RdmaError && error.code === code;
+}
+
+/** Such as "EINVAL (invalid argument)". */
+export function describeErrno(code: number): string {
+  if (code === 0) return 'no errno';
+  const text = getSystemErrorMap().get(-code)?.[1];
+  return `${nameOf(errno, code) ?? `errno ${code}`}${text ? ` (${text})` : ''}`;
+}
+
+export const CGROUP_HINT =
+  'The rdma cgroup limits this process: compare rdma.current with rdma.max, ' +
+  'then raise the limit or close what is unused.';
+
+/** The shape in which the addon throws, for a call that returned its errno instead. */
+export function failedCall(syscall: string, code: number): Error {
+  return Object.assign(new Error(syscall), { syscall, errno: code });
+}
+
+/** Words a native failure as "Cannot <action>: ...". Other errors pass through. */
+export function systemError(
+  thrown: unknown,
+  action: string,
+  code: RdmaErrorCode = 'ERR_RDMA_SYSTEM',
+  hint?: string,
+): Error {
+  if (!isNativeError(thrown)) return thrown as Error;
+  const { syscall, errno: number } = thrown;
+  if (number === errno.EAGAIN && syscall.startsWith('ibv_')) hint = CGROUP_HINT;
+  if (number === errno.EMFILE) hint = 'Raise the limit on open files (ulimit -n).';
+  const message = `Cannot ${action}: ${syscall} failed with ${describeErrno(number)}.`;
+  return new RdmaError(code, message, { errno: number, syscall, hint });
+}
+
+/** For errors thrown by a user's handler: they surface as usual, but not through our own loop. */
+export function rethrowLater(error: unknown): void {
+  process.nextTick(() => {
+    throw error;
+  });
+}
+
+export function ignore(): void {}

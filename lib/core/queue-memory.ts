@@ -1,0 +1,104 @@
+/** Models of the kernel memory that queues take, which no process limit sees. */
+import { release } from 'node:os';
+import type { NativeCapacity } from '../binding';
+import { readText } from './sysfs';
+
+export type MemoryModel =
+  'rxe' | 'siw' | 'hfi1' | 'hfi1-tid-rdma' | 'hfi1-tid-rdma-preallocated' | 'default';
+
+export interface QueueMemoryEstimate {
+  /** The most that the queue pair can take, and what the budget charges: the sum of `parts`. */
+  bytes: number;
+  model: MemoryModel;
+  parts: {
+    /** The send and receive rings, and the driver's own state. */
+    queues: number;
+    /** 0 where the completion queues are shared. */
+    completionQueue: number;
+    /** hfi1's flow state for TID RDMA. */
+    tidRdma: number;
+    /** The arrays through which older hfi1 drivers reach that state. */
+    tidRdmaFlowArrays: number;
+  };
+}
+
+const PAGE = 4096;
+const SGE = 16;
+const TID_RDMA_CAPABILITY = 1n << 5n;
+/** hfi1 adds 2 reserved slots to the send depth, and 25 for acknowledgements. */
+const HFI1_EXTRA_SLOTS = 27;
+const HFI1_FLOWS_PER_SLOT = 8;
+const HFI1_PREALLOCATED_FLOW = 512 + 1024 + 1024 + 256;
+const HFI1_FLOW_ARRAY = 1024;
+/** Current drivers take this for each slot that has a large read or write in flight. */
+const HFI1_FLOWS_ON_DEMAND = 16384;
+
+const powerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log2(Math.max(value, 1)));
+const pages = (bytes: number): number => Math.ceil(bytes / PAGE) * PAGE;
+/** A header precedes the slots, and one slot is always left empty. */
+const rxeRing = (depth: number, entry: number): number =>
+  pages(384 + powerOfTwo(depth + 1) * powerOfTwo(entry));
+
+function hfi1Model(sysfs: string, kernel: string): MemoryModel {
+  const mask = /^(?:0x)?([\da-f]+)$/i.exec(
+    readText(`${sysfs}/module/hfi1/parameters/cap_mask`) ?? '',
+  );
+  if (mask === null || (BigInt(`0x${mask[1]}`) & TID_RDMA_CAPABILITY) === 0n) return 'hfi1';
+  // Only the in-tree drivers of Linux 6.1 and later are known not to preallocate.
+  const [major, minor] = kernel.split('.').map((part) => parseInt(part, 10));
+  const outOfTree = readText(`${sysfs}/module/hfi1/taint`)?.includes('O');
+  const current = !outOfTree && (major > 6 || (major === 6 && minor >= 1));
+  return current ? 'hfi1-tid-rdma' : 'hfi1-tid-rdma-preallocated';
+}
+
+export function memoryModelOf(device: string, sysfs = '/sys', kernel = release()): MemoryModel {
+  const folder = `${sysfs}/class/infiniband/${device}`;
+  const driver = /^DRIVER=(.*)$/m.exec(readText(`${folder}/device/uevent`) ?? '')?.[1];
+  if (driver === 'hfi1' || device.startsWith('hfi1_')) return hfi1Model(sysfs, kernel);
+  const description = readText(`${folder}/node_desc`) ?? '';
+  if (description === 'rxe') return 'rxe';
+  return description.startsWith('Software iWARP') ? 'siw' : 'default';
+}
+
+export function completionQueueBytes(model: MemoryModel, entries: number): number {
+  if (model === 'rxe') return rxeRing(entries, 72);
+  return pages(powerOfTwo(entries + (model === 'siw' ? 0 : 1)) * (model === 'siw' ? 32 : 64));
+}
+
+export function receiveQueueBytes(model: MemoryModel, depth: number, segments: number): number {
+  if (model === 'rxe') return rxeRing(depth, 40 + SGE * segments);
+  return pages(powerOfTwo(depth) * (model === 'siw' ? 112 : powerOfTwo(SGE + SGE * segments)));
+}
+
+function sendQueueBytes(model: MemoryModel, capacity: NativeCapacity): number {
+  const { maxSendWr: depth, maxSendSge, maxInlineData } = capacity;
+  const payload = Math.max(SGE * maxSendSge, maxInlineData);
+  if (model === 'rxe') return rxeRing(depth, 208 + payload);
+  if (model === 'siw') return pages(powerOfTwo(depth) * 120);
+  if (model === 'default') return pages(powerOfTwo(depth) * powerOfTwo(64 + payload));
+  return pages((depth + HFI1_EXTRA_SLOTS) * (240 + SGE * maxSendSge));
+}
+
+export function queuePairMemory(
+  model: MemoryModel,
+  capacity: NativeCapacity,
+  { reliable, completionEntries }: { reliable: boolean; completionEntries: number },
+): QueueMemoryEstimate {
+  const tidSlots = reliable ? capacity.maxSendWr + HFI1_EXTRA_SLOTS : 0;
+  const preallocates = model === 'hfi1-tid-rdma-preallocated';
+  const tidPerSlot = preallocates
+    ? HFI1_FLOWS_PER_SLOT * HFI1_PREALLOCATED_FLOW
+    : model === 'hfi1-tid-rdma'
+      ? HFI1_FLOWS_ON_DEMAND
+      : 0;
+  const parts = {
+    queues:
+      PAGE +
+      sendQueueBytes(model, capacity) +
+      receiveQueueBytes(model, capacity.maxRecvWr, capacity.maxRecvSge),
+    completionQueue: completionEntries > 0 ? completionQueueBytes(model, completionEntries) : 0,
+    tidRdma: tidSlots * tidPerSlot,
+    tidRdmaFlowArrays: preallocates ? tidSlots * HFI1_FLOW_ARRAY : 0,
+  };
+  return { bytes: Object.values(parts).reduce((sum, part) => sum + part), model, parts };
+}

@@ -1,0 +1,248 @@
+import { EventEmitter } from 'node:events';
+import { types } from 'node:util';
+import { type Handle, isNativeError } from '../binding';
+import { duration, options, wrongType } from './arguments';
+import {
+  errno,
+  hasCode,
+  ignore,
+  RdmaError,
+  type RdmaErrorCode,
+  rethrowLater,
+  systemError,
+} from './errors';
+import { native } from './native';
+import { AbortError, checkSignal, Deferred, onAbort } from './waiting';
+
+export const DEFAULT_CLOSE_TIMEOUT = 5000;
+
+export interface CloseOptions {
+  /** Milliseconds to wait for outstanding work before failing it. Default 5000. */
+  timeout?: number;
+  /** Stops the wait: the resource is destroyed, and `close()` rejects with an AbortError. */
+  signal?: AbortSignal;
+}
+
+/** @internal */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- event maps have no common type
+export type AnyResource = Resource<any>;
+
+/** Open resources that have no parent. Everything else that is open is reachable from them. */
+const roots = new Set<AnyResource>();
+
+function staleError(): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_STALE_CONTEXT',
+    'This RDMA object is stale: it was opened before the process forked or changed its user or groups.',
+    { hint: 'Call openDevice, listen or connect again, or drop privileges before the first use.' },
+  );
+}
+
+/** Destroys all that a fork or a change of credentials has made useless. */
+export function destroyStaleResources(): void {
+  for (const root of roots) if (root.isStale()) root.destroy(staleError());
+}
+
+/**
+ * A node of the ownership tree. A child keeps its parents open, and closing a parent closes its
+ * children first. Closing works in every state, any number of times.
+ */
+export abstract class Resource<
+  Events extends Record<keyof Events, unknown[]> = Record<never, never>,
+>
+  extends EventEmitter<Events>
+  implements AsyncDisposable
+{
+  /** @internal 0 until the native object exists, and again once it is released. */
+  handle: Handle = 0;
+  /** @internal Whether it closes by itself when its last child has gone. */
+  closesWhenUnused = false;
+  /** @internal The first thing that went wrong. */
+  failure: Error | undefined;
+  /** @internal */
+  readonly children = new Set<AnyResource>();
+
+  readonly #noun: string;
+  readonly #parents: readonly AnyResource[];
+  readonly #closed = new Deferred<Error | undefined>();
+  #phase: 'open' | 'closing' | 'destroying' | 'closed' = 'open';
+  #creation: Promise<unknown> | undefined;
+  #onChildless: (() => void) | undefined;
+
+  /** @internal */
+  constructor(noun: string, parents: readonly AnyResource[]) {
+    super();
+    this.#noun = noun;
+    this.#parents = [...new Set(parents)];
+    for (const parent of parents) parent.children.add(this);
+    if (parents.length === 0) roots.add(this);
+  }
+
+  /** Settles after teardown, with the failure that caused it, if any. It never rejects. */
+  get closed(): Promise<Error | undefined> {
+    return this.#closed.promise;
+  }
+
+  /** Refuses new work, waits for what is outstanding until a deadline, then releases everything. */
+  async close(closeOptions?: CloseOptions): Promise<void> {
+    const given = options('options', closeOptions, ['timeout', 'signal']);
+    const signal = checkSignal(given.signal);
+    this.startClosing(duration('timeout', given.timeout, DEFAULT_CLOSE_TIMEOUT));
+    await new Promise((resolve, reject) => {
+      const abort = (error: AbortError): void => {
+        this.destroy(error);
+        reject(error);
+      };
+      if (signal?.aborted) abort(new AbortError(signal));
+      else void this.closed.then(resolve).finally(onAbort(signal, abort));
+    });
+  }
+
+  /** Closes without waiting for outstanding work. `error` becomes the result of `closed`. */
+  destroy(error?: Error): void {
+    if (error !== undefined && !(error instanceof Error) && !types.isNativeError(error)) {
+      throw wrongType('error', 'an Error', error);
+    }
+    if (this.#phase === 'closed') return;
+    this.failure ??= error;
+    if (this.#phase === 'destroying') return;
+    const wasOpen = this.isOpen;
+    this.#phase = 'destroying';
+    for (const child of [...this.children]) child.destroy(error);
+    if (wasOpen) void this.#tearDown(0);
+    this.hurry();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** @internal */
+  get isOpen(): boolean {
+    return this.#phase === 'open';
+  }
+
+  /** @internal */
+  get isClosed(): boolean {
+    return this.#phase === 'closed';
+  }
+
+  /** @internal */
+  get isDestroyed(): boolean {
+    return this.#phase === 'destroying' || this.#phase === 'closed';
+  }
+
+  /** @internal */
+  startClosing(timeout: number): void {
+    if (!this.isOpen) return;
+    this.#phase = 'closing';
+    void this.#tearDown(timeout);
+  }
+
+  /** @internal */
+  async closeIfUnused(): Promise<void> {
+    if (this.closesWhenUnused && this.isOpen && this.children.size === 0) await this.close();
+  }
+
+  /** @internal Costs a system call. */
+  isStale(): boolean {
+    if (this.#parents.length > 0) return this.#parents[0].isStale();
+    return this.handle !== 0 && native().isStale(this.handle);
+  }
+
+  /** @internal For calls off the data path. */
+  assertUsable(): void {
+    if (this.isOpen && this.isStale()) destroyStaleResources();
+    if (!this.isOpen) throw this.closedError();
+  }
+
+  /** @internal The error for using this resource now that it is closed. */
+  closedError(cause = this.failure): RdmaError {
+    if (hasCode(cause, 'ERR_RDMA_STALE_CONTEXT')) return staleError();
+    const why = cause === undefined ? '.' : `: ${cause.message}`;
+    return new RdmaError('ERR_RDMA_CLOSED', `The ${this.#noun} is closed${why}`, { cause });
+  }
+
+  /** @internal Words the failure of a native call on this resource, and notices staleness. */
+  explain(thrown: unknown, action: string, code?: RdmaErrorCode, hint?: string): Error {
+    const refusal = isNativeError(thrown) ? thrown.errno : undefined;
+    if (refusal === errno.ESTALE || (refusal === errno.EACCES && this.isStale())) {
+      destroyStaleResources();
+      return staleError();
+    }
+    return systemError(thrown, action, code, hint);
+  }
+
+  /** @internal Makes a native call off the data path. */
+  call<T>(action: string, nativeCall: () => T): T {
+    this.assertUsable();
+    try {
+      return nativeCall();
+    } catch (thrown) {
+      throw this.explain(thrown, action);
+    }
+  }
+
+  /** @internal Emits without letting a listener's exception unwind the caller. */
+  protected announce<Name extends keyof Events>(name: Name, ...values: Events[Name]): void {
+    try {
+      (this as EventEmitter).emit(name as string, ...values);
+    } catch (error) {
+      rethrowLater(error);
+    }
+  }
+
+  /** @internal Teardown waits for `creation`, so that what it makes is released too. */
+  protected creating<T>(creation: Promise<T>): Promise<T> {
+    this.#creation = creation.catch(ignore);
+    return creation;
+  }
+
+  /** @internal */
+  protected async created(): Promise<void> {
+    await this.#creation;
+  }
+
+  /** @internal The first step of closing, entered synchronously. It must not throw. */
+  protected windDown(timeout: number): Promise<void> | void {
+    for (const child of [...this.children]) child.startClosing(timeout);
+  }
+
+  /** @internal Told once that `windDown` should wait no longer. */
+  protected hurry(): void {}
+
+  /** @internal Runs when no child is left. */
+  protected async release(): Promise<void> {
+    const handle = this.handle;
+    this.handle = 0;
+    if (handle !== 0) await native().release(handle);
+  }
+
+  /** @internal Runs when the parents are free to close. It must not throw. */
+  protected afterRelease(): Promise<unknown> | void {}
+
+  async #tearDown(timeout: number): Promise<void> {
+    await this.windDown(timeout);
+    await this.#creation;
+    while (this.children.size > 0) {
+      await new Promise<void>((resolve) => (this.#onChildless = resolve));
+    }
+    roots.delete(this);
+    try {
+      await this.release();
+    } catch (thrown) {
+      const error = this.explain(thrown, `release the ${this.#noun}`);
+      this.failure ??= error;
+    }
+    for (const parent of this.#parents) {
+      parent.children.delete(this);
+      if (parent.children.size === 0) parent.#onChildless?.();
+    }
+    await Promise.all([
+      ...this.#parents.map((parent) => parent.closeIfUnused()),
+      this.afterRelease(),
+    ]);
+    this.#phase = 'closed';
+    this.#closed.resolve(this.failure);
+  }
+}

@@ -1,0 +1,56 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+export { budget, type BudgetLimits, type BudgetUsage } from './core/budget';
+export {
+  type CreationStep,
+  type NoDeviceReason,
+  RdmaError,
+  type RdmaErrorCode,
+  type RdmaErrorDetails,
+  type RejectionReason,
+} from './core/errors';
+export type { MemoryModel, QueueMemoryEstimate } from './core/queue-memory';
+export type { CloseOptions } from './core/resource';
+export type { WaitOptions } from './core/waiting';
+
+export { type CompletionHandler, Opcode, type Received, Status } from './verbs/completion';
+export type {
+  CompletionQueue,
+  CompletionQueueOptions,
+  PollingOptions,
+} from './verbs/completion-queue';
+export { type Context, type DeviceAttributes, openDevice } from './verbs/context';
+export {
+  type DeviceInfo,
+  type GidEntry,
+  listDevices,
+  type PortInfo,
+  type Transport,
+} from './verbs/device';
+export type { DeviceEvent } from './verbs/device-events';
+export { type EstimateOptions, estimateQueuePairMemory } from './verbs/estimate';
+export type { Message, ReceiveBuffers } from './verbs/inbox';
+export type { MemoryRegion, MemorySlice } from './verbs/memory-region';
+export type { Local } from './verbs/operands';
+export type { ReadOptions, SendOptions } from './verbs/operations';
+export type { ProtectionDomain, Registrable } from './verbs/protection-domain';
+export type { MessagesOptions, QueuePair, QueuePairState } from './verbs/queue-pair';
+export type {
+  Capacity,
+  QueuePairOptions,
+  StandaloneQueuePairOptions,
+} from './verbs/queue-pair-options';
+export type { Access } from './verbs/registration';
+export { RemoteRegion, type RemoteRegionFields } from './verbs/remote-region';
+
+export type { AddressInfo } from './cm/address';
+export {
+  connect,
+  type ConnectionRequest,
+  type ConnectOptions,
+  type QueuePairChoice,
+  resolve,
+} from './cm/connect';
+export type { Connection, ConnectionState } from './cm/connection';
+export type { HandshakeOptions } from './cm/handshake';
+export { listen, type Listener, type ListenOptions } from './cm/listener';
+export { reconnect, type ReconnectingClient, type ReconnectOptions } from './cm/reconnect';

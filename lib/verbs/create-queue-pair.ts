@@ -1,0 +1,166 @@
+/** Creates a queue pair with all that it needs, or rolls everything back and names the step. */
+import type { NativeCapacity } from '../binding';
+import { wrongValue } from '../core/arguments';
+import { Charges } from '../core/budget';
+import { type CreationStep, hasCode, RdmaError } from '../core/errors';
+import { native } from '../core/native';
+import { type MemoryModel, memoryModelOf, queuePairMemory } from '../core/queue-memory';
+import type { Resource } from '../core/resource';
+import { CompletionQueue } from './completion-queue';
+import { type Context, sharedContext } from './context';
+import { QueuePair } from './queue-pair';
+import type { QueuePairSettings } from './queue-pair-options';
+
+/** @internal */
+export interface Placement {
+  device: string;
+  port?: number;
+  /** Moves the new queue pair to INIT, where the connection manager has the attributes. */
+  initialize?: (qp: QueuePair) => Promise<void>;
+}
+
+/** @internal */
+export async function createQueuePair(
+  settings: QueuePairSettings,
+  placement: Placement,
+): Promise<QueuePair> {
+  const charges = new Charges();
+  const created: Resource[] = [];
+  let context: Context | undefined;
+  let step: CreationStep = 'device';
+  try {
+    context = borrowedContext(settings, placement.device) ?? sharedContext(placement.device);
+    step = 'limits';
+    checkDeviceLimits(context, settings.capacity);
+    step = 'budget';
+    chargeBudget(charges, context, settings);
+
+    step = 'protection domain';
+    const pd = settings.pd ?? context.createProtectionDomain();
+    if (pd !== settings.pd) created.push(pd);
+
+    step = 'completion queue';
+    const queues = completionQueues(context, settings, created);
+
+    step = 'queue pair';
+    const qp = new QueuePair({ ...settings, ...queues, pd }, placement.port ?? 1, charges);
+    qp.ownsDomain = pd !== settings.pd;
+    created.push(qp);
+    await qp.create(settings.inlineIsDefault);
+
+    step = 'init';
+    await (placement.initialize?.(qp) ?? qp.initialize());
+    qp.assertUsable();
+
+    step = 'receive buffers';
+    if (settings.messages !== undefined) qp.messages(settings.messages);
+    return qp;
+  } catch (thrown) {
+    const error = failedAt(step, thrown as Error, placement.device);
+    for (const resource of created.reverse()) await resource.close();
+    charges.refund();
+    await context?.closeIfUnused();
+    throw error;
+  }
+}
+
+/** The context of whatever the caller supplied, which must all be on one, on the right device. */
+function borrowedContext(settings: QueuePairSettings, device: string): Context | undefined {
+  const borrowed = [settings.pd, settings.sendCq, settings.recvCq].filter((each) => !!each);
+  for (const resource of borrowed) resource.assertUsable();
+  const context = borrowed.at(0)?.context;
+  if (borrowed.some((resource) => resource.context !== context)) {
+    throw wrongValue('pd, sendCq and recvCq must all come from one openDevice() context.');
+  }
+  if (context !== undefined && context.name !== device) {
+    const message = `the pd or completion queue is on ${context.name}, not on this connection's device.`;
+    throw refusal(message, 'Choose them by request.device, in a queuePair function.');
+  }
+  return context;
+}
+
+function refusal(message: string, hint: string): Error {
+  return Object.assign(new Error(`${message} ${hint}`), { hint });
+}
+
+function checkDeviceLimits({ limits }: Context, capacity: NativeCapacity): void {
+  const depth = Math.min(limits.maxQpWr, limits.maxCqe);
+  const segments = Math.min(limits.maxSge, native().limits.maxSegments);
+  const most = { maxSendWr: depth, maxRecvWr: depth, maxSendSge: segments, maxRecvSge: segments };
+  for (const [key, limit] of Object.entries(most)) {
+    const wanted = capacity[key as keyof typeof most];
+    if (wanted <= limit) continue;
+    throw refusal(`${key} is ${wanted}, and the device's limit is ${limit}.`, `Lower ${key}.`);
+  }
+}
+
+function chargeBudget(charges: Charges, context: Context, settings: QueuePairSettings): void {
+  const { capacity, sendCq, recvCq } = settings;
+  const model: MemoryModel = context.memoryModel.startsWith('hfi1')
+    ? memoryModelOf(context.name) // TID RDMA can be switched while the device is open
+    : context.memoryModel;
+  const costAtDepth = (depth: number): number => {
+    const maxSendWr = Math.min(depth, capacity.maxSendWr);
+    const maxRecvWr = Math.min(depth, capacity.maxRecvWr);
+    const completionEntries = (sendCq ? 0 : maxSendWr) + (recvCq ? 0 : maxRecvWr);
+    const reduced = { ...capacity, maxSendWr, maxRecvWr };
+    return queuePairMemory(model, reduced, { reliable: true, completionEntries }).bytes;
+  };
+  const what = `a queue pair on ${context.name} with maxSendWr ${capacity.maxSendWr} and maxRecvWr ${capacity.maxRecvWr}`;
+  charges.add('queuePairs', 1, what);
+  charges.add('queueBytes', costAtDepth(Infinity), what, (left) =>
+    adviseOnDepth(model, (depth) => costAtDepth(depth) <= left),
+  );
+}
+
+/** @internal */
+export function adviseOnDepth(model: MemoryModel, fits: (depth: number) => boolean): string {
+  let depth = 0;
+  for (let bit = 2 ** 30; bit >= 1; bit /= 2) if (fits(depth + bit)) depth += bit;
+  const advice =
+    depth > 0
+      ? `Lower maxSendWr and maxRecvWr to ${depth} or less, which would fit`
+      : 'No depth would fit. Close what is unused';
+  return model.startsWith('hfi1-tid-rdma')
+    ? `${advice}, or turn TID RDMA off (clear bit 0x20 of hfi1's cap_mask)`
+    : advice;
+}
+
+function completionQueues(
+  context: Context,
+  { capacity, polling, ...given }: QueuePairSettings,
+  created: Resource[],
+): { sendCq: CompletionQueue; recvCq: CompletionQueue } {
+  const { maxSendWr, maxRecvWr } = capacity;
+  const create = (entries: number): CompletionQueue => {
+    const cq = new CompletionQueue(context, entries, polling);
+    cq.closesWhenUnused = true;
+    created.push(cq);
+    return cq;
+  };
+  const oneServesBoth =
+    !given.sendCq && !given.recvCq && maxSendWr + maxRecvWr <= context.limits.maxCqe;
+  const sendCq = given.sendCq ?? create(maxSendWr + (oneServesBoth ? maxRecvWr : 0));
+  const recvCq = given.recvCq ?? (oneServesBoth ? sendCq : create(maxRecvWr));
+  for (const cq of [sendCq, recvCq]) {
+    const needed = (cq === sendCq ? maxSendWr : 0) + (cq === recvCq ? maxRecvWr : 0);
+    if (needed <= cq.available) continue;
+    throw refusal(
+      `it needs ${needed} completion queue entries, and ${cq.available} of ${cq.entries} are free.`,
+      'Give the shared queue more entries, or lower maxSendWr and maxRecvWr.',
+    );
+  }
+  return { sendCq, recvCq };
+}
+
+/** Refusals that have a code of their own keep it. The rest become ERR_RDMA_QP_CREATE. */
+function failedAt(step: CreationStep, cause: Error, device: string): Error {
+  if (cause instanceof TypeError) return cause;
+  const general = hasCode(cause, 'ERR_RDMA_SYSTEM') || hasCode(cause, 'ERR_RDMA_QUEUE_FULL');
+  const prefix = `Cannot create a queue pair on ${device}, at the step "${step}":`;
+  const { code, errno, syscall, hint, reason } = cause as RdmaError;
+  const ownCode = cause instanceof RdmaError && !general ? code : 'ERR_RDMA_QP_CREATE';
+  const message = hint ? cause.message.slice(0, -hint.length - 1) : cause.message;
+  const details = { step, errno, syscall, hint, reason, cause: cause.cause };
+  return new RdmaError(ownCode, `${prefix} ${message}`, details);
+}

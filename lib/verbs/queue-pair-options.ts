@@ -1,0 +1,100 @@
+import type { NativeCapacity } from '../binding';
+import { integer, options, wrongType, wrongValue } from '../core/arguments';
+import type { WaitOptions } from '../core/waiting';
+import { checkPolling, CompletionQueue, type PollingOptions } from './completion-queue';
+import { checkReceiveBuffers, type ReceiveBuffers } from './inbox';
+import { ProtectionDomain } from './protection-domain';
+
+export interface Capacity {
+  /** Sends, writes and reads on the device at once. Default 127. */
+  maxSendWr: number;
+  /** Receives posted at once. Default 127. */
+  maxRecvWr: number;
+  /** Slices in one gather list. Default 1. */
+  maxSendSge: number;
+  /** Slices in one scatter list. Default 1. */
+  maxRecvSge: number;
+  /** Messages up to this size travel inside their request. Default 48. */
+  maxInlineData: number;
+}
+
+/** `spin` and `manual` apply to the completion queue that the library creates. */
+export interface QueuePairOptions extends Partial<Capacity>, PollingOptions {
+  /** Borrowed, as the queues are: they stay open when the queue pair closes. */
+  pd?: ProtectionDomain;
+  sendCq?: CompletionQueue;
+  recvCq?: CompletionQueue;
+  /** Buffers for `messages()`, posted as part of creation and so before the peer can send. */
+  messages?: ReceiveBuffers;
+}
+
+export interface StandaloneQueuePairOptions extends Omit<QueuePairOptions, 'pd'>, WaitOptions {}
+
+/** @internal Checked, complete, and no longer connected to the caller's object. */
+export interface QueuePairSettings {
+  capacity: NativeCapacity;
+  inlineIsDefault: boolean;
+  polling: Required<PollingOptions>;
+  pd?: ProtectionDomain;
+  sendCq?: CompletionQueue;
+  recvCq?: CompletionQueue;
+  messages?: ReceiveBuffers;
+}
+
+// rxe rounds a depth up to 2^k - 1, so 128 would take twice the memory. X722 NICs refuse more
+// than 48 inline bytes.
+const DEFAULTS: Capacity = {
+  maxSendWr: 127,
+  maxRecvWr: 127,
+  maxSendSge: 1,
+  maxRecvSge: 1,
+  maxInlineData: 48,
+};
+
+export const CAPACITY_KEYS = Object.keys(DEFAULTS) as (keyof Capacity)[];
+const COMMON_KEYS = [...CAPACITY_KEYS, 'sendCq', 'recvCq', 'messages', 'spin', 'manual'] as const;
+
+/** The device's own limits are applied later, when it is known. */
+export function checkCapacity(given: Partial<Capacity>): Readonly<Capacity> {
+  const checked = { ...DEFAULTS };
+  for (const key of CAPACITY_KEYS) {
+    const value = given[key];
+    if (value === undefined) continue;
+    checked[key] = integer(key, value, key === 'maxInlineData' ? 0 : 1, 2 ** 31 - 1);
+  }
+  return Object.freeze(checked);
+}
+
+/** @internal */
+export function checkQueuePairOptions(
+  value: (QueuePairOptions & StandaloneQueuePairOptions) | undefined,
+  use: 'standalone' | 'connection',
+): Readonly<QueuePairSettings> {
+  const given = options(use === 'standalone' ? 'options' : 'queuePair', value, [
+    ...COMMON_KEYS,
+    ...(use === 'standalone' ? (['signal'] as const) : (['pd'] as const)),
+  ]);
+  const { pd, sendCq, recvCq, messages } = given;
+  if (pd !== undefined && !(pd instanceof ProtectionDomain)) {
+    throw wrongType('pd', 'a ProtectionDomain', pd);
+  }
+  for (const [name, cq] of Object.entries({ sendCq, recvCq })) {
+    if (cq === undefined || cq instanceof CompletionQueue) continue;
+    throw wrongType(name, 'a CompletionQueue', cq);
+  }
+  if (sendCq && recvCq && (given.spin !== undefined || given.manual !== undefined)) {
+    throw wrongValue('With sendCq and recvCq, pass spin or manual to createCompletionQueue().');
+  }
+  return Object.freeze({
+    capacity: checkCapacity(given),
+    inlineIsDefault: given.maxInlineData === undefined,
+    polling: checkPolling(given),
+    pd,
+    sendCq,
+    recvCq,
+    messages:
+      messages === undefined
+        ? undefined
+        : checkReceiveBuffers(options('messages', messages, ['size', 'count'])),
+  });
+}

@@ -1,0 +1,478 @@
+import type { NativeQpAttributes } from '../binding';
+import { integer, MAX_UINT32, options, outOfRange } from '../core/arguments';
+import type { Charges } from '../core/budget';
+import { errno, ignore, RdmaError } from '../core/errors';
+import { plural } from '../core/format';
+import { native } from '../core/native';
+import { Resource } from '../core/resource';
+import { checkSignal, Deferred, type WaitOptions, within } from '../core/waiting';
+import { type CompletionHandler, flushedError, Opcode, type Received } from './completion';
+import type { CompletionQueue } from './completion-queue';
+import type { DeviceEvent, QueuePairEventType } from './device-events';
+import { checkReceiveBuffers, Inbox, type Message, type ReceiveBuffers } from './inbox';
+import { takeWork, trimLedger, type Work } from './ledger';
+import type { MemorySlice } from './memory-region';
+import { isUint32, type Local, Operands } from './operands';
+import { type ReadOptions, receive, type SendOptions, transmit } from './operations';
+import type { ProtectionDomain } from './protection-domain';
+import type { Capacity, QueuePairSettings } from './queue-pair-options';
+import { ReceiveQueue } from './receive-queue';
+import type { Registration } from './registration';
+import type { RemoteRegion } from './remote-region';
+import { SendQueue } from './send-queue';
+
+export type QueuePairState = 'init' | 'connecting' | 'connected' | 'closing' | 'closed';
+
+export type MessagesOptions = Partial<ReceiveBuffers> & WaitOptions;
+
+/** @internal The connection that a queue pair serves, and takes down with it. */
+export interface Link {
+  /** The queue pair has begun to close. */
+  onClosing(): void;
+  onFlushed(): void;
+  /** A packet arrived before the handshake had ended. */
+  onEarlyPacket(): void;
+  disconnect(): Promise<void>;
+  /** Runs before the queue pair is destroyed, which on iWARP would otherwise wait for it. */
+  release(): Promise<void>;
+}
+
+type Parts = QueuePairSettings & Required<Pick<QueuePairSettings, 'pd' | 'sendCq' | 'recvCq'>>;
+
+const FATAL_EVENTS: Partial<Record<QueuePairEventType, string>> = {
+  qpFatal: 'The device reported a fatal error on the queue pair.',
+  qpRequestError: 'The peer made an invalid request, such as a send that no receive could hold.',
+  qpAccessError: 'An access to a memory region was refused: its rkey, range or rights were wrong.',
+};
+
+export class QueuePair extends Resource {
+  readonly pd: ProtectionDomain;
+  readonly sendCq: CompletionQueue;
+  readonly recvCq: CompletionQueue;
+  /** What was asked for, and what the library enforces. */
+  readonly capacity: Readonly<Capacity>;
+  readonly port: number;
+  /** Called once for each `post*` call that returned true, and never from within one. */
+  onCompletion: CompletionHandler | undefined;
+  /** Called when the send queue has room again after a `post*` call returned false. */
+  onDrain: (() => void) | undefined;
+
+  /** @internal */
+  readonly sends: SendQueue;
+  /** @internal */
+  readonly receives: ReceiveQueue;
+  /** @internal */
+  readonly operands: Operands;
+  /** @internal */
+  link: Link | undefined;
+  /** @internal Whether `pd` is private to it, and closes with it. */
+  ownsDomain = false;
+  /** @internal Why the peer is gone, where that is no failure unless sends are lost. */
+  peerGone: Error | undefined;
+  /** @internal How many reads the peer lets it have outstanding. */
+  initiatorDepth = 1;
+
+  readonly #charges: Charges;
+  readonly #halted = new Deferred();
+  #number = 0;
+  #granted: Readonly<Capacity>;
+  #state: 'init' | 'connecting' | 'connected' = 'init';
+  /** Whether the device flushed before this side had asked it to. */
+  #flushedFirst = false;
+  #stopping = false;
+  #hasHalted = false;
+  #inbox: Inbox | undefined;
+  #inboxClosed: Promise<void> | undefined;
+
+  /** @internal */
+  constructor({ pd, sendCq, recvCq, capacity }: Parts, port: number, charges: Charges) {
+    super('queue pair', [pd, sendCq, recvCq]);
+    this.pd = pd;
+    this.sendCq = sendCq;
+    this.recvCq = recvCq;
+    this.capacity = this.#granted = capacity;
+    this.port = port;
+    this.#charges = charges;
+    this.sends = new SendQueue(this, capacity.maxSendWr);
+    this.receives = new ReceiveQueue(this, capacity.maxRecvWr);
+    this.operands = new Operands(pd, port, capacity.maxSendSge, capacity.maxRecvSge);
+    sendCq.reserve(capacity.maxSendWr);
+    recvCq.reserve(capacity.maxRecvWr);
+  }
+
+  get number(): number {
+    return this.#number;
+  }
+
+  /** What the device granted, which can be more than `capacity`, or less inline data. */
+  get granted(): Readonly<Capacity> {
+    return this.#granted;
+  }
+
+  get state(): QueuePairState {
+    return this.isOpen ? this.#state : this.isClosed ? 'closed' : 'closing';
+  }
+
+  /** A Uint8Array is copied at the call. Other memory must stay unchanged until this settles. */
+  send(local: Local | Uint8Array, options?: SendOptions): Promise<void> {
+    return transmit(this, Opcode.SEND, local, undefined, options);
+  }
+
+  /** Writes all of `local` to the start of `remote`. */
+  write(local: Local | Uint8Array, remote: RemoteRegion, options?: SendOptions): Promise<void> {
+    return transmit(this, Opcode.WRITE, local, remote, options);
+  }
+
+  /** Fills all of `local` from the start of `remote`. */
+  read(local: Local, remote: RemoteRegion, options?: ReadOptions): Promise<void> {
+    return transmit(this, Opcode.READ, local, remote, options);
+  }
+
+  /** Posts a receive at once. Aborting it destroys the queue pair. */
+  recv(local: Local, options?: WaitOptions): Promise<Received> {
+    return receive(this, local, options);
+  }
+
+  /**
+   * Posts `count` receives of `size` bytes now, and keeps them posted. A later call carries on with
+   * the same buffers. The iteration ends when the connection closes, and throws if it failed.
+   */
+  messages(messagesOptions?: MessagesOptions): AsyncIterableIterator<Message> {
+    const { signal, ...given } = options('options', messagesOptions, ['size', 'count', 'signal']);
+    const checkedSignal = checkSignal(signal);
+    const inbox = this.#inbox;
+    const wanted = checkReceiveBuffers({
+      size: given.size ?? inbox?.size,
+      count: given.count ?? inbox?.count,
+    });
+    if (inbox === undefined) {
+      this.assertUsable();
+      this.#inbox = new Inbox(this.pd, this.receives, wanted);
+    } else if (wanted.size !== inbox.size || wanted.count !== inbox.count) {
+      throw outOfRange(
+        `${inbox.count} buffers of ${inbox.size} bytes are already posted, and cannot be changed.`,
+      );
+    }
+    return this.#inbox!.reader(checkedSignal);
+  }
+
+  /** The `post*` calls allocate nothing. False means that the queue is full, or closed. */
+  postSend(
+    id: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    immediate?: number,
+  ): boolean {
+    return this.#post(Opcode.SEND, id, local, offset, length, undefined, 0, immediate);
+  }
+
+  postWrite(
+    id: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    remote: RemoteRegion,
+    remoteOffset: number,
+    immediate?: number,
+  ): boolean {
+    return this.#post(Opcode.WRITE, id, local, offset, length, remote, remoteOffset, immediate);
+  }
+
+  postRead(
+    id: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    remote: RemoteRegion,
+    remoteOffset: number,
+  ): boolean {
+    return this.#post(Opcode.READ, id, local, offset, length, remote, remoteOffset, undefined);
+  }
+
+  postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean {
+    const { receives, operands } = this;
+    if (!receives.accepting) return false;
+    if (!isUint32(id)) integer('id', id, 0, MAX_UINT32);
+    operands.range(Opcode.RECV, local, offset, length);
+    operands.receiveSize(length);
+    if (receives.room === 0) return false;
+    receives.add(workFor(Opcode.RECV, id, local, offset, length));
+    return true;
+  }
+
+  #post(
+    opcode: number,
+    id: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    remote: RemoteRegion | undefined,
+    remoteOffset: number,
+    immediate: number | undefined,
+  ): boolean {
+    const { sends, operands } = this;
+    if (!sends.accepting) {
+      if (this.receives.accepting) throw this.notReadyError();
+      return false;
+    }
+    if (!isUint32(id)) integer('id', id, 0, MAX_UINT32);
+    operands.range(opcode, local, offset, length);
+    if (opcode !== Opcode.SEND) operands.remote(remote!, remoteOffset, length);
+    if (opcode === Opcode.READ) this.assertCanRead();
+    const checkedImmediate = operands.immediate(immediate);
+    if (sends.size >= sends.depth) {
+      sends.owesDrain = true;
+      return false;
+    }
+    const work = workFor(opcode, id, local, offset, length);
+    work.remote = remote;
+    work.remoteOffset = remoteOffset;
+    work.immediate = checkedImmediate;
+    sends.add(work);
+    return true;
+  }
+
+  /** Posts now what would be posted at the end of this turn. */
+  flush(): void {
+    this.sends.flush();
+  }
+
+  /** Handles its completion queues' completions now, and returns how many there were. */
+  poll(): number {
+    return this.sendCq.poll() + (this.recvCq === this.sendCq ? 0 : this.recvCq.poll());
+  }
+
+  /** @internal Settles when no work is left, which can be well before `closed`. */
+  get halted(): Promise<void> {
+    return this.#halted.promise;
+  }
+
+  /** @internal */
+  async create(inlineIsDefault: boolean): Promise<void> {
+    const addon = native();
+    const wanted = {
+      ...this.capacity,
+      type: addon.qpType.rc,
+      pd: this.pd.handle,
+      sendCq: this.sendCq.handle,
+      recvCq: this.recvCq.handle,
+    };
+    const create = async (): Promise<void> => {
+      const created = await addon.createQueuePair(wanted).catch((thrown: RdmaError) => {
+        // No attribute says how much a device can inline.
+        if (!inlineIsDefault || thrown.errno !== errno.EINVAL) throw thrown;
+        return addon.createQueuePair({ ...wanted, maxInlineData: 0 });
+      });
+      this.handle = created.handle;
+      this.#number = created.number;
+      this.#granted = Object.freeze(created.granted);
+      this.pd.context.eventTargets.set(this.handle, this);
+    };
+    try {
+      await this.creating(create());
+    } catch (thrown) {
+      const sizes = Object.entries(this.capacity).map((entry) => entry.join(' '));
+      const hint = 'Lower these sizes or the number of queue pairs, and see the kernel log.';
+      throw this.explain(thrown, `get ${sizes.join(', ')}`, undefined, hint);
+    }
+    this.assertUsable();
+  }
+
+  /** @internal */
+  async initialize(): Promise<void> {
+    const { qpState, access } = native();
+    await this.modifyNatively({
+      state: qpState.init,
+      port: this.port,
+      pkeyIndex: 0,
+      access: access.remoteRead | access.remoteWrite | access.remoteAtomic,
+    });
+  }
+
+  /** @internal */
+  async modifyNatively(attributes: NativeQpAttributes): Promise<void> {
+    try {
+      await native().modifyQueuePair(this.handle, attributes);
+    } catch (thrown) {
+      throw this.explain(thrown, 'modify the queue pair');
+    }
+  }
+
+  /** @internal While it is connecting, sends are taken but not yet posted. */
+  advanceTo(state: 'connecting' | 'connected'): void {
+    this.#state = state;
+    if (!this.receives.accepting) return;
+    this.sends.accepting = true;
+    this.sends.ready = state === 'connected';
+    this.sends.flush();
+  }
+
+  /** @internal Nothing more goes to the device. */
+  stopPosting(): void {
+    this.sends.accepting = this.sends.ready = this.receives.accepting = false;
+  }
+
+  /** @internal */
+  holds(registration: Registration): boolean {
+    return this.sends.holds(registration) || this.receives.holds(registration);
+  }
+
+  /** @internal */
+  assertCanRead(): void {
+    if (this.initiatorDepth > 0) return;
+    throw new RdmaError('ERR_RDMA_UNSUPPORTED', 'This connection allows no reads or atomics.', {
+      hint: "Its initiatorDepth and the peer's responderResources must both be above 0.",
+    });
+  }
+
+  /** @internal */
+  notReadyError(): RdmaError {
+    if (!this.receives.accepting) return this.closedError();
+    return new RdmaError('ERR_RDMA_NOT_CONNECTED', 'Cannot send before connecting.', {
+      hint: 'Call connect() or accept() first. Only receives can be posted before that.',
+    });
+  }
+
+  /** @internal */
+  override closedError(cause = this.failure ?? this.peerGone): RdmaError {
+    return super.closedError(cause);
+  }
+
+  /** @internal */
+  onFlushed(): void {
+    if (this.#stopping || this.#flushedFirst) return;
+    this.#flushedFirst = true;
+    this.stopPosting();
+    if (this.link !== undefined) this.link.onFlushed();
+    else this.destroy();
+  }
+
+  /** @internal */
+  onDeviceEvent(type: QueuePairEventType): DeviceEvent {
+    const failure = FATAL_EVENTS[type];
+    if (failure !== undefined) {
+      this.#drainCompletions(); // A failed completion says more than the event does.
+      this.destroy(queuePairFailed(failure));
+    }
+    if (type === 'communicationEstablished') this.link?.onEarlyPacket();
+    return { type, qp: this };
+  }
+
+  #drainCompletions(): void {
+    this.sendCq.drain();
+    if (this.recvCq !== this.sendCq) this.recvCq.drain();
+  }
+
+  /** @internal */
+  protected override async windDown(timeout: number): Promise<void> {
+    const { sends, receives } = this;
+    const drains = sends.ready && sends.size > 0 && !this.isDestroyed;
+    sends.accepting = receives.accepting = false;
+    sends.ready = drains;
+    this.link?.onClosing();
+    if (drains) await this.#drainSends(timeout);
+    this.stopPosting();
+    await this.created();
+
+    if (this.handle !== 0) {
+      this.#stopping = true;
+      await this.link?.disconnect();
+      // Also where that fails, destroying the queue pair stops the device.
+      await this.modifyNatively({ state: native().qpState.error }).catch(ignore);
+      this.#drainCompletions();
+      this.pd.context.readEvents();
+    }
+    // Destroying can wait 10 s for a silent iWARP peer. Work that was flushed need not.
+    if (sends.deviceIsDone && receives.deviceIsDone) this.#halt();
+    await this.link?.release();
+  }
+
+  async #drainSends(timeout: number): Promise<void> {
+    const { sends } = this;
+    const drained = new Deferred();
+    sends.onEmpty = drained.resolve;
+    sends.flush();
+    const poller = this.sendCq.manual ? setInterval(() => this.poll(), 1) : undefined;
+    const inTime = await within(timeout, drained.promise);
+    clearInterval(poller);
+    if (inTime || this.peerGone !== undefined) return;
+    this.#drainCompletions();
+    if (sends.size === 0) return;
+    this.failure ??= new RdmaError(
+      'ERR_RDMA_TIMEOUT',
+      `${plural(sends.size, 'operation')} had not completed ${timeout} ms after close().`,
+      { hint: 'The peer is slow, gone, or has posted no receives. close() takes a timeout.' },
+    );
+  }
+
+  /** @internal */
+  protected override hurry(): void {
+    this.stopPosting();
+    this.sends.onEmpty?.();
+  }
+
+  /** Fails the work that is left. The device must be done with all of it. */
+  #halt(): void {
+    if (this.#hasHalted) return;
+    this.#hasHalted = true;
+    if (this.#flushedFirst && this.peerGone === undefined) {
+      this.failure ??= queuePairFailed(
+        'The queue pair entered its error state, most likely because the peer made an invalid access.',
+      );
+    }
+    if (this.sends.size > 0) this.failure ??= this.peerGone;
+    if (this.sends.size + this.receives.size > 0) {
+      const closed = this.closedError();
+      const stale = closed.code === 'ERR_RDMA_STALE_CONTEXT';
+      const error = stale ? closed : flushedError(this.failure ?? this.peerGone ?? closed);
+      this.sends.failAll(error);
+      this.receives.failAll(error);
+    }
+    this.#inboxClosed = this.#inbox?.end(this.failure);
+    if (this.ownsDomain) this.pd.startClosing(0);
+    this.#halted.resolve();
+  }
+
+  /** @internal */
+  protected override async release(): Promise<void> {
+    this.pd.context.eventTargets.delete(this.handle);
+    try {
+      await super.release();
+    } finally {
+      // Some devices leave a destroyed queue pair's completions in the queue.
+      this.#drainCompletions();
+      this.#halt();
+      this.sendCq.reserve(-this.capacity.maxSendWr);
+      this.recvCq.reserve(-this.capacity.maxRecvWr);
+      this.#charges.refund();
+      trimLedger();
+    }
+  }
+
+  /** @internal */
+  protected override afterRelease(): Promise<unknown> {
+    const domain = this.ownsDomain ? this.pd.closed : undefined;
+    return Promise.all([this.sends.ring.close(), this.#inboxClosed, domain]);
+  }
+}
+
+function workFor(
+  opcode: number,
+  id: number,
+  local: MemorySlice,
+  offset: number,
+  length: number,
+): Work {
+  const work = takeWork(opcode);
+  work.id = id | 0;
+  work.local = local;
+  work.offset = offset;
+  work.length = length;
+  return work;
+}
+
+function queuePairFailed(message: string): RdmaError {
+  const hint = "The peer's own error may say more. Connect again to go on.";
+  return new RdmaError('ERR_RDMA_QP_FAILED', message, { hint });
+}

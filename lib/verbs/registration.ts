@@ -1,0 +1,227 @@
+import { type Handle, isNativeError, type NativeRegion } from '../binding';
+import { flag, options, wrongValue } from '../core/arguments';
+import { Charges } from '../core/budget';
+import { errno, RdmaError } from '../core/errors';
+import { formatBytes } from '../core/format';
+import { memlockError, pinnedByProcess } from '../core/memlock';
+import { native } from '../core/native';
+import { Resource } from '../core/resource';
+import { Deferred, within } from '../core/waiting';
+import type { ProtectionDomain } from './protection-domain';
+
+export interface Access {
+  /** Whether receives and reads may fill it. Default true. */
+  localWrite?: boolean;
+  remoteRead?: boolean;
+  remoteWrite?: boolean;
+  remoteAtomic?: boolean;
+}
+
+export const ACCESS_KEYS = ['localWrite', 'remoteRead', 'remoteWrite', 'remoteAtomic'] as const;
+
+export function checkAccess(access: Access | undefined): Readonly<Required<Access>> {
+  const given = options('access', access, ACCESS_KEYS);
+  const checked = {
+    localWrite: flag('localWrite', given.localWrite, true),
+    remoteRead: flag('remoteRead', given.remoteRead),
+    remoteWrite: flag('remoteWrite', given.remoteWrite),
+    remoteAtomic: flag('remoteAtomic', given.remoteAtomic),
+  };
+  if (!checked.localWrite && (checked.remoteWrite || checked.remoteAtomic)) {
+    throw wrongValue('remoteWrite and remoteAtomic need localWrite.');
+  }
+  return Object.freeze(checked);
+}
+
+export const LOCAL_ACCESS = checkAccess(undefined);
+
+/** @internal Where the memory of a registration comes from. */
+export interface MemorySource {
+  length: number;
+  /** How far into its first page it starts. */
+  pageOffset: number;
+  /** Undefined for new pages, whose Buffer the addon makes. */
+  buffer?: Buffer;
+  /** Whether JavaScript owns the memory, and can therefore take it away. */
+  borrowed: boolean;
+  register(pd: Handle, access: number, inBackground: boolean): NativeRegion | Promise<NativeRegion>;
+}
+
+/** @internal */
+export function newPages(length: number): MemorySource {
+  return {
+    length,
+    pageOffset: 0,
+    borrowed: false,
+    register: (...common) => native().allocateRegion(...common, length),
+  };
+}
+
+/** @internal */
+export function borrowedMemory(buffer: Buffer): MemorySource {
+  return {
+    length: buffer.length,
+    pageOffset: native().pageOffset(buffer),
+    buffer,
+    borrowed: true,
+    register: (...common) => native().borrowRegion(...common, buffer),
+  };
+}
+
+/** @internal */
+export function sharedPages(owner: Registration, offset: number, length: number): MemorySource {
+  return {
+    length,
+    pageOffset: Number((owner.address + BigInt(offset)) % BigInt(native().pageSize)),
+    buffer: owner.buffer.subarray(offset, offset + length),
+    borrowed: owner.borrowed,
+    register: (...common) => native().shareRegion(...common, owner.handle, offset, length),
+  };
+}
+
+/**
+ * @internal
+ * One `ibv_mr`. Its protection domain holds this, not the MemoryRegion that the user sees, so that
+ * the collector can tell when a region is no longer wanted.
+ */
+export class Registration extends Resource {
+  /** The domain whose queue pairs may use it. Undefined before it is ready and once it closes. */
+  usableIn: ProtectionDomain | undefined;
+  /** The operations that use it. */
+  holds = 0;
+  onIdle: (() => void) | undefined;
+  readonly borrowed: boolean;
+  readonly writable: boolean;
+  buffer!: Buffer;
+  address = 0n;
+  lkey = 0;
+  rkey = 0;
+  /** The handle to post with when a read fills it. 0 until `prepareAsReadSink`. */
+  sinkHandle: Handle = 0;
+  /** Keeps the user's object alive where a peer may use the memory. */
+  rooted: object | undefined;
+
+  readonly #charges = new Charges();
+  readonly #source: MemorySource;
+  #sink: Registration | undefined;
+  #stopWaiting: (() => void) | undefined;
+
+  constructor(
+    readonly pd: ProtectionDomain,
+    source: MemorySource,
+    readonly access: Readonly<Required<Access>>,
+  ) {
+    super('memory region', [pd]);
+    this.#source = source;
+    this.borrowed = source.borrowed;
+    this.writable = access.localWrite;
+  }
+
+  /** Registers on this thread. */
+  register(): this {
+    try {
+      this.#adopt(this.#start(false) as NativeRegion);
+      return this;
+    } catch (thrown) {
+      this.destroy();
+      throw this.#explain(thrown);
+    }
+  }
+
+  async registerInBackground(): Promise<void> {
+    try {
+      const started = this.#start(true) as Promise<NativeRegion>;
+      await this.creating(started.then((region) => this.#adopt(region)));
+    } catch (thrown) {
+      const error = this.#explain(thrown);
+      await this.close();
+      throw error;
+    }
+    if (!this.isOpen) throw this.pd.closedError(this.failure);
+  }
+
+  /** iWARP delivers read responses as writes, so their destination needs remote write access. */
+  prepareAsReadSink(): void {
+    if (this.pd.context.transport !== 'iwarp' || this.access.remoteWrite) {
+      this.sinkHandle = this.handle;
+      return;
+    }
+    const source = sharedPages(this, 0, this.#source.length);
+    this.#sink = new Registration(this.pd, source, checkAccess({ remoteWrite: true })).register();
+    this.#sink.holds = 1; // Stands for this registration's own work.
+    this.sinkHandle = this.#sink.handle;
+  }
+
+  dropHold(): void {
+    if (--this.holds === 0) this.onIdle?.();
+  }
+
+  /** Each page that it touches is pinned, and counted again if another registration has it. */
+  get #pinnedBytes(): number {
+    const { pageSize } = native();
+    return Math.ceil((this.#source.pageOffset + this.#source.length) / pageSize) * pageSize;
+  }
+
+  #start(inBackground: boolean): NativeRegion | Promise<NativeRegion> {
+    this.#charges.add('pinnedBytes', this.#pinnedBytes, 'a memory region');
+    const bits = native().access;
+    const access = ACCESS_KEYS.reduce((all, key) => (this.access[key] ? all | bits[key] : all), 0);
+    return this.#source.register(this.pd.handle, access, inBackground);
+  }
+
+  #adopt(region: NativeRegion): void {
+    ({ handle: this.handle, address: this.address, lkey: this.lkey, rkey: this.rkey } = region);
+    this.buffer = region.buffer ?? this.#source.buffer!;
+    if (this.isOpen) this.usableIn = this.pd;
+  }
+
+  #explain(thrown: unknown): Error {
+    this.#charges.refund();
+    if (isNativeError(thrown) && (thrown.errno === errno.ENOMEM || thrown.errno === errno.EPERM)) {
+      const pinned = pinnedByProcess();
+      if (
+        thrown.syscall === 'ibv_reg_mr' &&
+        pinned + this.#pinnedBytes > native().memlock().limit
+      ) {
+        const details = { errno: thrown.errno, syscall: thrown.syscall };
+        return memlockError(this.#pinnedBytes, pinned, details);
+      }
+    }
+    const size = formatBytes(this.#source.length);
+    return this.explain(thrown, `register ${size} on ${this.pd.context.name}`);
+  }
+
+  protected override async windDown(timeout: number): Promise<void> {
+    this.usableIn = undefined;
+    if (this.holds > 0) {
+      const [idle, hurried] = [new Deferred(), new Deferred()];
+      this.onIdle = idle.resolve;
+      this.#stopWaiting = hurried.resolve;
+      await within(timeout, Promise.race([idle.promise, hurried.promise]));
+      if (this.holds > 0) this.pd.failQueuePairsThatHold(this, this.failure ?? stillInUse(timeout));
+      await idle.promise;
+    }
+    this.#sink?.dropHold();
+    this.#sink?.startClosing(0);
+  }
+
+  protected override hurry(): void {
+    this.#stopWaiting?.();
+  }
+
+  protected override async release(): Promise<void> {
+    this.rooted = undefined;
+    // A region that the device would not release stays pinned, and so stays charged.
+    await super.release();
+    this.#charges.refund();
+    await this.#sink?.closed;
+  }
+}
+
+function stillInUse(timeout: number): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_CLOSED',
+    `A memory region was closed while work on this queue pair still used it after ${timeout} ms.`,
+    { hint: 'Wait for its operations, or close the connection, before closing a region.' },
+  );
+}
