@@ -69,8 +69,7 @@ Napi::Value Listen(Addon& addon, const Napi::CallbackInfo& info) {
   return RunBlocking(
       addon, [cm = addon.handles.Get<CmId>(info[0]), address = SocketAddress(info[1])]() mutable {
         if (address.get() == nullptr) throw SystemError{"rdma_bind_addr", EINVAL};
-        // So that :: takes IPv4 too, whatever the bindv6only sysctl says.
-        int one_family = address.storage.ss_family != AF_INET6;
+        int one_family = 1;  // IPv4 gets an id of its own, on the same port.
         Check("rdma_set_option", rdma_set_option(cm->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY,
                                                  &one_family, sizeof one_family));
         Check("rdma_bind_addr", rdma_bind_addr(cm->id, address.get()));

@@ -29,14 +29,12 @@ export function isWildcard(address: string): boolean {
   return address === '0.0.0.0' || (address.includes(':') && isIn([['::', 128]], address));
 }
 
-/** A dual-stack listener sees an IPv4 peer as ::ffff:a.b.c.d. */
 function unmapped(address: string): string {
   return address.replace(/^::ffff:(?=\d+\.)/i, '');
 }
 
 export function addressInfo({ address, port }: NativeAddress): AddressInfo {
-  const plain = unmapped(address);
-  return { address: plain, family: plain.includes(':') ? 'IPv6' : 'IPv4', port };
+  return { address, family: address.includes(':') ? 'IPv6' : 'IPv4', port };
 }
 
 /** Accepts an IPv6 address in brackets too. */

@@ -5,7 +5,7 @@ import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { abortable, liveSignal } from '../core/waiting';
-import { addressesOf, isLoopback, localAddressesHint, zoneError } from './address';
+import { addressesOf, isLoopback, isWildcard, localAddressesHint, zoneError } from './address';
 import type { CmId } from './cm-id';
 import { EventChannel } from './event-channel';
 
@@ -37,56 +37,89 @@ function explain(thrown: unknown, id: CmId, address: string, port: number): Erro
   }
 }
 
-async function bindAddress<T>(
-  address: string,
-  port: number,
-  signal: AbortSignal | undefined,
-  adopt: (id: CmId) => T,
-): Promise<T> {
-  const id = EventChannel.newId();
-  const early: [CmEvent, CmId | undefined][] = [];
-  id.onEvent = (event, child) => early.push([event, child]);
-  try {
+/** Listens, and keeps the requests that come before the id has an owner. */
+class Binding {
+  readonly id = EventChannel.newId();
+  readonly #early: [CmEvent, CmId | undefined][] = [];
+
+  async listen(address: string, port: number): Promise<void> {
     // The kernel would take it as the wildcard, and open the port to the whole network.
     if (isLoopback(address)) {
       const message = `Cannot listen on the loopback address ${address}: no RDMA device has it.`;
       throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint: localAddressesHint() });
     }
-    await id.run('listen', async (handle) => {
+    this.id.onEvent = (event, child) => this.#early.push([event, child]);
+    await this.id.run('listen', async (handle) => {
       try {
         await native().listen(handle, { address, port });
       } catch (thrown) {
-        throw explain(thrown, id, address, port);
+        throw explain(thrown, this.id, address, port);
       }
     });
+  }
+
+  handOver(): void {
+    for (const [event, child] of this.#early) this.id.onEvent(event, child);
+  }
+
+  async close(): Promise<void> {
+    this.id.destroy();
+    await Promise.all([
+      this.id.closed,
+      ...this.#early.flatMap(([, child]) => child?.close() ?? []),
+    ]);
+  }
+}
+
+/** Binds the first address, and those after it to the same port where the machine has them. */
+async function bindAll<T>(
+  addresses: string[],
+  port: number,
+  signal: AbortSignal | undefined,
+  adopt: (ids: CmId[]) => T,
+): Promise<T> {
+  const bindings: Binding[] = [];
+  try {
+    for (const address of addresses) {
+      const first = bindings.at(0);
+      const binding = new Binding();
+      bindings.push(binding);
+      try {
+        await binding.listen(address, first?.id.describe().local.port ?? port);
+      } catch (error) {
+        if (first === undefined || !hasCode(error, 'ERR_RDMA_ADDRESS')) throw error;
+        await bindings.pop()!.close();
+      }
+    }
     liveSignal(signal);
-    const owner = adopt(id);
-    for (const [event, child] of early) id.onEvent(event, child);
+    const owner = adopt(bindings.map(({ id }) => id));
+    for (const binding of bindings) binding.handOver();
     return owner;
   } catch (error) {
-    for (const [, child] of early) child?.destroy();
-    await id.close();
+    await Promise.all(bindings.map((binding) => binding.close()));
     throw error;
   }
 }
 
-/** `adopt` takes over the listening id before any request is delivered. */
+/** `adopt` takes over the listening ids before any request is delivered. */
 export async function bind<T>(
   host: string | undefined,
   port: number,
   signal: AbortSignal | undefined,
-  adopt: (id: CmId) => T,
+  adopt: (ids: CmId[]) => T,
 ): Promise<T> {
   const fault = diagnoseConnectionManager();
   if (fault !== undefined) throw fault;
-  const addresses =
-    host === undefined ? ['::', '0.0.0.0'] : await abortable(addressesOf(host), signal);
+  const candidates = await abortable(addressesOf(host ?? '::'), signal);
   for (let attempt = 1; ; attempt++) {
+    const [address] = candidates;
+    // Each family gets an id, because siw resets an IPv4 client that reaches an IPv6 listener.
+    const addresses = isWildcard(address) && address.includes(':') ? ['0.0.0.0', '::'] : [address];
     try {
-      return await bindAddress(addresses[0], port, signal, adopt);
+      return await bindAll(addresses, port, signal, adopt);
     } catch (error) {
       const taken = hasCode(error, 'ERR_RDMA_ADDRESS_IN_USE');
-      if (hasCode(error, 'ERR_RDMA_ADDRESS') && addresses.length > 1) addresses.shift();
+      if (hasCode(error, 'ERR_RDMA_ADDRESS') && candidates.length > 1) candidates.shift();
       else if (!(taken && port === 0 && attempt < FREE_PORT_ATTEMPTS)) throw error;
     }
   }

@@ -8,7 +8,7 @@ import { checkSignal, type WaitOptions } from '../core/waiting';
 import type { Transport } from '../verbs/device';
 
 export interface HandshakeOptions extends WaitOptions {
-  /** Up to 56 bytes to connect and 196 to accept, or 252 on iWARP. */
+  /** Up to 56 bytes to connect and 196 to accept, or 251 on iWARP. */
   privateData?: Uint8Array;
   /** Milliseconds. Default 10,000. */
   timeout?: number;
@@ -60,7 +60,8 @@ export const DEFAULT_HANDSHAKE: Handshake = {
 };
 
 const DEFAULT_KEEP_ALIVE_MS = 5000;
-const MAX_IWARP_PRIVATE_DATA = 252;
+// siw adds 4 bytes of its own in an 8-bit length, which 252 would wrap to 0.
+const MAX_IWARP_PRIVATE_DATA = 251;
 const MAX_PRIVATE_DATA = { connect: 56, accept: 196, reject: 148 };
 
 /** Returns a copy. */

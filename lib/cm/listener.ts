@@ -70,15 +70,17 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
   readonly #prepared: [CmId, Connection][] = [];
 
   /** @internal */
-  constructor(id: CmId, policy: Policy) {
-    const { local } = id.describe();
-    super('listener', [id]);
+  constructor(ids: CmId[], policy: Policy) {
+    const { local } = ids.at(-1)!.describe();
+    super('listener', ids);
     this.#address = local;
     this.#policy = policy;
-    id.closesWhenUnused = true;
-    id.onEvent = (event, child) => {
-      if (child !== undefined) void this.#onRequest(child, event);
-    };
+    for (const id of ids) {
+      id.closesWhenUnused = true;
+      id.onEvent = (event, child) => {
+        if (child !== undefined) void this.#onRequest(child, event);
+      };
+    }
   }
 
   address(): AddressInfo {
@@ -206,5 +208,5 @@ export async function listen(listenOptions: ListenOptions): Promise<Listener> {
     handshake: checkHandshake(given, DEFAULT_HANDSHAKE),
   };
   const signal = liveSignal(given.signal);
-  return bind(host, port, signal, (id) => new Listener(id, policy));
+  return bind(host, port, signal, (ids) => new Listener(ids, policy));
 }

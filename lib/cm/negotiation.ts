@@ -15,6 +15,11 @@ const RNR_TIMER = 12;
 /** A peer's last acknowledgements can be handled later than its disconnection. */
 const LATE_ACKNOWLEDGEMENT_MS = 100;
 
+/** siw reports none of these to either program: the connection just ends. */
+const IWARP_ENDINGS =
+  'The peer closed it or went away, or iWARP ended it for a wrong rkey, range or access right, ' +
+  'or for a send with no receive posted. The kernel log shows those as TERMINATE.';
+
 /** What the peer offered, from this side's point of view. */
 export type Offer = Pick<CmEvent, 'responderResources' | 'initiatorDepth' | 'rnrRetryCount'>;
 
@@ -152,10 +157,7 @@ export class Negotiation implements Link {
       await this.#run((id) => native().establish(id));
       this.#onEstablished();
     } else if (type === 'established') {
-      if (this.#request === undefined) {
-        this.privateData = event.privateData;
-        this.#qp.initiatorDepth = this.#terms(handshake, event).initiatorDepth;
-      }
+      if (this.#request === undefined) this.privateData = event.privateData;
       this.#onEstablished();
     } else {
       throw handshakeError(this.#action, event);
@@ -177,10 +179,11 @@ export class Negotiation implements Link {
 
   #onPeerLeft(): void {
     const qp = this.#qp;
+    const unfinished = qp.sends.describeOldest();
     qp.peerGone ??= new RdmaError(
       'ERR_RDMA_DISCONNECTED',
-      `The peer ${this.#peer} closed the connection, or went away.`,
-      { hint: 'Connect again to go on.' },
+      `The connection to ${this.#peer} ended${unfinished ? ` during the ${unfinished}` : ''}.`,
+      { hint: this.#iwarp ? IWARP_ENDINGS : 'The peer closed it, or went away.' },
     );
     if (this.#iwarp || qp.sends.deviceIsDone) return qp.destroy();
     qp.startClosing(LATE_ACKNOWLEDGEMENT_MS);

@@ -50,7 +50,7 @@ export interface Received {
 type Explanation = [what: string, hint: string];
 
 const TOO_LARGE: Explanation = [
-  'a local length error: the message is larger than the receive posted for it',
+  'a length error: the message is larger than the receive posted for it',
   'Post receives as large as the largest message that the peer sends.',
 ];
 
@@ -79,9 +79,18 @@ const EXPLANATIONS: Partial<Record<keyof typeof Status, Explanation>> = {
 };
 
 /** `operation` describes the request, as in "read of 64 bytes". */
-export function completionError(operation: string, status: number, vendorError: number): RdmaError {
+export function completionError(
+  operation: string,
+  opcode: number,
+  status: number,
+  vendorError: number,
+): RdmaError {
   const name = nameOf(Status, status);
-  const [what, hint] = (name && EXPLANATIONS[name]) ?? ['an error', 'See the kernel log.'];
+  // rxe fails a receive that is too small with one of these, rather than with LOC_LEN_ERR.
+  const tooLarge =
+    opcode === Opcode.RECV && (name === 'LOC_QP_OP_ERR' || name === 'REM_INV_REQ_ERR');
+  const explanation = tooLarge ? TOO_LARGE : name && EXPLANATIONS[name];
+  const [what, hint] = explanation ?? ['an error', 'See the kernel log.'];
   const codes = [name ? `IBV_WC_${name}` : `status ${status}`];
   if (vendorError !== 0) codes.push(`vendor error 0x${vendorError.toString(16)}`);
   const message = `The ${operation} failed with ${what} (${codes.join(', ')}).`;

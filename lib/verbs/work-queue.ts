@@ -71,6 +71,10 @@ export abstract class WorkQueue {
     this.#holdsProcess = false;
   }
 
+  describeOldest(): string | undefined {
+    return this.first && describe(this.first);
+  }
+
   holds(registration: Registration): boolean {
     for (let work = this.first; work !== undefined; work = work.next) {
       const slices = work.extras?.list ?? [work.local];
@@ -88,7 +92,8 @@ export abstract class WorkQueue {
     work.generation = -1;
     // A flushed operation waits for teardown, by when the failure behind it is known.
     if (status === Status.WR_FLUSH_ERR) return this.owner.onFlushed();
-    const error = completionError(describe(work), status, words[at + completion.vendorError] >>> 0);
+    const vendorError = words[at + completion.vendorError] >>> 0;
+    const error = completionError(describe(work), work.opcode, status, vendorError);
     this.owner.destroy(error);
     this.fail(work, status, error);
   }

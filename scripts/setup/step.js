@@ -59,14 +59,14 @@ function fingerprint(root, names) {
 /**
  * Calls `action` unless it last succeeded with the same inputs and its outputs are all still there.
  * @param {{ stamp: string, inputs: unknown[], outputs: () => string[] }} step
- * @param {(lostOutput: boolean) => void} action
+ * @param {() => void} action
  */
 function whenChanged({ stamp, inputs, outputs }, action) {
   const last = readStamp(stamp);
   const lostOutput = last.outputs.some((file) => !fs.existsSync(file));
   if (!lostOutput && last.inputs === JSON.stringify(inputs)) return;
   fs.rmSync(stamp, { force: true });
-  action(lostOutput);
+  action();
   fs.writeFileSync(stamp, JSON.stringify({ inputs: JSON.stringify(inputs), outputs: outputs() }));
 }
 

@@ -34,11 +34,9 @@ function compileTypeScript(root) {
     inputs: [inputs],
     outputs: () => listFiles(root, ['dist']).map((file) => path.join(root, file)),
   };
-  whenChanged(compile, (lostOutput) => {
+  whenChanged(compile, () => {
     announce('compiling TypeScript');
     removeOrphans(root);
-    // An incremental build trusts its own record, and would not write a lost file again.
-    if (lostOutput) fs.rmSync(path.join(root, 'dist/tsconfig.tsbuildinfo'), { force: true });
     const tsc = path.join(root, 'node_modules/typescript/bin/tsc');
     run([process.execPath, tsc, '-p', '.'], { cwd: root });
   });

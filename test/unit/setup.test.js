@@ -192,8 +192,6 @@ describe('building', () => {
         rootDir: '.',
         outDir: 'dist',
         declaration: true,
-        incremental: true,
-        tsBuildInfoFile: 'dist/tsconfig.tsbuildinfo',
         types: [],
         lib: ['ES5'],
         skipLibCheck: true,

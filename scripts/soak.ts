@@ -1,0 +1,80 @@
+/**
+ * `npm run soak`: 1,000 simultaneous connections each pass a message, then 10,000 connect and close
+ * cycles must leave descriptors, kernel objects and resident memory flat.
+ */
+import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
+import { readdirSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { connect, type Connection, listen } from '../lib';
+import { onEachDevice } from './devices';
+
+const SIMULTANEOUS = 1000;
+const CYCLES = 10_000;
+const SAMPLES = 5;
+const MIB = 2 ** 20;
+/** A leak of 2 KiB a cycle would exceed this. */
+const RESIDENT_GROWTH_LIMIT = 12 * MIB;
+
+const queuePair = { messages: { size: 64, count: 2 } };
+
+async function greet(conn: Connection, text: string): Promise<void> {
+  await conn.send(Buffer.from(text));
+  const reply = await conn.messages().next();
+  assert.equal(reply.done ? undefined : reply.value.data.toString(), text);
+}
+
+async function sample(): Promise<{ descriptors: number; objects: string; resident: number }> {
+  for (let i = 0; i < 2; i++) {
+    await sleep(200); // for the server's side to close, and then for finalizers
+    globalThis.gc!();
+  }
+  return {
+    descriptors: readdirSync('/proc/self/fd').length,
+    objects: execFileSync('rdma', ['res', 'show'], { encoding: 'utf8' }),
+    resident: process.memoryUsage.rss(),
+  };
+}
+
+async function soak(host: string): Promise<void> {
+  await using listener = await listen({ host, port: 0, queuePair, timeout: 300_000 });
+  const target = { host, port: listener.address().port, queuePair, timeout: 300_000 };
+  const served = new Set<Promise<unknown>>();
+  const serve = async (conn: Connection): Promise<void> => {
+    await conn.accept();
+    for await (const { data } of conn.messages()) await conn.send(data);
+    await conn.closed;
+  };
+  void (async () => {
+    for await (const conn of listener) {
+      const serving: Promise<unknown> = serve(conn).then(() => served.delete(serving));
+      served.add(serving);
+    }
+  })();
+
+  const clients = await Promise.all(Array.from({ length: SIMULTANEOUS }, () => connect(target)));
+  await Promise.all(clients.map((conn, i) => greet(conn, `client ${i}`)));
+  console.log(`${host}: ${served.size} simultaneous connections each passed a message`);
+  await Promise.all(clients.splice(0).map((conn) => conn.close()));
+
+  const samples = [];
+  for (let cycle = 1; cycle <= CYCLES; cycle++) {
+    const conn = await connect(target);
+    await greet(conn, `cycle ${cycle}`);
+    await conn.close();
+    if (cycle % (CYCLES / SAMPLES) !== 0) continue;
+    await Promise.all(served);
+    const { descriptors, resident } = samples[samples.push(await sample()) - 1];
+    console.log(
+      `  ${cycle} cycles: ${descriptors} descriptors, ${(resident / MIB).toFixed(1)} MiB resident`,
+    );
+  }
+  const [first] = samples;
+  for (const { descriptors, objects, resident } of samples) {
+    assert.deepEqual([descriptors, objects], [first.descriptors, first.objects]);
+    assert.ok(resident - first.resident < RESIDENT_GROWTH_LIMIT, 'resident memory has grown');
+  }
+  console.log('  descriptors, kernel objects and resident memory are flat');
+}
+
+onEachDevice(soak);

@@ -1,0 +1,63 @@
+const { eachDevice, inChild } = require('../support');
+
+eachDevice(({ device }) => {
+  test('a device deleted under load settles everything, and serves again once back', async () => {
+    const result = await inChild(
+      async (toolkit, driver) => {
+        const { connectedPair, echoServer, eventually, failureOf, rdma, roundTrip, shell } =
+          toolkit;
+        const exec = require('node:util').promisify(require('node:child_process').exec);
+        const [name, host] = [`${driver}9`, '203.0.113.129'];
+        const add = async () => {
+          shell(`rdma link add ${name} type ${driver} netdev spare`);
+          await eventually(() => rdma.resolve({ host, port: 1 }).then((conn) => conn.close()));
+        };
+        // It ends only when every context on the device is closed, librdmacm's included.
+        const remove = () => exec(`rdma link delete ${name}`, { env: toolkit.toolEnvironment });
+        shell(
+          `ip link add spare type dummy; ip addr add ${host}/32 dev spare; ip link set spare up`,
+        );
+        await add();
+
+        const echo = await echoServer(host);
+        const setup = async (conn) => (await conn.connect(), conn);
+        const persistent = rdma.reconnect({
+          host,
+          port: echo.port,
+          minDelay: 300,
+          maxDelay: 300,
+          setup,
+        });
+        await persistent.get();
+        const context = rdma.openDevice(name);
+        const { client, server } = await connectedPair(host);
+        const { remote } = server.pd.allocate(1 << 16, { remoteRead: true });
+        const local = client.pd.allocate(1 << 16);
+        const load = Array.from({ length: 16 }, () =>
+          failureOf(async () => {
+            for (;;) await client.read(local, remote);
+          }),
+        );
+        await remove();
+        await Promise.all([...load, client.closed, server.closed]);
+        const codes = [(await echo.listener.closed).code, (await context.closed).code];
+        const usage = Object.values(rdma.budget.usage()).map(({ used }) => used);
+
+        await add();
+        const again = await echoServer(host, { port: echo.port });
+        const reply = await roundTrip(await persistent.get(), 'back');
+        await persistent.close();
+        await remove();
+        await again.close();
+        shell('ip link delete spare');
+        return { codes, usage, reply };
+      },
+      device.slice(0, 3),
+    );
+    expect(result).toEqual({
+      codes: Array(2).fill('ERR_RDMA_DEVICE_REMOVED'),
+      usage: [0, 0, 0],
+      reply: 'back',
+    });
+  });
+});

@@ -1,0 +1,40 @@
+// librdmacm, 2010: the first client's completion queues were written into the listener's
+// attributes, so a persistent server had none for its second client, and crashed.
+const { eachDevice, echoServer, kernelObjects, own, rdma, roundTrip } = require('../support');
+
+eachDevice(({ host }) => {
+  test('a persistent server survives its second client, and 198 more', async () => {
+    const { port, connections } = own(await echoServer(host));
+    const queues = new Set();
+    for (let i = 0; i < 200; i++) {
+      const client = await rdma.connect({ host, port });
+      expect(await roundTrip(client, `client ${i}`)).toBe(`client ${i}`);
+      for (const conn of connections) queues.add(conn.qp.recvCq);
+      await client.close();
+    }
+    expect(queues.size).toBe(200);
+  });
+
+  test('100 clients at once each get completion queues of their own', async () => {
+    const { port } = own(await echoServer(host));
+    const dial = async () => own(await rdma.connect({ host, port, timeout: 60_000 }));
+    await dial();
+    const before = kernelObjects();
+    const clients = await Promise.all(Array.from({ length: 100 }, dial));
+    const replies = await Promise.all(clients.map((client, i) => roundTrip(client, String(i))));
+    expect(replies).toEqual(clients.map((_, i) => String(i)));
+    expect(kernelObjects().cq - before.cq).toBe(200);
+  });
+
+  test("neither the caller's changes nor the device's grant reach later clients", async () => {
+    const queuePair = { maxSendWr: 4, messages: { size: 64, count: 2 } };
+    const { port, connections } = own(await echoServer(host, { queuePair }));
+    await roundTrip(own(await rdma.connect({ host, port })), 'first');
+    expect(queuePair).toEqual({ maxSendWr: 4, messages: { size: 64, count: 2 } });
+    queuePair.maxSendWr = 2 ** 30;
+    queuePair.messages.size = 1;
+    expect(await roundTrip(own(await rdma.connect({ host, port })), 'second')).toBe('second');
+    const [first, second] = [...connections].map(({ qp }) => [qp.capacity, qp.granted]);
+    expect([second, second[0].maxSendWr]).toEqual([first, 4]);
+  });
+});

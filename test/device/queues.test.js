@@ -1,0 +1,172 @@
+const support = require('../support');
+const { eachDevice, eachDeviceButIwarp, failureOf, kernelObjects, own, pair, rdma } = support;
+const { eventually, sleep } = support;
+const { native } = require('../../dist/lib/core/native');
+
+const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
+
+eachDevice(({ device, host, iwarp }) => {
+  test('a send before its receive waits for it, or on iWARP ends the connection', async () => {
+    const { client, server } = await pair(host);
+    const send = client.send(Buffer.from('early'));
+    if (iwarp) {
+      await send.catch(() => {});
+      await Promise.all([client.closed, server.closed]);
+      expect((await failureOf(client.send(Buffer.of(1)))).message).toMatch(/no receive posted/);
+      return;
+    }
+    await sleep(50);
+    const [received] = await Promise.all([server.recv(server.pd.allocate(8)), send]);
+    expect(received.byteLength).toBe(5);
+  });
+
+  test('a full send queue refuses at once past its stated limit, and loses nothing', async () => {
+    const listener = own(await rdma.listen({ host, port: 0 }));
+    const client = own(await rdma.resolve({ host, port: listener.address().port }));
+    const local = client.pd.allocate(8);
+    const connecting = failureOf(client.connect()); // Sends wait while it connects.
+    const sends = times(127 + 65536, () => client.send(local));
+    const refused = await failureOf(client.send(local));
+    expect(refused).toMatchObject({
+      code: 'ERR_RDMA_QUEUE_FULL',
+      message: expect.stringContaining('65536'),
+    });
+    await (await listener.getRequest()).reject();
+    const outcomes = await Promise.allSettled(sends);
+    const cause = await connecting;
+    expect(outcomes.every(({ reason }) => reason.cause === cause)).toBe(true);
+  });
+
+  test('a receive past maxRecvWr fails rather than wait', async () => {
+    const { server } = await pair(host, { queuePair: { maxRecvWr: 2 } });
+    const local = server.pd.allocate(8);
+    times(2, () => server.recv(local));
+    expect((await failureOf(server.recv(local))).code).toBe('ERR_RDMA_QUEUE_FULL');
+    expect(server.state).toBe('connected');
+  });
+
+  test('a shared completion queue refuses the queue pair that it has no room for', async () => {
+    const context = own(rdma.openDevice(device));
+    const pd = context.createProtectionDomain();
+    const cq = context.createCompletionQueue({ entries: 300 });
+    const create = () => pd.createQueuePair({ sendCq: cq, recvCq: cq });
+    const first = await create();
+    const before = kernelObjects();
+    expect(await failureOf(create)).toMatchObject({
+      code: 'ERR_RDMA_QP_CREATE',
+      step: 'completion queue',
+      message: expect.stringMatching(/needs 254 .* 46 of 300/),
+    });
+    expect(kernelObjects()).toEqual(before);
+    await first.close();
+    await create();
+  });
+
+  test('a chain that is only partly posted fails the queue pair, and settles all once', async () => {
+    // The device really gets a smaller queue than the library counts on.
+    const { createQueuePair } = native();
+    native().createQueuePair = (wanted) => createQueuePair({ ...wanted, maxSendWr: 3 });
+    const { client, server } = await pair(host).finally(() => {
+      native().createQueuePair = createQueuePair;
+    });
+    const { remote } = server.pd.allocate(8, { remoteWrite: true });
+    const local = client.pd.allocate(8);
+    const settled = [];
+    client.qp.onCompletion = (id) => settled.push(id);
+    const accepted = times(30, (id) => client.qp.postWrite(id, local, 0, 8, remote, 0));
+    expect(accepted).not.toContain(false);
+    expect(await client.closed).toMatchObject({
+      code: 'ERR_RDMA_SYSTEM',
+      syscall: 'ibv_post_send',
+    });
+    expect(settled.sort((a, b) => a - b)).toEqual(times(30, (id) => id));
+  });
+
+  test("a closed queue pair's completions never reach its successor on a shared queue", async () => {
+    const context = own(rdma.openDevice(device));
+    const pd = context.createProtectionDomain();
+    const cq = context.createCompletionQueue({ manual: true });
+    const region = pd.allocate(8);
+    for (let round = 0; round < 5; round++) {
+      const qp = await pd.createQueuePair({ sendCq: cq, recvCq: cq });
+      const seen = [];
+      qp.onCompletion = (id) => seen.push(id);
+      times(10, () => qp.postRecv(round, region, 0, 8));
+      cq.poll();
+      expect(seen).toEqual([]);
+      await qp.close();
+      expect(seen).toEqual(Array(10).fill(round));
+    }
+  });
+
+  test('a manual queue completes nothing until it is polled, except to close', async () => {
+    const { client, server } = await pair(host, { queuePair: { manual: true } });
+    const { remote } = server.pd.allocate(8, { remoteWrite: true });
+    const local = client.pd.allocate(8);
+    let done = false;
+    const write = client.write(local, remote).then(() => (done = true));
+    await sleep(100);
+    expect(done).toBe(false);
+    client.qp.onCompletion = () => expect(client.qp.poll()).toBe(0);
+    await eventually(() => client.qp.poll() === 1);
+    await write;
+    await Promise.all([client.write(local, remote), client.close()]);
+    expect(await client.closed).toBeUndefined();
+  });
+
+  test('spinning leaves timers running, and stops when the queue goes quiet', async () => {
+    const { client, server } = await pair(host, { queuePair: { spin: 200_000 } });
+    const { remote } = server.pd.allocate(8, { remoteWrite: true });
+    const service = jest.spyOn(client.qp.sendCq, 'service');
+    await client.write(Buffer.alloc(8), remote);
+    await sleep(20);
+    await eventually(() => service.mock.calls.length > 3);
+    await sleep(400);
+    service.mockClear();
+    await sleep(100);
+    expect(service).not.toHaveBeenCalled();
+    await client.write(Buffer.alloc(8), remote);
+  });
+
+  test('a handler that always posts again does not starve timers', async () => {
+    const { client, server } = await pair(host);
+    const { remote } = server.pd.allocate(8, { remoteWrite: true });
+    const local = client.pd.allocate(8);
+    let completed = 0;
+    const post = () => client.qp.postWrite(0, local, 0, 8, remote, 0);
+    client.qp.onCompletion = () => (completed++, post());
+    times(100, post);
+    await eventually(() => completed > 1000);
+    await client.close();
+    expect(await client.closed).toBeUndefined();
+  });
+});
+
+eachDeviceButIwarp(({ host }) => {
+  test('with rnrRetryCount 0 on either side, a send before its receive fails', async () => {
+    for (const side of ['connect', 'accept']) {
+      const { client } = await pair(host, { [side]: { rnrRetryCount: 0 } });
+      const error = await failureOf(client.send(Buffer.alloc(1)));
+      expect(error.status).toBe(rdma.Status.RNR_RETRY_EXC_ERR);
+    }
+  });
+
+  test('copies that wait are limited in bytes', async () => {
+    const { client } = await pair(host, { queuePair: { maxSendWr: 1 } });
+    const large = Buffer.alloc(128 << 20);
+    [Buffer.alloc(1), large, large].forEach((bytes) => client.send(bytes));
+    const refused = await failureOf(client.send(Buffer.alloc(1)));
+    expect([refused.code, refused.message]).toEqual([
+      'ERR_RDMA_QUEUE_FULL',
+      expect.stringContaining('256 MiB'),
+    ]);
+  });
+
+  test('close gives up on sends at its deadline, and says so', async () => {
+    const { client } = await pair(host);
+    const send = failureOf(client.send(Buffer.alloc(1)));
+    await client.close({ timeout: 50 });
+    expect((await client.closed).code).toBe('ERR_RDMA_TIMEOUT');
+    expect((await send).cause).toBe(await client.closed);
+  });
+});

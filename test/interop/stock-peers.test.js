@@ -1,0 +1,90 @@
+const { join } = require('node:path');
+const { eachDevice, eventually, own, rdma, shell, start } = require('../support');
+
+const example = (name, ...args) =>
+  start([process.execPath, join(__dirname, `../../dist/examples/${name}.js`), ...args]);
+const portOf = async (server) => (await server.printed(/listening on port (\d+)/))[1];
+const succeeded = (stdout) => ({ code: 0, stdout: expect.stringMatching(stdout) });
+
+let nextPort = 7600;
+
+/** Asks the kernel, because probing the port by TCP can kill a siw listener. */
+async function startStockServer(command) {
+  const port = nextPort++;
+  const server = start([...command, '-p', String(port)]);
+  await eventually(() => RegExp(`LISTEN.*:${port}\\b`).test(shell('rdma res show cm_id')));
+  return { server, port };
+}
+
+eachDevice(({ host }) => {
+  test('the rping example serves stock rping -c -V', async () => {
+    const server = example('rping', 'server', host, '0');
+    const flags = ['-c', '-V', '-v', '-C', '20', '-S', '1000'];
+    const client = start(['rping', ...flags, '-a', host, '-p', await portOf(server)]);
+    expect(await client.exited).toMatchObject(succeeded(/ping data: rdma-ping-19: /));
+    expect(await server.exited).toMatchObject(succeeded(/served 20 pings/));
+  });
+
+  test('the rping example is a client of stock rping -s', async () => {
+    const { server, port } = await startStockServer([
+      'rping',
+      '-s',
+      '-v',
+      '-S',
+      '1000',
+      '-a',
+      host,
+    ]);
+    const client = example('rping', 'client', host, String(port), '20', '1000');
+    expect(await client.exited).toMatchObject(succeeded(/verified 20 pings/));
+    expect((await server.exited).stdout).toContain('server ping data: rdma-ping-19: ');
+  });
+
+  test('Node serves stock rdma_client', async () => {
+    const listener = own(await rdma.listen({ host, port: 0 }));
+    const client = start(['rdma_client', '-s', host, '-p', String(listener.address().port)]);
+    const conn = own(await listener.getRequest());
+    const [received] = await Promise.all([conn.recv(conn.pd.allocate(64)), conn.accept()]);
+    await conn.send(Buffer.alloc(16));
+    expect(received.byteLength).toBe(16);
+    expect(await client.exited).toMatchObject(succeeded(/end 0/));
+  });
+
+  test('Node is a client of stock rdma_server', async () => {
+    const { server, port } = await startStockServer(['rdma_server', '-s', host]);
+    const conn = own(await rdma.connect({ host, port }));
+    const [received] = await Promise.all([
+      conn.recv(conn.pd.allocate(64)),
+      conn.send(Buffer.alloc(16)),
+    ]);
+    expect(received.byteLength).toBe(16);
+    expect(await server.exited).toMatchObject(succeeded(/end 0/));
+  });
+
+  test('the echo example echoes', async () => {
+    const port = await portOf(example('echo', 'server', host, '0'));
+    const client = example('echo', 'client', host, port, 'one', 'twö');
+    expect(await client.exited).toMatchObject({ code: 0, stdout: 'one\ntwö\n' });
+  });
+
+  test('the key-value example finds every key, and misses a wrong one', async () => {
+    const keys = ['a', 'b', 'c', 'd', 'e', 'f'];
+    const server = example(
+      'key-value',
+      'server',
+      host,
+      '0',
+      ...keys.map((key) => `${key}=${key}!`),
+    );
+    const client = example('key-value', 'client', host, await portOf(server), ...keys, 'z');
+    const stdout = `${keys.map((key) => `${key}: ${key}!\n`).join('')}z: (missing)\n`;
+    expect(await client.exited).toMatchObject({ code: 0, stdout });
+  });
+});
+
+test('the program behind npm start verifies a transfer', async () => {
+  const program = start([process.execPath, join(__dirname, '../../dist/scripts/start.js')]);
+  expect(await program.exited).toMatchObject(
+    succeeded(/WRITE +64 MiB at[^]*READ +64 MiB at[^]*verified/),
+  );
+}, 300_000);

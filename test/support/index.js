@@ -1,0 +1,87 @@
+/** For device tests: the devices to run on, and a check after each test that nothing is left. */
+const processes = require('./processes');
+const toolkit = require('./toolkit');
+
+const { rdma, kernelObjects, eventually } = toolkit;
+
+function findTargets() {
+  if (process.env.RDMA_LAB) {
+    const all = [
+      { device: 'rxe0', host: '192.0.2.1', host6: '2001:db8:1::1', linkLocal: 'fe80::1%roce0' },
+      { device: 'siw0', host: '198.51.100.1', host6: '2001:db8:2::1', linkLocal: 'fe80::2%iwarp0' },
+    ];
+    return process.env.RDMA_LAB_KERNEL === '6.1' ? all.slice(0, 1) : all;
+  }
+  const host = process.env.RDMA_TEST_ADDRESS;
+  if (!host) throw new Error('Device tests need the lab (npm test) or RDMA_TEST_ADDRESS.');
+  const lookUp = `require(${JSON.stringify(require.resolve('../..'))})
+    .resolve({ host: process.argv[1], port: 1 })
+    .then((conn) => { console.log(conn.device); return conn.close(); })`;
+  const device = require('node:child_process').execFileSync(process.execPath, ['-e', lookUp, host]);
+  return [{ device: String(device).trim(), host }];
+}
+
+const targets = findTargets().map((target) => {
+  const info = rdma.listDevices().find(({ name }) => name === target.device);
+  if (info === undefined) throw new Error(`The device ${target.device} is missing.`);
+  return { ...target, transport: info.transport, iwarp: info.transport === 'iwarp' };
+});
+
+function eachDevice(defineTests, filter = () => true) {
+  for (const target of targets.filter(filter)) describe(target.device, () => defineTests(target));
+}
+
+/** For what the iWARP protocol lacks, and for what makes siw's kernel driver panic. */
+function eachDeviceButIwarp(defineTests) {
+  const filter = ({ iwarp }) => !iwarp;
+  if (targets.some(filter)) eachDevice(defineTests, filter);
+  else test.skip('not on iWARP', () => {});
+}
+
+const owned = [];
+
+/** Closes it after the test. */
+function own(resource) {
+  owned.push(resource);
+  return resource;
+}
+
+async function pair(host, options) {
+  const { client, server } = await toolkit.connectedPair(host, options);
+  return { client: own(client), server: own(server) };
+}
+
+let baseline;
+
+/** For after adding a device, which brings kernel objects of its own. */
+function takeBaseline() {
+  baseline = kernelObjects();
+}
+
+beforeAll(takeBaseline);
+
+afterEach(async () => {
+  await processes.stopProcesses();
+  await Promise.all(owned.splice(0).map((resource) => resource.close({ timeout: 0 })));
+  rdma.budget.set({ queuePairs: null, pinnedBytes: null, queueBytes: null });
+  try {
+    await eventually(() => expect(kernelObjects()).toEqual(baseline), 15_000);
+  } catch (error) {
+    takeBaseline(); // One leak fails one test.
+    throw error;
+  }
+  await eventually(() => {
+    expect(Object.values(rdma.budget.usage()).map(({ used }) => used)).toEqual([0, 0, 0]);
+  }, 2000);
+});
+
+module.exports = {
+  ...toolkit,
+  ...processes,
+  eachDevice,
+  eachDeviceButIwarp,
+  own,
+  pair,
+  takeBaseline,
+  targets,
+};

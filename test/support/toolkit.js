@@ -1,0 +1,122 @@
+/** Helpers that work both under jest and in the processes that tests start. */
+const { execFileSync } = require('node:child_process');
+const { setTimeout: sleep } = require('node:timers/promises');
+const rdma = require('../..');
+
+/** Stock tools run without the sanitizer that may be preloaded for the addon. */
+const toolEnvironment = { ...process.env, LD_PRELOAD: '' };
+
+function shell(script) {
+  return execFileSync('sh', ['-ec', script], { encoding: 'utf8', env: toolEnvironment });
+}
+
+/** The kernel's own count. It leaves out contexts, since librdmacm keeps one for each device. */
+function kernelObjects() {
+  const total = { pd: 0, cq: 0, qp: 0, mr: 0, cm_id: 0, srq: 0 };
+  const output = execFileSync('rdma', ['-j', 'res', 'show'], { env: toolEnvironment });
+  for (const device of JSON.parse(output)) {
+    for (const kind of Object.keys(total)) total[kind] += device[kind] ?? 0;
+  }
+  return total;
+}
+
+/** Retries `check` until it stops throwing or returning false. */
+async function eventually(check, timeout = 30_000) {
+  const deadline = Date.now() + timeout;
+  for (;;) {
+    try {
+      if ((await check()) !== false) return;
+      throw new Error(`Still false after ${timeout} ms: ${check}`);
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+    await sleep(20);
+  }
+}
+
+/** The error that an operation fails with. It is a failure if there is none. */
+async function failureOf(operation) {
+  try {
+    await (typeof operation === 'function' ? operation() : operation);
+  } catch (error) {
+    return error;
+  }
+  throw new Error('Expected a failure, but the operation succeeded.');
+}
+
+/** Both ends of a new connection. */
+async function connectedPair(host, options = {}) {
+  const { queuePair, serverQueuePair = queuePair, connect, accept, beforeAccept } = options;
+  const listener = await rdma.listen({ host, port: 0, queuePair: serverQueuePair });
+  try {
+    const [server, client] = await Promise.all([
+      listener.getRequest().then(async (conn) => {
+        await beforeAccept?.(conn);
+        await conn.accept(accept);
+        return conn;
+      }),
+      rdma.connect({ host, port: listener.address().port, queuePair, ...connect }),
+    ]);
+    return { server, client };
+  } finally {
+    await listener.close();
+  }
+}
+
+const MESSAGES = { messages: { size: 256, count: 8 } };
+
+async function echoServer(host, options) {
+  const listener = await rdma.listen({ host, port: 0, queuePair: MESSAGES, ...options });
+  const connections = new Set();
+  const serve = async (conn) => {
+    connections.add(conn);
+    void conn.closed.then(() => connections.delete(conn));
+    await conn.accept();
+    for await (const { data } of conn.messages()) await conn.send(data);
+  };
+  const accepting = async () => {
+    for await (const conn of listener) serve(conn).catch(() => {});
+  };
+  accepting().catch(() => {});
+  const close = () => Promise.all([listener, ...connections].map((each) => each.close()));
+  return { listener, connections, port: listener.address().port, close };
+}
+
+async function roundTrip(conn, text) {
+  const replies = conn.messages(MESSAGES.messages);
+  await conn.send(Buffer.from(text));
+  return (await replies.next()).value.data.toString();
+}
+
+/** A seeded generator of numbers in [0, 1). */
+function seededRandom(seed) {
+  let state = seed;
+  return () => (state = (state * 48271) % 0x7fffffff) / 0x7fffffff;
+}
+
+/** Has the exit status and the last line of output of a child say what `scenario` came to. */
+function report(result) {
+  result.then(
+    (value) => console.log(JSON.stringify(value ?? null)),
+    (error) => {
+      console.error(error);
+      process.exit(1);
+    },
+  );
+}
+
+module.exports = {
+  connectedPair,
+  echoServer,
+  eventually,
+  failureOf,
+  kernelObjects,
+  MESSAGES,
+  rdma,
+  report,
+  roundTrip,
+  seededRandom,
+  shell,
+  sleep,
+  toolEnvironment,
+};
