@@ -8,6 +8,7 @@
       "target_name": "rdma",
       "sources": [
         "native/addon.cc",
+        "native/address_vector.cc",
         "native/budget.cc",
         "native/cm_id.cc",
         "native/completion_queue.cc",

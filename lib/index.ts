@@ -27,6 +27,9 @@ export {
   type Transport,
 } from './verbs/device';
 export type { DeviceEvent } from './verbs/device-events';
+export type { Endpoint, JoinOptions } from './verbs/endpoint';
+export type { Path } from './verbs/path';
+export type { DeviceState, QueuePairAttributes, RemoteAccess } from './verbs/qp-attributes';
 export { type EstimateOptions, estimateQueuePairMemory } from './verbs/estimate';
 export type { Message, ReceiveBuffers } from './verbs/inbox';
 export type { MemoryRegion, MemorySlice } from './verbs/memory-region';
@@ -37,6 +40,7 @@ export type { MessagesOptions, QueuePair, QueuePairState } from './verbs/queue-p
 export type {
   Capacity,
   QueuePairOptions,
+  QueuePairType,
   StandaloneQueuePairOptions,
 } from './verbs/queue-pair-options';
 export type { Access } from './verbs/registration';

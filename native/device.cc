@@ -127,6 +127,7 @@ void ExportDevices(Exports& exports) {
                                   {"init", IBV_PORT_INIT},
                                   {"armed", IBV_PORT_ARMED},
                                   {"active", IBV_PORT_ACTIVE}});
+  exports.Constants("portFlag", {{"needsGlobalRoute", IBV_QPF_GRH_REQUIRED}});
   exports.Constants("linkLayer", {{"ethernet", IBV_LINK_LAYER_ETHERNET}});
   exports.Constants("gidType", {{"ib", IBV_GID_TYPE_IB},
                                 {"roce-v1", IBV_GID_TYPE_ROCE_V1},

@@ -1,6 +1,7 @@
 #include "queue_pair.h"
 
 #include "addon.h"
+#include "address_vector.h"
 #include "fields.h"
 
 namespace rdma {
@@ -67,10 +68,27 @@ Napi::Value ModifyQueuePair(Addon& addon, const Napi::CallbackInfo& info) {
   });
 }
 
+Napi::Value QueryQueuePair(Addon& addon, const Napi::CallbackInfo& info) {
+  int mask = IBV_QP_AV;
+  for (const Field& field : kAttributeFields) mask |= field.mask;
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  Check("ibv_query_qp",
+        ibv_query_qp(addon.handles.Get<QueuePair>(info[0])->qp, &attributes, mask, &unused));
+  Napi::Object result = FieldsToJs(info.Env(), &attributes, kAttributeFields);
+  result["path"] = AddressVectorToJs(info.Env(), attributes.ah_attr);
+  return result;
+}
+
 }  // namespace
 
 QpChange::QpChange(const Napi::Object& properties)
-    : mask(FieldsFromJs(properties, &attributes, kAttributeFields)) {}
+    : mask(FieldsFromJs(properties, &attributes, kAttributeFields)) {
+  Napi::Value path = properties.Get("path");
+  if (path.IsUndefined()) return;
+  attributes.ah_attr = AddressVectorFromJs(path.As<Napi::Object>());
+  mask |= IBV_QP_AV;
+}
 
 void QpChange::Override(ibv_qp_attr& target, int target_mask) const {
   CopyFields(&attributes, &target, kAttributeFields, mask & target_mask);
@@ -79,6 +97,7 @@ void QpChange::Override(ibv_qp_attr& target, int target_mask) const {
 void ExportQueuePair(Exports& exports) {
   exports.Function<CreateQueuePair>("createQueuePair");
   exports.Function<ModifyQueuePair>("modifyQueuePair");
+  exports.Function<QueryQueuePair>("queryQueuePair");
   exports.Constants("qpType", {{"rc", IBV_QPT_RC}, {"uc", IBV_QPT_UC}, {"ud", IBV_QPT_UD}});
   exports.Constants("qpState", {{"reset", IBV_QPS_RESET},
                                 {"init", IBV_QPS_INIT},

@@ -4,13 +4,13 @@
  * with the addon built under AddressSanitizer and UBSan.
  */
 import { execFileSync, spawnSync } from 'node:child_process';
-import { cpSync, mkdirSync, readFileSync } from 'node:fs';
+import { cpSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { runInLab } from '../lib/lab';
 import { exitWith } from './devices';
+import { buildHelperAddon, ROOT } from './helper-addon';
 import { configureArguments } from './setup/addon';
 
-const ROOT = join(__dirname, '../..');
 const GUEST_TIMEOUT_MS = 45 * 60_000;
 
 const sanitize = process.argv.includes('--sanitize');
@@ -25,16 +25,6 @@ function jest(folders: string[]): string[] {
 
 function runOnHost([program, ...args]: string[], env = process.env): number {
   return spawnSync(program, args, { cwd: ROOT, env, stdio: 'inherit' }).status ?? 1;
-}
-
-/** Node has no bare fork(), so the tests bring their own. */
-function buildForkAddon(): void {
-  const nodeDir = /"nodedir": "(.*)"/.exec(
-    readFileSync(join(ROOT, 'build/config.gypi'), 'utf8'),
-  )![1];
-  const flags = ['-shared', '-fPIC', '-Wall', '-Wextra', `-I${nodeDir}/include/node`];
-  if (process.env.RDMA_WERROR === '1') flags.push('-Werror');
-  execFileSync('g++', [...flags, 'test/fixtures/fork.cc', '-o', 'build/fork.node'], { cwd: ROOT });
 }
 
 /** Builds beside the ordinary addon, and returns the environment that loads it. */
@@ -65,7 +55,7 @@ function buildSanitizedAddon(): NodeJS.ProcessEnv {
 
 async function main(): Promise<number> {
   const onRealNic = Boolean(process.env.RDMA_TEST_ADDRESS);
-  buildForkAddon();
+  buildHelperAddon('test/fixtures/fork.cc');
   const host = sanitize ? 0 : runOnHost(jest(onRealNic ? ['unit'] : ['unit', 'lab']));
   const env = sanitize ? buildSanitizedAddon() : process.env;
   const command = jest(['device', 'interop']);

@@ -81,7 +81,18 @@ export type NativeCapacity = Constants<
   'maxSendWr' | 'maxRecvWr' | 'maxSendSge' | 'maxRecvSge' | 'maxInlineData'
 >;
 
-export type NativeQpAttributes = Partial<
+export interface NativePath {
+  port: number;
+  lid: number;
+  serviceLevel: number;
+  /** Given with the next three, for a global route. */
+  gid?: string;
+  gidIndex?: number;
+  trafficClass?: number;
+  hopLimit?: number;
+}
+
+export type NativeQpAttributes = { path?: NativePath } & Partial<
   Constants<
     | 'state'
     | 'port'
@@ -170,6 +181,7 @@ export interface Addon {
   readonly completionFlag: Constants<'withImmediate'>;
   readonly access: Constants<'localWrite' | 'remoteRead' | 'remoteWrite' | 'remoteAtomic'>;
   readonly portState: Constants<'down' | 'init' | 'armed' | 'active'>;
+  readonly portFlag: Constants<'needsGlobalRoute'>;
   readonly linkLayer: Constants<'ethernet'>;
   readonly gidType: Constants<'ib' | 'roce-v1' | 'roce-v2'>;
   readonly qpType: Constants<'rc' | 'uc' | 'ud'>;
@@ -255,6 +267,7 @@ export interface Addon {
     options: NativeCapacity & Constants<'type' | 'pd' | 'sendCq' | 'recvCq'>,
   ): Promise<{ handle: Handle; number: number; granted: NativeCapacity }>;
   modifyQueuePair(qp: Handle, attributes: NativeQpAttributes): Promise<void>;
+  queryQueuePair(qp: Handle): Required<NativeQpAttributes>;
   postSend(qp: Handle, count: number): FastResult;
   postReceive(qp: Handle, count: number): FastResult;
 

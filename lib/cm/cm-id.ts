@@ -32,7 +32,6 @@ export class CmId extends Resource {
   rejectionData: Uint8Array = new Uint8Array(0);
 
   readonly #channel: EventChannel;
-  #lastCall: Promise<unknown> = Promise.resolve();
   #deviceWasRemoved = false;
 
   constructor(
@@ -64,7 +63,7 @@ export class CmId extends Resource {
     nativeCall: (handle: Handle) => Promise<void>,
     code?: RdmaErrorCode,
   ): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.inTurn(async () => {
       if (!this.isOpen) throw this.failure ?? this.closedError();
       try {
         await nativeCall(this.handle);
@@ -103,16 +102,10 @@ export class CmId extends Resource {
     const addon = native();
     if (stage === 'request') {
       const reply: NativeHandshake = { privateData: this.rejectionData };
-      await this.#inTurn(() => addon.reject(handle, reply)).catch(ignore);
+      await this.inTurn(() => addon.reject(handle, reply)).catch(ignore);
     } else if (stage === 'established') {
-      await this.#inTurn(() => addon.disconnect(handle)).catch(ignore);
+      await this.inTurn(() => addon.disconnect(handle)).catch(ignore);
     }
-  }
-
-  #inTurn(nativeCall: () => Promise<void>): Promise<void> {
-    const result = this.#lastCall.then(nativeCall);
-    this.#lastCall = result.catch(ignore);
-    return result;
   }
 
   protected override async windDown(timeout: number): Promise<void> {
@@ -121,7 +114,7 @@ export class CmId extends Resource {
     await this.takeLeave();
     // Repeated, because a signal that arrives just before the system call is lost.
     const interrupter = setInterval(() => this.#interruptConnect(), INTERRUPT_INTERVAL_MS);
-    await this.#lastCall;
+    await this.callsFinished;
     clearInterval(interrupter);
   }
 

@@ -6,6 +6,7 @@ import { describeErrno, errno, RdmaError, type RejectionReason } from '../core/e
 import { native } from '../core/native';
 import { checkSignal, type WaitOptions } from '../core/waiting';
 import type { Transport } from '../verbs/device';
+import { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT } from '../verbs/endpoint';
 
 export interface HandshakeOptions extends WaitOptions {
   /** Up to 56 bytes to connect and 196 to accept, or 251 on iWARP. */
@@ -52,10 +53,9 @@ export const DEFAULT_HANDSHAKE: Handshake = {
   privateData: new Uint8Array(0),
   timeout: 10_000,
   keepAlive: 0,
-  responderResources: 16,
-  initiatorDepth: 16,
-  // rxe takes 7 as forever, and would never report a dead peer.
-  retryCount: 6,
+  responderResources: DEFAULT_READ_DEPTH,
+  initiatorDepth: DEFAULT_READ_DEPTH,
+  retryCount: DEFAULT_RETRY_COUNT,
   rnrRetryCount: 7,
 };
 

@@ -4,14 +4,13 @@ import { errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
 import { after, Deferred, onAbort, within } from '../core/waiting';
+import { RNR_TIMER } from '../verbs/endpoint';
 import type { Link, QueuePair } from '../verbs/queue-pair';
 import type { AddressInfo } from './address';
 import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
 import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
 import { keepAlive } from './keep-alive';
 
-/** 0.64 ms. The connection manager's own choice is 655 ms for every receive posted late. */
-const RNR_TIMER = 12;
 /** A peer's last acknowledgements can be handled later than its disconnection. */
 const LATE_ACKNOWLEDGEMENT_MS = 100;
 

@@ -1,5 +1,5 @@
 /** Keeps the process alive while anything asks for it. */
-import { native } from './native';
+import { loadAddon } from '../binding';
 
 let holds = 0;
 let held = false;
@@ -10,7 +10,8 @@ function sync(): void {
   syncPending = false;
   if (held === holds > 0) return;
   held = !held;
-  native().holdProcess(held ? 1 : -1);
+  const addon = loadAddon();
+  if (!(addon instanceof Error)) addon.holdProcess(held ? 1 : -1);
 }
 
 export function changeHolds(change: 1 | -1): void {

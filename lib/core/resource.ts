@@ -66,7 +66,7 @@ export abstract class Resource<
   readonly #parents: readonly AnyResource[];
   readonly #closed = new Deferred<Error | undefined>();
   #phase: 'open' | 'closing' | 'destroying' | 'closed' = 'open';
-  #creation: Promise<unknown> | undefined;
+  #lastCall: Promise<unknown> = Promise.resolve();
   #onChildless: (() => void) | undefined;
 
   /** @internal */
@@ -192,15 +192,16 @@ export abstract class Resource<
     }
   }
 
-  /** @internal Teardown waits for `creation`, so that what it makes is released too. */
-  protected creating<T>(creation: Promise<T>): Promise<T> {
-    this.#creation = creation.catch(ignore);
-    return creation;
+  /** @internal Runs blocking calls one after another. Teardown waits for them. */
+  inTurn<T>(call: () => Promise<T>): Promise<T> {
+    const result = this.#lastCall.then(call);
+    this.#lastCall = result.catch(ignore);
+    return result;
   }
 
   /** @internal */
-  protected async created(): Promise<void> {
-    await this.#creation;
+  protected get callsFinished(): Promise<unknown> {
+    return this.#lastCall;
   }
 
   /** @internal The first step of closing, entered synchronously. It must not throw. */
@@ -223,7 +224,7 @@ export abstract class Resource<
 
   async #tearDown(timeout: number): Promise<void> {
     await this.windDown(timeout);
-    await this.#creation;
+    await this.#lastCall;
     while (this.children.size > 0) {
       await new Promise<void>((resolve) => (this.#onChildless = resolve));
     }

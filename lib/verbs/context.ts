@@ -1,5 +1,5 @@
 import { type Handle, nameOf, type NativeDevice, type NativeDeviceAttributes } from '../binding';
-import { text } from '../core/arguments';
+import { integer, text } from '../core/arguments';
 import { errno, failedCall, RdmaError, systemError } from '../core/errors';
 import { native, nativeDevices } from '../core/native';
 import { diagnoseDevice } from '../core/no-device';
@@ -84,6 +84,14 @@ export class Context extends Resource<ContextEvents> {
       ...describeDevice(this.#device, queryPorts(this.handle, this.#device.iwarp)),
       ...native().queryDevice(this.handle),
     }));
+  }
+
+  /** The present state and GID table of a port, counted from 1. */
+  queryPort(port = 1): PortInfo {
+    const index = integer('port', port, 1, this.ports.length) - 1;
+    return this.call(`query ${this.name}`, () => queryPorts(this.handle, this.#device.iwarp))[
+      index
+    ];
   }
 
   createProtectionDomain(): ProtectionDomain {

@@ -1,6 +1,6 @@
 /** Creates a queue pair with all that it needs, or rolls everything back and names the step. */
 import type { NativeCapacity } from '../binding';
-import { wrongValue } from '../core/arguments';
+import { integer, wrongValue } from '../core/arguments';
 import { Charges } from '../core/budget';
 import { type CreationStep, hasCode, RdmaError } from '../core/errors';
 import { native } from '../core/native';
@@ -8,6 +8,7 @@ import { type MemoryModel, memoryModelOf, queuePairMemory } from '../core/queue-
 import type { Resource } from '../core/resource';
 import { CompletionQueue } from './completion-queue';
 import { type Context, sharedContext } from './context';
+import { chooseGid } from './path';
 import { QueuePair } from './queue-pair';
 import type { QueuePairSettings } from './queue-pair-options';
 
@@ -32,6 +33,7 @@ export async function createQueuePair(
     context = borrowedContext(settings, placement.device) ?? sharedContext(placement.device);
     step = 'limits';
     checkDeviceLimits(context, settings.capacity);
+    const port = placement.port ?? choosePort(context, settings);
     step = 'budget';
     chargeBudget(charges, context, settings);
 
@@ -43,7 +45,7 @@ export async function createQueuePair(
     const queues = completionQueues(context, settings, created);
 
     step = 'queue pair';
-    const qp = new QueuePair({ ...settings, ...queues, pd }, placement.port ?? 1, charges);
+    const qp = new QueuePair({ ...settings, ...queues, pd }, port, charges);
     qp.ownsDomain = pd !== settings.pd;
     created.push(qp);
     await qp.create(settings.inlineIsDefault);
@@ -94,6 +96,18 @@ function checkDeviceLimits({ limits }: Context, capacity: NativeCapacity): void 
   }
 }
 
+/** For a queue pair that is joined by hand. */
+function choosePort(context: Context, { type, port, sourceGid }: QueuePairSettings): number {
+  if (type !== 'rc' && context.transport === 'iwarp') {
+    const message = `iWARP has no ${type.toUpperCase()} queue pairs.`;
+    throw new RdmaError('ERR_RDMA_UNSUPPORTED', message, { hint: 'Use a reliable connection.' });
+  }
+  const chosen = port ?? context.ports.find(({ state }) => state === 'active')?.port ?? 1;
+  integer('port', chosen, 1, context.ports.length);
+  if (sourceGid !== undefined) chooseGid(context.queryPort(chosen), sourceGid);
+  return chosen;
+}
+
 function chargeBudget(charges: Charges, context: Context, settings: QueuePairSettings): void {
   const { capacity, sendCq, recvCq } = settings;
   const model: MemoryModel = context.memoryModel.startsWith('hfi1')
@@ -104,7 +118,8 @@ function chargeBudget(charges: Charges, context: Context, settings: QueuePairSet
     const maxRecvWr = Math.min(depth, capacity.maxRecvWr);
     const completionEntries = (sendCq ? 0 : maxSendWr) + (recvCq ? 0 : maxRecvWr);
     const reduced = { ...capacity, maxSendWr, maxRecvWr };
-    return queuePairMemory(model, reduced, { reliable: true, completionEntries }).bytes;
+    return queuePairMemory(model, reduced, { reliable: settings.type === 'rc', completionEntries })
+      .bytes;
   };
   const what = `a queue pair on ${context.name} with maxSendWr ${capacity.maxSendWr} and maxRecvWr ${capacity.maxRecvWr}`;
   charges.add('queuePairs', 1, what);
@@ -155,7 +170,7 @@ function completionQueues(
 
 /** Refusals that have a code of their own keep it. The rest become ERR_RDMA_QP_CREATE. */
 function failedAt(step: CreationStep, cause: Error, device: string): Error {
-  if (cause instanceof TypeError) return cause;
+  if (cause instanceof TypeError || cause instanceof RangeError) return cause;
   const general = hasCode(cause, 'ERR_RDMA_SYSTEM') || hasCode(cause, 'ERR_RDMA_QUEUE_FULL');
   const prefix = `Cannot create a queue pair on ${device}, at the step "${step}":`;
   const { code, errno, syscall, hint, reason } = cause as RdmaError;

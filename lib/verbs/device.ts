@@ -23,6 +23,8 @@ export interface PortInfo {
   maxMessageSize: number;
   /** 0 on Ethernet. */
   lid: number;
+  /** Whether even a path within the subnet needs a GID. */
+  needsGlobalRoute: boolean;
   /** The entries in use. */
   gids: GidEntry[];
 }
@@ -59,6 +61,7 @@ export function queryPorts(context: Handle, iwarp: boolean): PortInfo[] {
       maxMtu: mtuInBytes(attributes.maxMtu),
       maxMessageSize: attributes.maxMessageSize,
       lid: attributes.lid,
+      needsGlobalRoute: ethernet || (attributes.flags & addon.portFlag.needsGlobalRoute) !== 0,
       gids: gids.flatMap(({ port, type, ...entry }) =>
         port === i + 1 ? [{ ...entry, type: nameOf(addon.gidType, type) ?? 'ib' }] : [],
       ),

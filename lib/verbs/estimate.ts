@@ -1,12 +1,18 @@
-import { flag, oneOf, options, text } from '../core/arguments';
+import { flag, options, text } from '../core/arguments';
 import { memoryModelOf, type QueueMemoryEstimate, queuePairMemory } from '../core/queue-memory';
 import { listFolder } from '../core/sysfs';
-import { type Capacity, CAPACITY_KEYS, checkCapacity } from './queue-pair-options';
+import {
+  type Capacity,
+  CAPACITY_KEYS,
+  checkCapacity,
+  checkType,
+  type QueuePairType,
+} from './queue-pair-options';
 
 export interface EstimateOptions extends Partial<Capacity> {
   /** Default: the machine's first. A device that is unknown gets the default model. */
   device?: string;
-  type?: 'rc' | 'uc' | 'ud';
+  type?: QueuePairType;
   /** Leaves the completion queue out. */
   sharedCq?: boolean;
   /** Where sysfs is mounted, or a copy of another machine's. Default `/sys`. */
@@ -26,7 +32,7 @@ export function estimateQueuePairMemory(estimateOptions?: EstimateOptions): Queu
   const device = given.device ?? listFolder(`${sysfs}/class/infiniband`).at(0) ?? 'none';
   const kernel = given.kernel === undefined ? undefined : text('kernel', given.kernel);
   return queuePairMemory(memoryModelOf(text('device', device), sysfs, kernel), capacity, {
-    reliable: oneOf('type', given.type ?? 'rc', ['rc', 'uc', 'ud']) === 'rc',
+    reliable: checkType(given.type) === 'rc',
     completionEntries: flag('sharedCq', given.sharedCq)
       ? 0
       : capacity.maxSendWr + capacity.maxRecvWr,

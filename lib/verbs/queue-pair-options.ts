@@ -1,8 +1,17 @@
 import type { NativeCapacity } from '../binding';
-import { integer, options, wrongType, wrongValue } from '../core/arguments';
+import {
+  integer,
+  MAX_UINT32,
+  oneOf,
+  optionalInteger,
+  options,
+  wrongType,
+  wrongValue,
+} from '../core/arguments';
 import type { WaitOptions } from '../core/waiting';
 import { checkPolling, CompletionQueue, type PollingOptions } from './completion-queue';
 import { checkReceiveBuffers, type ReceiveBuffers } from './inbox';
+import { checkGid } from './path';
 import { ProtectionDomain } from './protection-domain';
 
 export interface Capacity {
@@ -28,10 +37,28 @@ export interface QueuePairOptions extends Partial<Capacity>, PollingOptions {
   messages?: ReceiveBuffers;
 }
 
-export interface StandaloneQueuePairOptions extends Omit<QueuePairOptions, 'pd'>, WaitOptions {}
+export const QUEUE_PAIR_TYPES = ['rc', 'uc', 'ud'] as const;
+
+/** Reliable connected, unreliable connected, or unreliable datagram. */
+export type QueuePairType = (typeof QUEUE_PAIR_TYPES)[number];
+
+export interface StandaloneQueuePairOptions extends Omit<QueuePairOptions, 'pd'>, WaitOptions {
+  /** Default 'rc'. Capitals are accepted too. */
+  type?: QueuePairType | Uppercase<QueuePairType>;
+  /** Default: the first that is active. */
+  port?: number;
+  /** The local IP address or GID for `endpoint`. Default: on RoCE v2, IPv4 before IPv6. */
+  sourceAddress?: string;
+  /** The key that datagrams to a UD queue pair must carry. Default 0x11111111. */
+  qkey?: number;
+}
 
 /** @internal Checked, complete, and no longer connected to the caller's object. */
 export interface QueuePairSettings {
+  type: QueuePairType;
+  port?: number;
+  sourceGid?: string;
+  qkey: number;
   capacity: NativeCapacity;
   inlineIsDefault: boolean;
   polling: Required<PollingOptions>;
@@ -51,8 +78,14 @@ const DEFAULTS: Capacity = {
   maxInlineData: 48,
 };
 
+export const DEFAULT_QKEY = 0x1111_1111;
+
 export const CAPACITY_KEYS = Object.keys(DEFAULTS) as (keyof Capacity)[];
 const COMMON_KEYS = [...CAPACITY_KEYS, 'sendCq', 'recvCq', 'messages', 'spin', 'manual'] as const;
+
+export function checkType(type: unknown = 'rc'): QueuePairType {
+  return oneOf('type', typeof type === 'string' ? type.toLowerCase() : type, QUEUE_PAIR_TYPES);
+}
 
 /** The device's own limits are applied later, when it is known. */
 export function checkCapacity(given: Partial<Capacity>): Readonly<Capacity> {
@@ -72,9 +105,11 @@ export function checkQueuePairOptions(
 ): Readonly<QueuePairSettings> {
   const given = options(use === 'standalone' ? 'options' : 'queuePair', value, [
     ...COMMON_KEYS,
-    ...(use === 'standalone' ? (['signal'] as const) : (['pd'] as const)),
+    ...(use === 'standalone'
+      ? (['signal', 'type', 'port', 'sourceAddress', 'qkey'] as const)
+      : (['pd'] as const)),
   ]);
-  const { pd, sendCq, recvCq, messages } = given;
+  const { pd, sendCq, recvCq, messages, sourceAddress } = given;
   if (pd !== undefined && !(pd instanceof ProtectionDomain)) {
     throw wrongType('pd', 'a ProtectionDomain', pd);
   }
@@ -86,6 +121,10 @@ export function checkQueuePairOptions(
     throw wrongValue('With sendCq and recvCq, pass spin or manual to createCompletionQueue().');
   }
   return Object.freeze({
+    type: checkType(given.type),
+    port: optionalInteger('port', given.port, 1, 255),
+    sourceGid: sourceAddress === undefined ? undefined : checkGid('sourceAddress', sourceAddress),
+    qkey: optionalInteger('qkey', given.qkey, 0, MAX_UINT32) ?? DEFAULT_QKEY,
     capacity: checkCapacity(given),
     inlineIsDefault: given.maxInlineData === undefined,
     polling: checkPolling(given),

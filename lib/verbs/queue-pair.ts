@@ -9,13 +9,15 @@ import { checkSignal, Deferred, type WaitOptions, within } from '../core/waiting
 import { type CompletionHandler, flushedError, Opcode, type Received } from './completion';
 import type { CompletionQueue } from './completion-queue';
 import type { DeviceEvent, QueuePairEventType } from './device-events';
+import { type Endpoint, endpointOf, join, type JoinOptions } from './endpoint';
 import { checkReceiveBuffers, Inbox, type Message, type ReceiveBuffers } from './inbox';
 import { takeWork, trimLedger, type Work } from './ledger';
 import type { MemorySlice } from './memory-region';
 import { isUint32, type Local, Operands } from './operands';
 import { type ReadOptions, receive, type SendOptions, transmit } from './operations';
 import type { ProtectionDomain } from './protection-domain';
-import type { Capacity, QueuePairSettings } from './queue-pair-options';
+import { modifyQueuePair, queryQueuePair, type QueuePairAttributes } from './qp-attributes';
+import type { Capacity, QueuePairSettings, QueuePairType } from './queue-pair-options';
 import { ReceiveQueue } from './receive-queue';
 import type { Registration } from './registration';
 import type { RemoteRegion } from './remote-region';
@@ -51,6 +53,7 @@ export class QueuePair extends Resource {
   readonly recvCq: CompletionQueue;
   /** What was asked for, and what the library enforces. */
   readonly capacity: Readonly<Capacity>;
+  readonly type: QueuePairType;
   readonly port: number;
   /** Called once for each `post*` call that returned true, and never from within one. */
   onCompletion: CompletionHandler | undefined;
@@ -74,6 +77,8 @@ export class QueuePair extends Resource {
 
   readonly #charges: Charges;
   readonly #halted = new Deferred();
+  readonly #parts: Parts;
+  #endpoint: Endpoint | undefined;
   #number = 0;
   #granted: Readonly<Capacity>;
   #state: 'init' | 'connecting' | 'connected' = 'init';
@@ -85,8 +90,11 @@ export class QueuePair extends Resource {
   #inboxClosed: Promise<void> | undefined;
 
   /** @internal */
-  constructor({ pd, sendCq, recvCq, capacity }: Parts, port: number, charges: Charges) {
+  constructor(parts: Parts, port: number, charges: Charges) {
+    const { pd, sendCq, recvCq, capacity } = parts;
     super('queue pair', [pd, sendCq, recvCq]);
+    this.type = parts.type;
+    this.#parts = parts;
     this.pd = pd;
     this.sendCq = sendCq;
     this.recvCq = recvCq;
@@ -111,6 +119,26 @@ export class QueuePair extends Resource {
 
   get state(): QueuePairState {
     return this.isOpen ? this.#state : this.isClosed ? 'closed' : 'closing';
+  }
+
+  /** What a peer needs to join this queue pair by hand. It is plain JSON. */
+  get endpoint(): Endpoint {
+    return (this.#endpoint ??= endpointOf(this, this.#parts.sourceGid, this.#parts.qkey));
+  }
+
+  /** Joins an RC or UC queue pair to a peer's. Both sides must have done so before either sends. */
+  connect(peer: Endpoint, options?: JoinOptions): Promise<void> {
+    return join(this, peer, options);
+  }
+
+  /** The attributes as the device has them. */
+  query(): QueuePairAttributes {
+    return queryQueuePair(this);
+  }
+
+  /** Changes the attributes given. Moving to 'error' closes the queue pair. */
+  async modify(attributes: Partial<QueuePairAttributes>): Promise<void> {
+    await modifyQueuePair(this, attributes);
   }
 
   /** A Uint8Array is copied at the call. Other memory must stay unchanged until this settles. */
@@ -253,7 +281,7 @@ export class QueuePair extends Resource {
     const addon = native();
     const wanted = {
       ...this.capacity,
-      type: addon.qpType.rc,
+      type: addon.qpType[this.type],
       pd: this.pd.handle,
       sendCq: this.sendCq.handle,
       recvCq: this.recvCq.handle,
@@ -270,7 +298,7 @@ export class QueuePair extends Resource {
       this.pd.context.eventTargets.set(this.handle, this);
     };
     try {
-      await this.creating(create());
+      await this.inTurn(create);
     } catch (thrown) {
       const sizes = Object.entries(this.capacity).map((entry) => entry.join(' '));
       const hint = 'Lower these sizes or the number of queue pairs, and see the kernel log.';
@@ -282,12 +310,20 @@ export class QueuePair extends Resource {
   /** @internal */
   async initialize(): Promise<void> {
     const { qpState, access } = native();
-    await this.modifyNatively({
-      state: qpState.init,
-      port: this.port,
-      pkeyIndex: 0,
-      access: access.remoteRead | access.remoteWrite | access.remoteAtomic,
+    const init = { state: qpState.init, port: this.port, pkeyIndex: 0 };
+    if (this.type !== 'ud') {
+      const reads = this.type === 'rc' ? access.remoteRead | access.remoteAtomic : 0;
+      return this.inTurn(() =>
+        this.modifyNatively({ ...init, access: access.remoteWrite | reads }),
+      );
+    }
+    // A datagram queue pair has no peer to wait for.
+    await this.inTurn(async () => {
+      await this.modifyNatively({ ...init, qkey: this.#parts.qkey });
+      await this.modifyNatively({ state: qpState.rtr });
+      await this.modifyNatively({ state: qpState.rts, sendPsn: 0 });
     });
+    this.advanceTo('connected');
   }
 
   /** @internal */
@@ -373,7 +409,7 @@ export class QueuePair extends Resource {
     this.link?.onClosing();
     if (drains) await this.#drainSends(timeout);
     this.stopPosting();
-    await this.created();
+    await this.callsFinished;
 
     if (this.handle !== 0) {
       this.#stopping = true;

@@ -131,7 +131,7 @@ export class Registration extends Resource {
   async registerInBackground(): Promise<void> {
     try {
       const started = this.#start(true) as Promise<NativeRegion>;
-      await this.creating(started.then((region) => this.#adopt(region)));
+      await this.inTurn(async () => this.#adopt(await started));
     } catch (thrown) {
       const error = this.#explain(thrown);
       await this.close();

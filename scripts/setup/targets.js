@@ -33,7 +33,11 @@ const targets = {
   test: (host) => [...testTools, ...(host.hasTestAddress ? [] : lab)],
   lab: () => lab,
   lint: () => [{ debian: 'clang-format', fedora: 'clang-tools-extra', program: 'clang-format' }],
-  bench: () => [{ debian: 'perftest', fedora: 'perftest', program: 'ib_write_bw' }],
+  bench: (host) => [
+    ...targets.start(host),
+    ...testTools,
+    { debian: 'perftest', fedora: 'perftest', program: 'ib_write_bw' },
+  ],
 };
 
 /** @returns {Host} */

@@ -19,7 +19,6 @@ eachDevice(({ device }) => {
       const before = kernelBytes();
       await Promise.all(Array.from({ length: 200 }, () => pd.createQueuePair(capacity)));
       const measured = (kernelBytes() - before) / 200;
-      console.log(device, JSON.stringify(capacity), estimate.bytes, measured);
       expect(estimate.model).toBe(device.slice(0, 3));
       expect(Math.abs(estimate.bytes / measured - 1)).toBeLessThan(0.25);
       expect(rdma.budget.usage().queueBytes.used).toBe(200 * estimate.bytes);

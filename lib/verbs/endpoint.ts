@@ -1,0 +1,173 @@
+/** Joins two queue pairs by hand, from what each side has told the other. */
+import { randomInt } from 'node:crypto';
+import {
+  integer,
+  MAX_UINT32,
+  oneOf,
+  optionalInteger,
+  options,
+  outOfRange,
+  wrongType,
+  wrongValue,
+} from '../core/arguments';
+import { RdmaError } from '../core/errors';
+import { abortable, liveSignal, type WaitOptions } from '../core/waiting';
+import { checkGid, chooseGid, NO_GID } from './path';
+import { modifyQueuePair } from './qp-attributes';
+import type { QueuePair } from './queue-pair';
+import { QUEUE_PAIR_TYPES, type QueuePairType } from './queue-pair-options';
+
+/** Plain JSON. Later releases keep reading this version, and fields that are unknown are ignored. */
+export interface Endpoint {
+  version: 1;
+  type: QueuePairType;
+  qpNumber: number;
+  /** The first packet sequence number that it sends. */
+  psn: number;
+  gid: string;
+  lid: number;
+  mtu: number;
+  /** How many reads and atomics it takes at once. */
+  responderResources: number;
+  /** Only for UD. */
+  qkey?: number;
+}
+
+export interface JoinOptions extends WaitOptions {
+  retryCount?: number;
+  rnrRetryCount?: number;
+  /** The exponent n of a timeout of 4.096 µs × 2^n. Default 17, about half a second. */
+  ackTimeout?: number;
+  serviceLevel?: number;
+  trafficClass?: number;
+  hopLimit?: number;
+}
+
+const MAX_24_BITS = 0xff_ffff;
+export const DEFAULT_READ_DEPTH = 16;
+/** rxe takes 7 as forever, and would never report a dead peer. */
+export const DEFAULT_RETRY_COUNT = 6;
+/** 0.64 ms. The connection manager's own choice is 655 ms for every receive posted late. */
+export const RNR_TIMER = 12;
+
+/** @internal */
+export function endpointOf(qp: QueuePair, sourceGid: string | undefined, qkey: number): Endpoint {
+  const { context } = qp.pd;
+  if (context.transport === 'iwarp') {
+    throw new RdmaError(
+      'ERR_RDMA_UNSUPPORTED',
+      `Queue pairs on the iWARP device ${context.name} cannot be joined by hand.`,
+      {
+        hint: 'Use listen() and connect().',
+      },
+    );
+  }
+  const port = context.queryPort(qp.port);
+  return Object.freeze({
+    version: 1,
+    type: qp.type,
+    qpNumber: qp.number,
+    // Random, so that a late packet for an earlier queue pair with this number is out of sequence.
+    psn: randomInt(MAX_24_BITS),
+    gid: chooseGid(port, sourceGid)?.gid ?? NO_GID,
+    lid: port.lid,
+    mtu: port.mtu,
+    responderResources: Math.min(DEFAULT_READ_DEPTH, context.limits.maxResponderResources),
+    ...(qp.type === 'ud' ? { qkey } : {}),
+  });
+}
+
+export function checkEndpoint(peer: Endpoint): Endpoint {
+  if (typeof peer !== 'object' || peer === null)
+    throw wrongType('peer', "a queue pair's endpoint", peer);
+  if (integer('peer.version', peer.version, 1, MAX_UINT32) !== 1) {
+    throw outOfRange(
+      `The peer's endpoint has version ${String(peer.version)}, and this release reads version 1.`,
+    );
+  }
+  return {
+    version: 1,
+    type: oneOf('peer.type', peer.type, QUEUE_PAIR_TYPES),
+    qpNumber: integer('peer.qpNumber', peer.qpNumber, 0, MAX_24_BITS),
+    psn: integer('peer.psn', peer.psn, 0, MAX_24_BITS),
+    gid: checkGid('peer.gid', peer.gid),
+    lid: integer('peer.lid', peer.lid, 0, 0xffff),
+    mtu: integer('peer.mtu', peer.mtu, 256, 65536),
+    responderResources: integer('peer.responderResources', peer.responderResources, 0, 255),
+    qkey: optionalInteger('peer.qkey', peer.qkey, 0, MAX_UINT32),
+  };
+}
+
+/** @internal */
+export async function join(
+  qp: QueuePair,
+  given: Endpoint,
+  joinOptions?: JoinOptions,
+): Promise<void> {
+  const peer = checkEndpoint(given);
+  const { signal, retryCount, rnrRetryCount, ackTimeout, ...route } = options(
+    'options',
+    joinOptions,
+    [
+      'signal',
+      'retryCount',
+      'rnrRetryCount',
+      'ackTimeout',
+      'serviceLevel',
+      'trafficClass',
+      'hopLimit',
+    ],
+  );
+  const timing = {
+    retryCount: optionalInteger('retryCount', retryCount, 0, 7) ?? DEFAULT_RETRY_COUNT,
+    rnrRetryCount: optionalInteger('rnrRetryCount', rnrRetryCount, 0, 7) ?? 7,
+    ackTimeout: optionalInteger('ackTimeout', ackTimeout, 0, 31) ?? 17,
+  };
+  liveSignal(signal);
+  qp.assertUsable();
+  if (qp.type === 'ud')
+    throw wrongValue('A UD queue pair is not connected. Give each send a destination: { to }.');
+  if (peer.type !== qp.type)
+    throw wrongValue(`Cannot join a queue pair of type ${qp.type} to one of type ${peer.type}.`);
+  const own = qp.endpoint;
+  if (qp.state !== 'init' || qp.link !== undefined) {
+    throw new RdmaError(
+      'ERR_RDMA_INVALID_STATE',
+      `Cannot connect() a queue pair that is ${qp.link ? 'part of a connection' : qp.state}.`,
+      {
+        hint: 'Call it once, on a queue pair from pd.createQueuePair().',
+      },
+    );
+  }
+  const reliable = qp.type === 'rc';
+  const initiatorDepth = Math.min(peer.responderResources, qp.pd.context.limits.maxInitiatorDepth);
+  const readyToReceive = modifyQueuePair(qp, {
+    state: 'rtr',
+    path: {
+      ...route,
+      gid: peer.gid,
+      lid: peer.lid,
+      sourceGid: own.gid === NO_GID ? undefined : own.gid,
+    },
+    mtu: Math.min(own.mtu, peer.mtu),
+    remoteQpNumber: peer.qpNumber,
+    receivePsn: peer.psn,
+    ...(reliable ? { responderResources: own.responderResources, rnrTimer: RNR_TIMER } : {}),
+  });
+  qp.advanceTo('connecting');
+  const rts = {
+    state: 'rts',
+    sendPsn: own.psn,
+    ...(reliable ? { ...timing, initiatorDepth } : {}),
+  } as const;
+  try {
+    await abortable(
+      readyToReceive.then(() => modifyQueuePair(qp, rts)),
+      signal,
+    );
+  } catch (error) {
+    qp.destroy(error as Error);
+    await qp.closed;
+    throw error;
+  }
+}

@@ -1,0 +1,94 @@
+/** Turns a peer's GID and LID into the address vector that a device wants. */
+import { isIPv4, isIPv6, SocketAddress } from 'node:net';
+import type { NativePath } from '../binding';
+import { optionalInteger, options, text, wrongValue } from '../core/arguments';
+import { RdmaError } from '../core/errors';
+import type { GidEntry, PortInfo } from './device';
+
+export interface Path {
+  /** The peer's GID, or on RoCE its IP address. Needed on RoCE, and between subnets. */
+  gid?: string;
+  /** The peer's LID. Needed on InfiniBand and Omni-Path. */
+  lid?: number;
+  /** The local GID or IP address to send from. Default: one of the peer's kind. */
+  sourceGid?: string;
+  serviceLevel?: number;
+  /** On RoCE, the IP type of service. */
+  trafficClass?: number;
+  /** Default 64. */
+  hopLimit?: number;
+}
+
+export const PATH_KEYS = [
+  'gid',
+  'lid',
+  'sourceGid',
+  'serviceLevel',
+  'trafficClass',
+  'hopLimit',
+] as const;
+
+export const NO_GID = '::';
+
+/** In the form in which devices list it. */
+export function checkGid(name: string, value: unknown): string {
+  const given = text(name, value);
+  const address = isIPv4(given) ? `::ffff:${given}` : given;
+  if (!isIPv6(address))
+    throw wrongValue(`${name} must be a GID or an IP address, but is '${given}'.`);
+  return new SocketAddress({ address, family: 'ipv6' }).address;
+}
+
+/** In order of preference: IPv4, other routable addresses, link-local. */
+function kindOf(gid: string): number {
+  return gid.startsWith('::ffff:') ? 0 : gid.startsWith('fe80:') ? 2 : 1;
+}
+
+/** Indices move as addresses come and go, so an entry is found by its address, never its place. */
+export function chooseGid(port: PortInfo, source?: string, peer?: string): GidEntry | undefined {
+  const rank = ({ gid, type }: GidEntry): number => (type === 'roce-v1' ? 3 : 0) + kindOf(gid);
+  const suits = ({ gid }: GidEntry): boolean =>
+    (source === undefined || gid === source) &&
+    (peer === undefined || port.transport !== 'roce' || kindOf(gid) === kindOf(peer));
+  const chosen = port.gids.filter(suits).sort((a, b) => rank(a) - rank(b))[0];
+  if (chosen !== undefined || (port.transport !== 'roce' && source === undefined)) return chosen;
+  const wanted = [source && ` ${source}`, peer && ` of the same kind as the peer's ${peer}`];
+  throw new RdmaError('ERR_RDMA_ADDRESS', `Port ${port.port} has no GID${wanted.join('')}.`, {
+    hint: `Its GIDs are ${port.gids.map(({ gid }) => gid).join(', ') || 'none: give its interface an address'}.`,
+  });
+}
+
+export function checkPath(value: Path | undefined): Path {
+  const given = options('path', value, PATH_KEYS);
+  return {
+    gid: given.gid === undefined ? undefined : checkGid('gid', given.gid),
+    sourceGid: given.sourceGid === undefined ? undefined : checkGid('sourceGid', given.sourceGid),
+    lid: optionalInteger('lid', given.lid, 0, 0xffff),
+    serviceLevel: optionalInteger('serviceLevel', given.serviceLevel, 0, 15),
+    trafficClass: optionalInteger('trafficClass', given.trafficClass, 0, 255),
+    hopLimit: optionalInteger('hopLimit', given.hopLimit, 0, 255),
+  };
+}
+
+/** The first 64 bits, which on InfiniBand name the subnet. */
+function subnetOf(gid: string): string {
+  const [head, tail = ''] = gid.split('::').map((part) => part.split(':').filter(Boolean));
+  return [...head, ...Array<string>(8 - head.length - tail.length).fill('0'), ...tail]
+    .slice(0, 4)
+    .join();
+}
+
+export function nativePath(port: PortInfo, path: Path): NativePath {
+  const { lid = 0, serviceLevel = 0, trafficClass = 0, hopLimit = 64 } = path;
+  const gid = path.gid === NO_GID ? undefined : path.gid;
+  const ethernet = port.transport === 'roce';
+  if (ethernet ? gid === undefined : lid === 0) {
+    throw wrongValue(`A path on ${port.transport} needs the peer's ${ethernet ? 'gid' : 'lid'}.`);
+  }
+  const local = { port: port.port, lid, serviceLevel };
+  const source = gid === undefined ? undefined : chooseGid(port, path.sourceGid, gid);
+  // Within an InfiniBand or Omni-Path subnet the LID suffices, and a global header only costs.
+  if (source === undefined) return local;
+  if (!port.needsGlobalRoute && subnetOf(source.gid) === subnetOf(gid!)) return local;
+  return { ...local, gid, gidIndex: source.index, trafficClass, hopLimit };
+}

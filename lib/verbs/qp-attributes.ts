@@ -1,0 +1,202 @@
+/** `query` and `modify`. The kernel decides what is allowed; the tables here only explain. */
+import { nameOf, type NativeQpAttributes } from '../binding';
+import { flag, integer, MAX_UINT32, oneOf, options, outOfRange } from '../core/arguments';
+import { describeErrno, errno, RdmaError } from '../core/errors';
+import { native } from '../core/native';
+import { mtuInBytes } from './device';
+import { checkPath, nativePath, type Path } from './path';
+import type { QueuePair } from './queue-pair';
+import type { QueuePairType } from './queue-pair-options';
+
+export type DeviceState = 'reset' | 'init' | 'rtr' | 'rts' | 'sqd' | 'sqe' | 'error';
+
+export interface RemoteAccess {
+  remoteRead?: boolean;
+  remoteWrite?: boolean;
+  remoteAtomic?: boolean;
+}
+
+export interface QueuePairAttributes {
+  state: DeviceState;
+  /** What the peer may do through this queue pair, to regions that allow it too. */
+  access: RemoteAccess;
+  path: Path;
+  /** In bytes: 256, 512, 1024, 2048 or 4096. */
+  mtu: number;
+  pkeyIndex: number;
+  qkey: number;
+  remoteQpNumber: number;
+  receivePsn: number;
+  sendPsn: number;
+  responderResources: number;
+  initiatorDepth: number;
+  rnrTimer: number;
+  ackTimeout: number;
+  retryCount: number;
+  rnrRetryCount: number;
+}
+
+type Attribute = keyof QueuePairAttributes;
+
+const MAXIMA = {
+  pkeyIndex: 0xffff,
+  qkey: MAX_UINT32,
+  remoteQpNumber: 0xff_ffff,
+  receivePsn: 0xff_ffff,
+  sendPsn: 0xff_ffff,
+  responderResources: 255,
+  initiatorDepth: 255,
+  rnrTimer: 31,
+  ackTimeout: 31,
+  retryCount: 7,
+  rnrRetryCount: 7,
+};
+const NUMBERS = Object.keys(MAXIMA) as (keyof typeof MAXIMA)[];
+const RIGHTS = ['remoteRead', 'remoteWrite', 'remoteAtomic'] as const;
+
+/** For each type, the attributes that a transition needs, and after the bar those it allows. */
+const TRANSITIONS: Record<string, Record<QueuePairType, string> | undefined> = {
+  'init to init': { rc: '| pkeyIndex access', uc: '| pkeyIndex access', ud: '| pkeyIndex qkey' },
+  'init to rtr': {
+    rc: 'path mtu remoteQpNumber receivePsn responderResources rnrTimer | access pkeyIndex',
+    uc: 'path mtu remoteQpNumber receivePsn | access pkeyIndex',
+    ud: '| pkeyIndex qkey',
+  },
+  'rtr to rts': {
+    rc: 'sendPsn ackTimeout retryCount rnrRetryCount initiatorDepth | access rnrTimer',
+    uc: 'sendPsn | access',
+    ud: 'sendPsn | qkey',
+  },
+  'rts to rts': { rc: '| access rnrTimer', uc: '| access', ud: '| qkey' },
+  'rts to sqd': { rc: '|', uc: '|', ud: '|' },
+  'sqd to rts': { rc: '| access rnrTimer', uc: '| access', ud: '| qkey' },
+  'sqd to sqd': {
+    rc: '| path access pkeyIndex rnrTimer ackTimeout retryCount rnrRetryCount initiatorDepth responderResources',
+    uc: '| path access pkeyIndex',
+    ud: '| pkeyIndex qkey',
+  },
+};
+
+function explainRefusal(type: QueuePairType, transition: string, given: string[]): string {
+  const rule = TRANSITIONS[transition]?.[type];
+  if (rule === undefined) return 'There is no such transition. The order is init, rtr, rts.';
+  const [needed, allowed] = rule.split('|').map((names) => names.split(' ').filter(Boolean));
+  const missing = needed.filter((name) => !given.includes(name));
+  const surplus = given.filter((name) => !['state', ...needed, ...allowed].includes(name));
+  const faults = [
+    ...(missing.length > 0 ? [`It needs ${missing.join(', ')}.`] : []),
+    ...(surplus.length > 0 ? [`It does not take ${surplus.join(', ')}.`] : []),
+  ];
+  return (
+    faults.join(' ') ||
+    'The right attributes were given, so check their values against context.query().'
+  );
+}
+
+function toNative(qp: QueuePair, given: Partial<QueuePairAttributes>): NativeQpAttributes {
+  const addon = native();
+  const change: { -readonly [Key in keyof NativeQpAttributes]: NativeQpAttributes[Key] } = {};
+  for (const key of NUMBERS) {
+    if (given[key] !== undefined) change[key] = integer(key, given[key], 0, MAXIMA[key]);
+  }
+  if (given.state !== undefined) {
+    change.state =
+      addon.qpState[oneOf('state', given.state, Object.keys(addon.qpState) as DeviceState[])];
+  }
+  if (given.mtu !== undefined) {
+    change.mtu = Math.log2(integer('mtu', given.mtu, 256, 4096) / mtuInBytes(0));
+    if (!Number.isInteger(change.mtu))
+      throw outOfRange(`mtu must be a power of two, but is ${given.mtu}.`);
+  }
+  if (given.access !== undefined) {
+    const rights = options('access', given.access, RIGHTS);
+    change.access = RIGHTS.reduce(
+      (all, key) => (flag(key, rights[key]) ? all | addon.access[key] : all),
+      0,
+    );
+  }
+  if (given.path !== undefined)
+    change.path = nativePath(qp.pd.context.queryPort(qp.port), checkPath(given.path));
+  return change;
+}
+
+/** @internal Throws at once on misuse. The promise gives the device's answer. */
+export function modifyQueuePair(
+  qp: QueuePair,
+  attributes: Partial<QueuePairAttributes>,
+): Promise<void> {
+  const given = {
+    ...options('attributes', attributes, ['state', 'access', 'path', 'mtu', ...NUMBERS]),
+  };
+  qp.assertUsable();
+  const change = toNative(qp, given);
+  if (given.state === 'error') {
+    qp.destroy();
+    return qp.close();
+  }
+  if (given.state === 'reset' || (given.state !== undefined && qp.link !== undefined)) {
+    throw new RdmaError(
+      'ERR_RDMA_INVALID_STATE',
+      `Cannot move this queue pair to the state ${given.state}.`,
+      {
+        hint: qp.link
+          ? 'Its connection manages its state.'
+          : 'A reset would drop posted work in silence. Create a new queue pair.',
+      },
+    );
+  }
+  return qp
+    .inTurn(() => native().modifyQueuePair(qp.handle, change))
+    .then(
+      () => {
+        if (given.initiatorDepth !== undefined) qp.initiatorDepth = given.initiatorDepth;
+        if (given.state === 'rts') qp.advanceTo('connected');
+      },
+      (thrown: RdmaError) => {
+        throw refusal(qp, given, thrown);
+      },
+    );
+}
+
+function refusal(qp: QueuePair, given: Partial<QueuePairAttributes>, thrown: RdmaError): Error {
+  if (!qp.isOpen) return qp.closedError();
+  const details = { errno: thrown.errno, syscall: thrown.syscall };
+  if (
+    given.path !== undefined &&
+    [errno.ETIMEDOUT, errno.ENETUNREACH, errno.EHOSTUNREACH].includes(thrown.errno!)
+  ) {
+    const message = `Cannot reach the GID ${given.path.gid} from ${qp.endpoint.gid}: ${describeErrno(thrown.errno!)}.`;
+    return new RdmaError('ERR_RDMA_NO_ROUTE', message, {
+      ...details,
+      hint: 'Check that it answers a ping.',
+    });
+  }
+  if (thrown.errno !== errno.EINVAL) return qp.explain(thrown, 'modify the queue pair');
+  const from = queryQueuePair(qp).state;
+  const transition = `${from} to ${given.state ?? from}`;
+  const names = Object.keys(given).filter((key) => given[key as Attribute] !== undefined);
+  return new RdmaError(
+    'ERR_RDMA_INVALID_STATE',
+    `The device refused to move the ${qp.type} queue pair from ${transition}.`,
+    {
+      ...details,
+      hint: explainRefusal(qp.type, transition, names),
+    },
+  );
+}
+
+/** @internal */
+export function queryQueuePair(qp: QueuePair): QueuePairAttributes {
+  const addon = native();
+  const found = qp.call('query the queue pair', () => addon.queryQueuePair(qp.handle));
+  const { gid, lid, serviceLevel, trafficClass, hopLimit } = found.path;
+  return {
+    ...(Object.fromEntries(NUMBERS.map((key) => [key, found[key]])) as typeof MAXIMA),
+    state: nameOf(addon.qpState, found.state) ?? 'error',
+    mtu: found.mtu === 0 ? 0 : mtuInBytes(found.mtu),
+    access: Object.fromEntries(
+      RIGHTS.map((key) => [key, (found.access & addon.access[key]) !== 0]),
+    ),
+    path: { gid, lid, serviceLevel, trafficClass, hopLimit },
+  };
+}
