@@ -1,0 +1,58 @@
+/** The server process of benchmarks B and C. Each client names its workload in its private data. */
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { connect, type Connection, listen, type QueuePairOptions } from '../../lib';
+import { RECEIVE_DEPTH, serve, type Workload } from './workloads';
+
+export interface Peer extends Disposable {
+  /** With no workload, a default connection that stays idle. */
+  connect(workload?: Workload): Promise<Connection>;
+}
+
+const TIMEOUT_MS = 300_000;
+
+function queuePairFor(workload: Workload | undefined): QueuePairOptions {
+  if (workload === undefined) return {};
+  return { maxRecvWr: RECEIVE_DEPTH, manual: workload.kind === 'polledRoundTrip' };
+}
+
+function workloadIn(privateData: Buffer): Workload | undefined {
+  const [kind, size, operations] = privateData.toString().split(' ');
+  if (size === undefined) return undefined;
+  return { kind: kind as Workload['kind'], size: Number(size), operations: parseInt(operations) };
+}
+
+export async function startPeer(host: string): Promise<Peer> {
+  const child = fork(__filename, [host]);
+  const [port] = (await once(child, 'message')) as [number];
+  return {
+    connect: (workload) =>
+      connect({
+        host,
+        port,
+        timeout: TIMEOUT_MS,
+        queuePair: queuePairFor(workload),
+        privateData: Buffer.from(
+          workload ? `${workload.kind} ${workload.size} ${workload.operations}` : '',
+        ),
+      }),
+    [Symbol.dispose]: () => void child.kill(),
+  };
+}
+
+async function main(host: string): Promise<void> {
+  const listener = await listen({
+    host,
+    port: 0,
+    timeout: TIMEOUT_MS,
+    queuePair: ({ privateData }) => queuePairFor(workloadIn(privateData)),
+  });
+  process.on('disconnect', () => process.exit());
+  process.send!(listener.address().port);
+  for await (const conn of listener) {
+    const workload = workloadIn(conn.privateData);
+    void (workload ? serve(conn, workload) : conn.accept());
+  }
+}
+
+if (require.main === module) void main(process.argv[2]);

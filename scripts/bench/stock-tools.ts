@@ -1,0 +1,76 @@
+/** Runs perftest and ibv_rc_pingpong between two local processes, and reads their results. */
+import { execFile } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
+import { DEPTH, RECEIVE_DEPTH, type Workload } from './workloads';
+
+export interface Path {
+  host: string;
+  device: string;
+  gidIndex: number;
+  mtu: number;
+}
+
+const TIMEOUT_MS = 120_000;
+const ATTEMPTS = 4;
+let nextPort = 18600;
+
+function listensOn(port: number): boolean {
+  const listening = RegExp(`:${port.toString(16)} [0:]+ 0A `, 'i');
+  return ['tcp', 'tcp6'].some((table) =>
+    listening.test(readFileSync(`/proc/net/${table}`, 'utf8')),
+  );
+}
+
+async function clientOutput(program: string, flags: (string | number)[]): Promise<string> {
+  const port = nextPort++;
+  const args = [...flags, '-p', port].map(String);
+  const run = promisify(execFile);
+  const server = run(program, args, { timeout: TIMEOUT_MS });
+  server.catch(() => {});
+  while (!listensOn(port) && server.child.exitCode === null && !server.child.killed)
+    await sleep(50);
+  try {
+    return (await run(program, [...args, '127.0.0.1'], { timeout: TIMEOUT_MS })).stdout;
+  } finally {
+    server.child.kill();
+    await server.catch(() => {});
+  }
+}
+
+export function toolFor({ kind }: Workload): string {
+  if (kind === 'eventRoundTrip') return 'ibv_rc_pingpong';
+  if (kind === 'polledRoundTrip') return 'ib_send_lat';
+  return `ib_${kind === 'postWrite' ? 'write' : kind}_bw`;
+}
+
+async function measureOnce(path: Path, workload: Workload): Promise<number> {
+  const { kind, size, operations } = workload;
+  const tool = toolFor(workload);
+  const common = ['-d', path.device, '-m', path.mtu, '-s', size, '-n', operations];
+  if (kind === 'eventRoundTrip') {
+    const output = await clientOutput(tool, [...common, '-g', path.gidIndex, '-e']);
+    return Number(/([\d.]+) usec\/iter/.exec(output)?.[1]);
+  }
+  const flags = [...common, '-x', path.gidIndex, '-F'];
+  if (kind !== 'polledRoundTrip') flags.push('-t', DEPTH, '-N');
+  if (kind === 'send') flags.push('-r', RECEIVE_DEPTH);
+  if (kind === 'read') flags.push('-o', 16);
+  const row = RegExp(`^ *${size} .*`, 'm').exec(await clientOutput(tool, flags));
+  const columns = row?.[0].trim().split(/\s+/).map(Number) ?? [];
+  // The mean latency is for one way. The rate is in millions a second.
+  return kind === 'polledRoundTrip' ? 2 * columns[5] : 1 / columns[4];
+}
+
+/** Microseconds for an operation. In a VM, perftest now and then fails to calibrate its clock. */
+export async function measureStockTool(path: Path, workload: Workload): Promise<number> {
+  let failure: unknown;
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+    const microseconds = await measureOnce(path, workload).catch(
+      (error) => ((failure = error), NaN),
+    );
+    if (microseconds > 0 && microseconds < Infinity) return microseconds;
+  }
+  throw new Error(`${toolFor(workload)} gave no result.`, { cause: failure });
+}

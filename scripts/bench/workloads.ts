@@ -1,0 +1,111 @@
+/** Node's side of benchmarks B and C. Each workload gives the microseconds that an operation took. */
+import { type Connection, RemoteRegion } from '../../lib';
+
+export interface Workload {
+  kind: 'write' | 'read' | 'send' | 'postWrite' | 'polledRoundTrip' | 'eventRoundTrip';
+  size: number;
+  operations: number;
+}
+
+export const DEPTH = 64;
+export const RECEIVE_DEPTH = 511;
+
+async function timed(operations: number, run: () => Promise<unknown> | void): Promise<number> {
+  const start = performance.now();
+  await run();
+  return ((performance.now() - start) * 1000) / operations;
+}
+
+function promises(operations: number, start: () => Promise<unknown>): Promise<unknown> {
+  let left = operations;
+  const lane = async (): Promise<void> => {
+    while (left-- > 0) await start();
+  };
+  return Promise.all(Array.from({ length: DEPTH }, lane));
+}
+
+function postWrites(
+  { qp, pd }: Connection,
+  remote: RemoteRegion,
+  workload: Workload,
+): () => Promise<void> {
+  const local = pd.allocate(workload.size);
+  return () =>
+    new Promise((resolve, reject) => {
+      let [posted, completed] = [0, 0];
+      const post = (): boolean => qp.postWrite(posted++, local, 0, workload.size, remote, 0);
+      qp.onCompletion = (_id, status) => {
+        if (status !== 0) reject(new Error(`A write failed with status ${status}.`));
+        else if (++completed === workload.operations) resolve();
+        else if (posted < workload.operations) post();
+      };
+      while (posted < DEPTH) post();
+    });
+}
+
+/** Both sides of a polled round trip. Call the result once connected. */
+function polledPingPong(
+  { qp, pd }: Connection,
+  { size, operations }: Workload,
+  leads: boolean,
+): () => void {
+  const buffer = pd.allocate(2 * size);
+  const RECEIVE = 1;
+  let received = 0;
+  qp.onCompletion = (id, status) => {
+    if (id !== RECEIVE || status !== 0) return;
+    if (++received < operations || !leads) qp.postSend(0, buffer, 0, size);
+    qp.postRecv(RECEIVE, buffer, size, size);
+  };
+  for (let i = 0; i < 8; i++) qp.postRecv(RECEIVE, buffer, size, size);
+  return () => {
+    if (leads) qp.postSend(0, buffer, 0, size);
+    while (received < operations) {
+      if (qp.poll() > 0 && qp.state !== 'connected') throw new Error('The connection has ended.');
+    }
+  };
+}
+
+async function eventPingPong(
+  conn: Connection,
+  { size, operations }: Workload,
+  leads: boolean,
+): Promise<void> {
+  const [outgoing, incoming] = [conn.pd.allocate(size), conn.pd.allocate(size)];
+  let next = conn.recv(incoming);
+  if (!leads) await conn.accept();
+  for (let i = 0; i < operations; i++) {
+    if (leads) void conn.send(outgoing);
+    await next;
+    next = conn.recv(incoming);
+    if (!leads) void conn.send(outgoing);
+  }
+}
+
+export async function serve(conn: Connection, workload: Workload): Promise<void> {
+  const { kind, size } = workload;
+  if (kind === 'eventRoundTrip') return eventPingPong(conn, workload, false);
+  if (kind === 'polledRoundTrip') {
+    const run = polledPingPong(conn, workload, false);
+    await conn.accept();
+    return run();
+  }
+  const region = conn.pd.allocate(size, { remoteRead: true, remoteWrite: true });
+  const receive = async (): Promise<void> => {
+    for (;;) await conn.recv(region);
+  };
+  if (kind === 'send') for (let i = 0; i < RECEIVE_DEPTH; i++) receive().catch(() => {});
+  await conn.accept({ privateData: region.remote.toBytes() });
+}
+
+export async function drive(conn: Connection, workload: Workload): Promise<number> {
+  const { kind, size, operations } = workload;
+  if (kind === 'eventRoundTrip')
+    return timed(operations, () => eventPingPong(conn, workload, true));
+  if (kind === 'polledRoundTrip') return timed(operations, polledPingPong(conn, workload, true));
+  const remote = RemoteRegion.fromBytes(conn.privateData);
+  if (kind === 'postWrite') return timed(operations, postWrites(conn, remote, workload));
+  const local = conn.pd.allocate(size);
+  const start = kind === 'send' ? () => conn.send(local) : () => conn[kind](local, remote);
+  return timed(operations, () => promises(operations, start));
+}
