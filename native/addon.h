@@ -50,9 +50,8 @@ class Exports {
     object_[name] = Napi::Function::New<Call<kFunction>>(object_.Env(), name, &addon_);
   }
 
-  // For the data path: two unsigned arguments and no exceptions. The result is a count, or a
-  // negated errno; 0 reaches JavaScript as undefined, which saves making a value.
-  template <int (*kFunction)(Addon&, uint32_t, uint32_t)>
+  // For the data path: arguments and result are in the shared `call`, and nothing is thrown.
+  template <int (*kFunction)(Addon&, uint32_t handle, uint32_t count)>
   void FastFunction(const char* name) {
     napi_value function;
     napi_status status = napi_create_function(object_.Env(), name, NAPI_AUTO_LENGTH,
@@ -81,19 +80,12 @@ class Exports {
 
   template <int (*kFunction)(Addon&, uint32_t, uint32_t)>
   static napi_value FastCall(napi_env env, napi_callback_info info) {
-    size_t count = 2;
-    napi_value arguments[2];
-    void* addon;
-    uint32_t first, second;
-    int result = -EINVAL;
-    if (napi_get_cb_info(env, info, &count, arguments, nullptr, &addon) == napi_ok &&
-        napi_get_value_uint32(env, arguments[0], &first) == napi_ok &&
-        napi_get_value_uint32(env, arguments[1], &second) == napi_ok) {
-      result = kFunction(*static_cast<Addon*>(addon), first, second);
-    }
-    napi_value value = nullptr;
-    if (result != 0) napi_create_int32(env, result, &value);
-    return value;
+    void* data;
+    if (napi_get_cb_info(env, info, nullptr, nullptr, nullptr, &data) != napi_ok) return nullptr;
+    Addon& addon = *static_cast<Addon*>(data);
+    rdma::Call& call = addon.shared->call;
+    call.result = kFunction(addon, call.handle, call.count);
+    return nullptr;
   }
 
   Addon& addon_;

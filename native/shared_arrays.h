@@ -7,25 +7,38 @@
 namespace rdma {
 
 constexpr uint32_t kBatchSize = 32;
+// A lane is room for one batch, so that several queue pairs can build theirs at the same time.
+constexpr uint32_t kLanes = 33;
 constexpr uint32_t kMaxSegments = 128;  // for one request
 
-struct Request {
-  uint32_t slot;
-  uint32_t generation;
-  uint32_t opcode;
-  uint32_t flags;
-  uint32_t segment_count;
-  uint32_t immediate;
-  uint32_t rkey;
-  uint32_t address_low;
-  uint32_t address_high;
-  double remote_offset;
+// The arguments and result of a data-path call. Passing them here is quicker than through N-API.
+struct Call {
+  uint32_t handle;
+  uint32_t count;
+  uint32_t lane;
+  int32_t result;  // a count, or a negated errno
 };
 
 struct Segment {
   uint32_t region;
   uint32_t length;
   double offset;
+};
+
+// Where the parts of Request::control begin. The opcode takes the lowest byte.
+constexpr uint32_t kFlagsShift = 8;
+constexpr uint32_t kSegmentsShift = 16;
+
+struct Request {
+  uint32_t slot;
+  uint32_t generation;
+  uint32_t control;
+  uint32_t immediate;
+  Segment segment;  // if there is exactly one
+  uint32_t address_low;
+  uint32_t address_high;
+  double remote_offset;
+  uint32_t rkey;
 };
 
 struct Completion {
@@ -39,12 +52,13 @@ struct Completion {
   uint32_t vendor_error;
 };
 
-// One for each environment. A call consumes or fills it before it returns.
+// One for each environment.
 struct SharedArrays {
-  Request requests[kBatchSize];
+  Call call;
   Completion completions[kBatchSize];
   uint32_t woken_queues[kBatchSize];
-  Segment segments[kBatchSize * kMaxSegments];  // those of each request in turn
+  Request requests[kLanes][kBatchSize];
+  Segment segments[kBatchSize * kMaxSegments];  // of each request that has several, in turn
 };
 
 }  // namespace rdma

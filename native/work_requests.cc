@@ -9,33 +9,33 @@
 namespace rdma {
 namespace {
 
-// Checks the shared segments one request at a time. Providers check little of this themselves.
+constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 31;
+
+// Checks the segments of one request after another. Providers check little of this themselves.
 class SegmentReader {
  public:
-  SegmentReader(Addon& addon, const ProtectionDomain* domain, uint32_t max_per_request)
+  // `list` must have room for the segments of a whole batch.
+  SegmentReader(Addon& addon, const ProtectionDomain* domain, uint32_t most, ibv_sge* list)
       : handles_(addon.handles),
         domain_(domain),
-        max_per_request_(std::min(max_per_request, kMaxSegments)),
-        next_(addon.shared->segments) {}
+        most_(std::min(most, kMaxSegments)),
+        listed_(addon.shared->segments),
+        next_(list) {}
 
-  // Sets the request's scatter/gather list, or returns false.
+  // Sets the work request's scatter/gather list, or returns false.
   template <typename WorkRequest>
-  bool Read(uint32_t count, WorkRequest& request) {
-    if (count > max_per_request_) return false;
-    request.sg_list = list_ + used_;
-    request.num_sge = static_cast<int>(count);
+  [[gnu::always_inline]] bool Read(const Request& from, WorkRequest& to) {
+    const uint32_t count = from.control >> kSegmentsShift;
+    if (count > most_) return false;
+    to.sg_list = next_;
+    to.num_sge = static_cast<int>(count);
     bytes = 0;
     borrowed = false;
+    if (count == 1) return Append(from.segment);
     for (uint32_t i = 0; i < count; ++i) {
-      const Segment& segment = *next_++;
-      if (!Select(segment.region)) return false;
-      if (!(segment.offset >= 0 && segment.offset + segment.length <= region_length_)) return false;
-      const auto offset = static_cast<int64_t>(segment.offset);
-      list_[used_++] = {reinterpret_cast<uint64_t>(region_->data + offset), segment.length, lkey_};
-      bytes += segment.length;
-      borrowed |= region_->mapping == nullptr;
+      if (!Append(*listed_++)) return false;
     }
-    return bytes <= kMaxMessageBytes;
+    return true;
   }
 
   // Of the request last read.
@@ -43,28 +43,42 @@ class SegmentReader {
   bool borrowed = false;
 
  private:
-  static constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 31;
-
-  // A batch mostly uses one region, which is then looked up once.
-  bool Select(uint32_t handle) {
-    if (region_ != nullptr && region_->handle == handle) return true;
-    region_ = handles_.Find<MemoryRegion>(handle);
-    if (region_ == nullptr || region_->domain.get() != domain_) return false;
-    region_length_ = static_cast<double>(static_cast<int64_t>(region_->length));
-    lkey_ = region_->mr->lkey;
-    return true;
+  [[gnu::always_inline]] bool Append(const Segment& segment) {
+    // A batch mostly uses one region, which is then looked up once.
+    if (segment.region != handle_ || handle_ == 0) {
+      const MemoryRegion* region = handles_.Find<MemoryRegion>(segment.region);
+      if (region == nullptr || region->domain.get() != domain_) return false;
+      handle_ = segment.region;
+      start_ = reinterpret_cast<uint64_t>(region->data);
+      length_ = static_cast<double>(static_cast<int64_t>(region->length));
+      lkey_ = region->mr->lkey;
+      region_is_borrowed_ = region->mapping == nullptr;
+    }
+    const double offset = segment.offset;
+    const uint32_t length = segment.length;
+    if (!(offset >= 0 && offset + length <= length_)) return false;
+    *next_++ = {start_ + static_cast<int64_t>(offset), length, lkey_};
+    borrowed |= region_is_borrowed_;
+    return (bytes += length) <= kMaxMessageBytes;
   }
 
   const HandleTable& handles_;
   const ProtectionDomain* domain_;
-  const uint32_t max_per_request_;
-  const Segment* next_;
-  const MemoryRegion* region_ = nullptr;
-  double region_length_ = 0;
+  const uint32_t most_;
+  const Segment* listed_;
+  ibv_sge* next_;
+  uint32_t handle_ = 0;
+  uint64_t start_ = 0;
+  double length_ = 0;
   uint32_t lkey_ = 0;
-  uint32_t used_ = 0;
-  ibv_sge list_[kBatchSize * kMaxSegments];
+  bool region_is_borrowed_ = false;
 };
+
+// The lane that the call names, or null if it or the count is out of range.
+const Request* BatchOf(const Addon& addon, uint32_t count) {
+  const uint32_t lane = addon.shared->call.lane;
+  return lane < kLanes && count - 1 < kBatchSize ? addon.shared->requests[lane] : nullptr;
+}
 
 uint64_t IdOf(const Request& request) { return uint64_t{request.generation} << 32 | request.slot; }
 
@@ -85,23 +99,27 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
   QueuePair* pair = addon.handles.Find<QueuePair>(handle);
   if (pair == nullptr) return -EBADF;
   if (pair->Inherited()) return -ESTALE;
-  if (count == 0 || count > kBatchSize) return -EINVAL;
+  const Request* batch = BatchOf(addon, count);
+  if (batch == nullptr) return -EINVAL;
 
-  SegmentReader segments(addon, pair->domain.get(), pair->granted.max_send_sge);
+  const uint32_t max_inline = pair->granted.max_inline_data;
+  ibv_sge list[kBatchSize * kMaxSegments];
+  SegmentReader segments(addon, pair->domain.get(), pair->granted.max_send_sge, list);
   ibv_send_wr chain[kBatchSize];
   ibv_sge nothing{};
   for (uint32_t i = 0; i < count; ++i) {
-    const Request& from = addon.shared->requests[i];
+    const Request& from = batch[i];
     ibv_send_wr& to = chain[i];
-    if (!segments.Read(from.segment_count, to)) return -EFAULT;
+    if (!segments.Read(from, to)) return -EFAULT;
     to.wr_id = IdOf(from);
     to.next = &to + 1;
-    to.send_flags = IBV_SEND_SIGNALED | (from.flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED));
+    to.send_flags =
+        IBV_SEND_SIGNALED | (from.control >> kFlagsShift & (IBV_SEND_FENCE | IBV_SEND_SOLICITED));
     to.imm_data = htonl(from.immediate);
     // Inlining copies with the CPU, which would fault if borrowed memory had been freed.
-    const bool fits_inline =
-        segments.bytes - 1 < pair->granted.max_inline_data && !segments.borrowed;
-    switch (from.opcode) {
+    const bool fits_inline = segments.bytes - 1 < max_inline && !segments.borrowed;
+    const uint8_t opcode = from.control;
+    switch (opcode) {
       case IBV_WR_RDMA_WRITE:
       case IBV_WR_RDMA_WRITE_WITH_IMM:
         if (!SetRemote(from, to)) return -EINVAL;
@@ -121,7 +139,7 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
       default:
         return -EINVAL;
     }
-    to.opcode = static_cast<ibv_wr_opcode>(from.opcode);
+    to.opcode = static_cast<ibv_wr_opcode>(opcode);
   }
   chain[count - 1].next = nullptr;
   ibv_send_wr* refused = nullptr;
@@ -133,13 +151,15 @@ int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
   QueuePair* pair = addon.handles.Find<QueuePair>(handle);
   if (pair == nullptr) return -EBADF;
   if (pair->Inherited()) return -ESTALE;
-  if (count == 0 || count > kBatchSize) return -EINVAL;
+  const Request* batch = BatchOf(addon, count);
+  if (batch == nullptr) return -EINVAL;
 
-  SegmentReader segments(addon, pair->domain.get(), pair->granted.max_recv_sge);
+  ibv_sge list[kBatchSize * kMaxSegments];
+  SegmentReader segments(addon, pair->domain.get(), pair->granted.max_recv_sge, list);
   ibv_recv_wr chain[kBatchSize];
   for (uint32_t i = 0; i < count; ++i) {
-    const Request& from = addon.shared->requests[i];
-    if (!segments.Read(from.segment_count, chain[i])) return -EFAULT;
+    const Request& from = batch[i];
+    if (!segments.Read(from, chain[i])) return -EFAULT;
     chain[i].wr_id = IdOf(from);
     chain[i].next = &chain[i] + 1;
   }
@@ -157,14 +177,19 @@ int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
 void ExportWorkRequests(Exports& exports) {
   exports.FastFunction<PostSend>("postSend");
   exports.FastFunction<PostReceive>("postReceive");
-  exports.Constants("limits", {{"batchSize", kBatchSize}, {"maxSegments", kMaxSegments}});
+  exports.Constants("limits",
+                    {{"batchSize", kBatchSize}, {"lanes", kLanes}, {"maxSegments", kMaxSegments}});
+  exports.Constants("callLayout", {{"handle", WORD(SharedArrays, call.handle)},
+                                   {"count", WORD(SharedArrays, call.count)},
+                                   {"lane", WORD(SharedArrays, call.lane)},
+                                   {"result", WORD(SharedArrays, call.result)}});
+  exports.Constants("controlShift", {{"flags", kFlagsShift}, {"segments", kSegmentsShift}});
   exports.Constants("requestLayout", {{"start", WORD(SharedArrays, requests)},
                                       {"stride", sizeof(Request) / 4},
                                       {"slot", WORD(Request, slot)},
                                       {"generation", WORD(Request, generation)},
-                                      {"opcode", WORD(Request, opcode)},
-                                      {"flags", WORD(Request, flags)},
-                                      {"segmentCount", WORD(Request, segment_count)},
+                                      {"control", WORD(Request, control)},
+                                      {"segment", WORD(Request, segment)},
                                       {"immediate", WORD(Request, immediate)},
                                       {"rkey", WORD(Request, rkey)},
                                       {"addressLow", WORD(Request, address_low)},

@@ -3,8 +3,8 @@
 /** Names a native object. Never 0. */
 export type Handle = number;
 
-/** A data-path result: a count, a negated errno, or undefined for 0. */
-export type FastResult = number | undefined;
+/** Takes its arguments from the shared `call`, and leaves there a count or a negated errno. */
+export type FastCall = () => void;
 
 export interface NativeError extends Error {
   syscall: string;
@@ -149,13 +149,14 @@ type Registered = NativeRegion | Promise<NativeRegion>;
 export interface Addon {
   readonly sharedArrays: ArrayBuffer;
   readonly pageSize: number;
-  readonly limits: Constants<'batchSize' | 'maxSegments'>;
+  readonly limits: Constants<'batchSize' | 'lanes' | 'maxSegments'>;
+  readonly callLayout: Constants<'handle' | 'count' | 'lane' | 'result'>;
+  readonly controlShift: Constants<'flags' | 'segments'>;
   readonly requestLayout: Layout<
     | 'slot'
     | 'generation'
-    | 'opcode'
-    | 'flags'
-    | 'segmentCount'
+    | 'control'
+    | 'segment'
     | 'immediate'
     | 'rkey'
     | 'addressLow'
@@ -259,17 +260,18 @@ export interface Addon {
   pageOffset(view: Uint8Array): number;
 
   createCompletionQueue(context: Handle, entries: number): Handle;
-  readCompletionEvents(context: Handle, limit: number): FastResult;
-  arm(cq: Handle, solicitedOnly: number): FastResult;
-  poll(cq: Handle, limit: number): FastResult;
+  readonly readCompletionEvents: FastCall;
+  /** A `count` of 1 asks for solicited completions only. */
+  readonly arm: FastCall;
+  readonly poll: FastCall;
 
   createQueuePair(
     options: NativeCapacity & Constants<'type' | 'pd' | 'sendCq' | 'recvCq'>,
   ): Promise<{ handle: Handle; number: number; granted: NativeCapacity }>;
   modifyQueuePair(qp: Handle, attributes: NativeQpAttributes): Promise<void>;
   queryQueuePair(qp: Handle): Required<NativeQpAttributes>;
-  postSend(qp: Handle, count: number): FastResult;
-  postReceive(qp: Handle, count: number): FastResult;
+  readonly postSend: FastCall;
+  readonly postReceive: FastCall;
 
   createEventChannel(onReadable: OnReadable): Handle;
   readCmEvent(channel: Handle): CmEvent | undefined;

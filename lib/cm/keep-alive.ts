@@ -21,7 +21,7 @@ export function keepAlive(qp: QueuePair, interval: number): () => void {
   const sendProbe = (): void => {
     probe = { completions: sends.completions, since: performance.now() };
     // On iWARP a write completes as soon as TCP has it, so only a read proves anything.
-    const answer = qp.initiatorDepth > 0 ? qp.read([], NOWHERE) : qp.write([], NOWHERE);
+    const answer = qp.operands.initiatorDepth > 0 ? qp.read([], NOWHERE) : qp.write([], NOWHERE);
     void answer.catch(ignore).then(() => (probe = undefined));
   };
 

@@ -117,7 +117,7 @@ export class Negotiation implements Link {
 
   async #connect(handshake: Handshake): Promise<void> {
     const terms = this.#terms(handshake);
-    this.#qp.initiatorDepth = terms.initiatorDepth;
+    this.#qp.operands.initiatorDepth = terms.initiatorDepth;
     this.#id.stage = 'handshake';
     try {
       await this.#run((id) => native().connect(id, terms));
@@ -131,7 +131,7 @@ export class Negotiation implements Link {
 
   async #accept(handshake: Handshake): Promise<void> {
     const terms = this.#terms(handshake, this.#request);
-    this.#qp.initiatorDepth = terms.initiatorDepth;
+    this.#qp.operands.initiatorDepth = terms.initiatorDepth;
     // An iWARP driver moves the queue pair itself.
     if (!this.#iwarp) await this.#makeReadyToSend(terms);
     await this.#run((id) => {
@@ -149,7 +149,7 @@ export class Negotiation implements Link {
     } else if (type === 'connectResponse') {
       const terms = this.#terms(handshake, event);
       this.privateData = event.privateData;
-      this.#qp.initiatorDepth = terms.initiatorDepth;
+      this.#qp.operands.initiatorDepth = terms.initiatorDepth;
       // INIT again, because only now does it grant remote access.
       await this.#transition({ state: native().qpState.init });
       await this.#makeReadyToSend(terms);

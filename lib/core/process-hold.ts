@@ -1,28 +1,26 @@
 /** Keeps the process alive while anything asks for it. */
 import { loadAddon } from '../binding';
 
-let holds = 0;
-let held = false;
-let syncPending = false;
+const state = { holds: 0, held: false, syncPending: false };
 
 // A queue that empties and refills within one turn thus costs no native call.
 function sync(): void {
-  syncPending = false;
-  if (held === holds > 0) return;
-  held = !held;
+  state.syncPending = false;
+  if (state.held === processIsHeld()) return;
+  state.held = !state.held;
   const addon = loadAddon();
-  if (!(addon instanceof Error)) addon.holdProcess(held ? 1 : -1);
+  if (!(addon instanceof Error)) addon.holdProcess(state.held ? 1 : -1);
 }
 
 export function changeHolds(change: 1 | -1): void {
-  holds += change;
-  if (syncPending || held === holds > 0) return;
-  syncPending = true;
+  state.holds += change;
+  if (state.syncPending === true || state.held === processIsHeld()) return;
+  state.syncPending = true;
   process.nextTick(sync);
 }
 
 export function processIsHeld(): boolean {
-  return holds > 0;
+  return state.holds > 0;
 }
 
 /** The hold of one listener or connection, with the behaviour of `ref()` and `unref()`. */

@@ -8,8 +8,8 @@ import { Resource } from '../core/resource';
 import type { Context } from './context';
 import type { DeviceEvent } from './device-events';
 import { findWork } from './ledger';
-import { sharedArrays } from './shared-arrays';
-import { beginDispatch, endDispatch, endTurn } from './turn';
+import { cross, sharedArrays } from './shared-arrays';
+import { beginDispatch, endDispatch } from './turn';
 
 export interface PollingOptions {
   /**
@@ -30,6 +30,8 @@ export function checkPolling(given: PollingOptions): Required<PollingOptions> {
   return { spin: duration('spin', given.spin, 0), manual: flag('manual', given.manual) };
 }
 
+const shared = sharedArrays();
+
 const DEFAULT_ENTRIES = 4095;
 /** After this many the event loop gets a turn. */
 const COMPLETIONS_PER_WAKE = 256;
@@ -39,7 +41,6 @@ export class CompletionQueue extends Resource {
   /** @internal */
   readonly manual: boolean;
 
-  readonly #shared = sharedArrays();
   readonly #charges = new Charges();
   readonly #spinMs: number;
   #entries: number;
@@ -135,32 +136,28 @@ export class CompletionQueue extends Resource {
 
   #arm(): void {
     if (this.handle === 0) return;
-    const result = this.#shared.addon.arm(this.handle, 0);
-    if (result !== undefined) this.#failed('ibv_req_notify_cq', -result);
+    const result = cross(shared.arm, this.handle, 0);
+    if (result < 0) this.#failed('ibv_req_notify_cq', -result);
   }
 
   #dispatch(limit: number): number {
     if (this.handle === 0 || !beginDispatch()) return 0;
-    const { poll, words, completion, batchSize } = this.#shared;
+    const { poll, words, completion, batchSize } = shared;
     let handled = 0;
+    let count;
     try {
-      endTurn();
-      let count;
       do {
-        count = poll(this.handle, batchSize) ?? 0;
-        if (count < 0) {
-          this.#failed('ibv_poll_cq', -count);
-          break;
-        }
-        for (let i = 0, at = completion.start; i < count; i++, at += completion.stride) {
+        count = cross(poll, this.handle, batchSize);
+        for (let i = 0; i < count; i++, handled++) {
+          const at = completion.start + i * completion.stride;
           const work = findWork(words[at + completion.slot], words[at + completion.generation]);
-          if (work !== undefined) work.queue!.complete(work, at);
+          if (work !== undefined) work.queue.complete(work, at);
         }
-        handled += count;
       } while (count === batchSize && handled < limit);
     } finally {
       endDispatch();
     }
+    if (count < 0) this.#failed('ibv_poll_cq', -count);
     return handled;
   }
 

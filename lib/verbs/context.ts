@@ -16,7 +16,7 @@ import {
 } from './device';
 import { type DeviceEvent, type DeviceEventTarget, isPortEvent } from './device-events';
 import { ProtectionDomain } from './protection-domain';
-import { sharedArrays } from './shared-arrays';
+import { cross, fillSharedArrays, sharedArrays } from './shared-arrays';
 
 export type DeviceAttributes = DeviceInfo & NativeDeviceAttributes;
 
@@ -55,6 +55,7 @@ export class Context extends Resource<ContextEvents> {
   constructor(device: NativeDevice) {
     super('device context', []);
     const addon = native();
+    fillSharedArrays();
     this.#device = device;
     this.name = device.name;
     this.memoryModel = memoryModelOf(device.name);
@@ -131,10 +132,10 @@ export class Context extends Resource<ContextEvents> {
   }
 
   #wakeQueues(): void {
-    const { addon, words, woken, batchSize } = sharedArrays();
+    const { readCompletionEvents, words, woken, batchSize } = sharedArrays();
     // One read takes one event. The descriptor stays readable if there are more.
     const limit = Math.min(this.eventTargets.size >> 1, batchSize) || 1;
-    const count = addon.readCompletionEvents(this.handle, limit) ?? 0;
+    const count = cross(readCompletionEvents, this.handle, limit);
     if (count < 0) this.#readFailed(failedCall('ibv_get_cq_event', -count));
     for (let i = 0; i < count; i++) {
       (this.eventTargets.get(words[woken + i]) as CompletionQueue | undefined)?.service();

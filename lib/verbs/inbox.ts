@@ -2,8 +2,8 @@ import { constants } from 'node:buffer';
 import { integer, outOfRange } from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import { AbortError, Waiters } from '../core/waiting';
-import { Opcode, type Received } from './completion';
-import { Extras, takeWork } from './ledger';
+import type { Received } from './completion';
+import { Extras } from './ledger';
 import { MemorySlice } from './memory-region';
 import type { ProtectionDomain } from './protection-domain';
 import { received, type ReceiveQueue } from './receive-queue';
@@ -132,12 +132,6 @@ export class Inbox implements TurnEndListener {
   }
 
   #stage(index: number): void {
-    const work = takeWork(Opcode.RECV);
-    work.id = index;
-    work.local = this.#memory;
-    work.offset = index * this.size;
-    work.length = this.size;
-    work.extras = this.#extras;
-    this.#queue.stage(work);
+    this.#queue.stage(index, this.#memory, index * this.size, this.size).extras = this.#extras;
   }
 }

@@ -1,14 +1,16 @@
 /**
- * Every operation in progress is a Work. Its slot and generation are its `wr_id`, so a completion
- * that outlives its queue pair finds nothing. Works are reused: steady traffic allocates none.
+ * Each operation that goes to a device has a Work, whose slot and generation are its `wr_id`. A
+ * completion that outlives its queue pair therefore finds nothing. A queue reuses its Works, so
+ * steady traffic allocates none.
  */
+import type { CompletionHandler } from './completion';
 import type { MemorySlice } from './memory-region';
 import type { RemoteRegion } from './remote-region';
 import type { WorkQueue } from './work-queue';
 
-/** What only some operations need, kept apart so that the rest pay nothing to clear it. */
+/** What only some operations need, kept apart so that the rest pay nothing for it. */
 export class Extras {
-  /** A scatter/gather list, in place of `local`. */
+  /** Two or more slices, in place of `local`. */
   list: MemorySlice[] | undefined;
   /** Bytes that wait for room in the copy ring. */
   copy: Uint8Array | undefined;
@@ -19,71 +21,69 @@ export class Extras {
   /** It rejects with this, whatever the device reports. */
   abortError: Error | undefined;
   /** Takes the result in place of a promise or `onCompletion`. */
-  consumer:
-    ((id: number, status: number, bytes: number, imm: number, op: number) => void) | undefined;
+  consumer: CompletionHandler | undefined;
 }
 
-export class Work {
-  /** 0 unless it is posted. */
-  generation = 0;
-  queue: WorkQueue | undefined;
-  previous: Work | undefined;
-  next: Work | undefined;
+/** What is needed to settle an operation. */
+export class Operation {
   /** The `Opcode` that it completes with. */
   opcode = 0;
   /** The caller's uint32, as an int32. */
   id = 0;
   local: MemorySlice | undefined;
-  offset = 0;
   length = 0;
   remote: RemoteRegion | undefined;
   remoteOffset = 0;
-  /** -1 for none. */
-  immediate = -1;
   promise: Promise<unknown> | undefined;
   resolve: ((value: unknown) => void) | undefined;
   reject: ((error: Error) => void) | undefined;
   extras: Extras | undefined;
-
-  constructor(readonly slot: number) {}
 }
 
-/** Spare Works beyond this many are dropped when queue pairs close. */
-const SPARE_WORKS = 4096;
-
-const works: Work[] = [];
-const ledger = { free: undefined as Work | undefined, generation: 0 };
-
-export function takeWork(opcode: number): Work {
-  let work = ledger.free;
-  if (work === undefined) works.push((work = new Work(works.length)));
-  else ledger.free = work.next;
-  work.opcode = opcode;
-  return work;
+/** An operation that has no Work yet, with what is needed to post it. */
+export class Request extends Operation {
+  offset = 0;
+  /** -1 for none. */
+  immediate = -1;
 }
 
-export function recycleWork(work: Work): void {
-  work.generation = 0;
-  work.queue = work.previous = work.local = work.remote = undefined;
-  work.next = ledger.free;
-  ledger.free = work;
+export class Work extends Operation {
+  /** 0 while it is spare. Negated once the device has let go of it without completing it. */
+  generation = 0;
+  declare readonly queue: WorkQueue;
+  declare readonly slot: number;
+
+  constructor(queue: WorkQueue) {
+    super();
+    this.queue = queue;
+    this.slot = freeSlots.pop() ?? works.length;
+    works[this.slot] = this;
+  }
 }
 
-/** A positive int31 that a slot does not see twice while a completion could linger. */
+const GENERATIONS = 2 ** 30;
+
+const works: (Work | undefined)[] = [];
+const freeSlots: number[] = [];
+const ledger = { generation: 0 };
+
+export function discardWork(work: Work): void {
+  works[work.slot] = undefined;
+  freeSlots.push(work.slot);
+}
+
+/** Positive, and not seen twice by a slot while a completion could linger. */
 export function nextGeneration(): number {
-  return (ledger.generation = (ledger.generation & 0x3fff_ffff) + 1);
+  return (ledger.generation = (ledger.generation & (GENERATIONS - 1)) + 1);
+}
+
+export function oldestFirst(a: Work, b: Work): number {
+  const age = (work: Work): number =>
+    (ledger.generation - Math.abs(work.generation)) & (GENERATIONS - 1);
+  return age(b) - age(a);
 }
 
 export function findWork(slot: number, generation: number): Work | undefined {
   const work = slot >>> 0 < works.length ? works[slot] : undefined;
-  return work !== undefined && work.generation === generation ? work : undefined;
-}
-
-/** Gives back the memory that a burst has left behind. */
-export function trimLedger(): void {
-  const before = works.length;
-  while (works.length > SPARE_WORKS && works.at(-1)!.queue === undefined) works.pop();
-  if (works.length === before) return;
-  ledger.free = undefined;
-  for (const work of works.toReversed()) if (work.queue === undefined) recycleWork(work);
+  return work !== undefined && work.generation === generation && generation > 0 ? work : undefined;
 }

@@ -21,13 +21,19 @@ export type Local = MemorySlice | readonly MemorySlice[];
 /** The largest message of the verbs API. */
 const MAX_MESSAGE_BYTES = 2 ** 31;
 
-export const isUint32 = (value: unknown): value is number =>
-  typeof value === 'number' && value >>> 0 === value;
+const { SEND, READ } = Opcode;
 
-const fills = (opcode: number): boolean => opcode === Opcode.READ || opcode === Opcode.RECV;
+export function isUint32(value: unknown): value is number {
+  return typeof value === 'number' && value >>> 0 === value;
+}
+
+const fills = (opcode: number): boolean => opcode === READ || opcode === Opcode.RECV;
 
 /** The rules of one queue pair. Each check is quick when it passes, and explains when it fails. */
 export class Operands {
+  /** How many reads the peer lets it have outstanding. */
+  initiatorDepth = 1;
+
   readonly #pd: ProtectionDomain;
   readonly #maxBytes: number;
   readonly #maxSegments: { send: number; read: number; recv: number };
@@ -41,6 +47,37 @@ export class Operands {
     const read = Math.min(maxSendSge, limits.maxReadSge || maxSendSge);
     this.#maxSegments = { send: maxSendSge, read, recv: maxRecvSge };
     this.#hasImmediate = transport !== 'iwarp';
+  }
+
+  /** Whether the checks below would all pass with nothing to do. It keeps the usual case small. */
+  arePlain(
+    opcode: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    remote: RemoteRegion | undefined,
+    remoteOffset: number,
+  ): boolean {
+    if (!(local instanceof MemorySlice && isUint32(offset) && isUint32(length))) return false;
+    const { registration } = local;
+    return (
+      registration.usableIn === this.#pd &&
+      offset + length <= local.length &&
+      length <= this.#maxBytes &&
+      (registration.borrowed === false || registration.buffer.length > 0) &&
+      (opcode === SEND ||
+        (remote instanceof RemoteRegion &&
+          isUint32(remoteOffset) &&
+          remoteOffset + length <= remote.length)) &&
+      (opcode !== READ || (registration.sinkHandle !== 0 && this.initiatorDepth > 0))
+    );
+  }
+
+  assertCanRead(): void {
+    if (this.initiatorDepth > 0) return;
+    throw new RdmaError('ERR_RDMA_UNSUPPORTED', 'This connection allows no reads or atomics.', {
+      hint: "Its initiatorDepth and the peer's responderResources must both be above 0.",
+    });
   }
 
   /** For the `post*` calls. */
@@ -69,12 +106,12 @@ export class Operands {
     if (!registration.writable) {
       throw wrongValue('A receive or read cannot fill a region that has localWrite: false.');
     }
-    if (opcode === Opcode.READ && registration.sinkHandle === 0) registration.prepareAsReadSink();
+    if (opcode === READ && registration.sinkHandle === 0) registration.prepareAsReadSink();
   }
 
   /** Returns a private copy, without the empty slices. */
   list(opcode: number, local: readonly MemorySlice[]): MemorySlice[] {
-    const kind = opcode === Opcode.RECV ? 'recv' : opcode === Opcode.READ ? 'read' : 'send';
+    const kind = opcode === Opcode.RECV ? 'recv' : opcode === READ ? 'read' : 'send';
     const limit = this.#maxSegments[kind];
     if (local.length > limit) {
       const option = kind === 'recv' ? 'maxRecvSge' : 'maxSendSge';

@@ -1,11 +1,11 @@
-/** The promise-based data path of one queue pair. */
+/** Turns the calls of the data path into work for a queue pair's two queues. */
 import { types } from 'node:util';
-import { flag, options } from '../core/arguments';
+import { flag, integer, MAX_UINT32, options } from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import { liveSignal, signalOf, type WaitOptions } from '../core/waiting';
 import { Opcode, type Received } from './completion';
-import { recycleWork, takeWork, type Work } from './ledger';
+import { Request } from './ledger';
 import { MemorySlice } from './memory-region';
 import type { Local } from './operands';
 import type { QueuePair } from './queue-pair';
@@ -27,39 +27,39 @@ export interface SendOptions extends ReadOptions {
 const READ_KEYS = ['signal', 'fence'] as const;
 const SEND_KEYS = [...READ_KEYS, 'immediate', 'solicited'] as const;
 
-/** Sets the work's memory from the caller's. Bytes that are to be copied are only measured. */
-function setLocal(qp: QueuePair, work: Work, local: Local | Uint8Array): Uint8Array | undefined {
-  const { opcode } = work;
-  work.offset = 0;
+const { SEND, WRITE, READ, RECV } = Opcode;
+
+/** Sets the request's memory from the caller's. Bytes that are to be copied are only measured. */
+function setLocal(
+  qp: QueuePair,
+  request: Request,
+  local: Local | Uint8Array,
+): Uint8Array | undefined {
+  const { opcode } = request;
   if (Array.isArray(local)) {
-    const list = (extrasOf(work).list = qp.operands.list(opcode, local as MemorySlice[]));
-    work.length = list.reduce((sum, slice) => sum + slice.length, 0);
+    const list = qp.operands.list(opcode, local as MemorySlice[]);
+    if (list.length > 1) extrasOf(request).list = list;
+    else request.local = list.at(0);
+    request.length = list.reduce((sum, slice) => sum + slice.length, 0);
     return undefined;
   }
-  const copies = opcode === Opcode.SEND || opcode === Opcode.WRITE;
-  if (copies && !(local instanceof MemorySlice) && types.isUint8Array(local)) {
-    work.length = local.length;
+  if ((opcode === SEND || opcode === WRITE) && types.isUint8Array(local)) {
+    request.length = local.length;
     return local;
   }
   qp.operands.slice(opcode, local as MemorySlice);
-  work.local = local as MemorySlice;
-  work.length = work.local.length;
+  request.local = local as MemorySlice;
+  request.length = request.local.length;
   return undefined;
 }
 
-function setOptions(qp: QueuePair, work: Work, given: SendOptions): AbortSignal | undefined {
-  const keys = work.opcode === Opcode.READ ? READ_KEYS : SEND_KEYS;
+function setOptions(qp: QueuePair, request: Request, given: SendOptions): AbortSignal | undefined {
+  const keys = request.opcode === READ ? READ_KEYS : SEND_KEYS;
   const { signal, immediate, fence, solicited } = options('options', given, keys);
-  work.immediate = qp.operands.immediate(immediate);
-  if (flag('fence', fence)) extrasOf(work).flags |= native().sendFlag.fence;
-  if (flag('solicited', solicited)) extrasOf(work).flags |= native().sendFlag.solicited;
+  request.immediate = qp.operands.immediate(immediate);
+  if (flag('fence', fence)) extrasOf(request).flags |= native().sendFlag.fence;
+  if (flag('solicited', solicited)) extrasOf(request).flags |= native().sendFlag.solicited;
   return liveSignal(signal);
-}
-
-function abandon(work: Work, error: unknown): Promise<never> {
-  work.extras = undefined;
-  recycleWork(work);
-  return Promise.reject(error as Error);
 }
 
 /** @internal A send, write or read. */
@@ -70,44 +70,96 @@ export function transmit(
   remote: RemoteRegion | undefined,
   given: SendOptions | undefined,
 ): Promise<void> {
-  const { sends, operands } = qp;
-  const work = takeWork(opcode);
-  let signal;
-  try {
-    work.immediate = -1;
-    // Options first: reading them can run the caller's getters, which may close anything.
-    if (given !== undefined) signal = setOptions(qp, work, given);
-    if (!qp.isOpen) throw qp.closedError();
-    const bytes = setLocal(qp, work, local);
-    operands.size(work.length);
-    if (opcode !== Opcode.SEND) {
-      operands.remote(remote!, 0, work.length);
-      work.remote = remote;
-      work.remoteOffset = 0;
+  const { sends } = qp;
+  if (given === undefined && local instanceof MemorySlice && sends.canStage) {
+    const { length } = local;
+    if (qp.operands.arePlain(opcode, local, 0, length, remote, 0)) {
+      const promise = promiseOf<void>(sends.stagePlain(opcode, local, 0, length, remote, 0, -1));
+      sends.commit();
+      return promise;
     }
-    if (!sends.accepting) throw qp.notReadyError();
-    if (opcode === Opcode.READ) qp.assertCanRead();
-    if (bytes !== undefined || sends.size >= sends.depth) sends.assertRoom(bytes?.length ?? 0);
-    if (bytes !== undefined) sends.copyInto(work, bytes);
-  } catch (error) {
-    return abandon(work, error);
   }
-  const promise = promiseOf<void>(work);
-  if (signal !== undefined) sends.watch(work, signal);
-  sends.add(work);
+  try {
+    return enqueue(qp, opcode, local, remote, given);
+  } catch (error) {
+    return Promise.reject(error as Error);
+  }
+}
+
+function enqueue(
+  qp: QueuePair,
+  opcode: number,
+  local: Local | Uint8Array,
+  remote: RemoteRegion | undefined,
+  given: SendOptions | undefined,
+): Promise<void> {
+  const { sends, operands } = qp;
+  const request = new Request();
+  request.opcode = opcode;
+  // Options first: reading them can run the caller's getters, which may close anything.
+  const signal = given === undefined ? undefined : setOptions(qp, request, given);
+  if (!qp.isOpen) throw qp.closedError();
+  const bytes = setLocal(qp, request, local);
+  operands.size(request.length);
+  if (opcode !== SEND) operands.remote((request.remote = remote)!, 0, request.length);
+  if (!sends.accepting) throw qp.notReadyError();
+  if (opcode === READ) operands.assertCanRead();
+  sends.assertRoom(bytes?.length ?? 0);
+  if (bytes !== undefined) sends.copyInto(request, bytes);
+  const promise = promiseOf<void>(request);
+  if (signal !== undefined) sends.watch(request, signal);
+  sends.add(request);
   return promise;
+}
+
+/** @internal A `post*` call that is not plain, or finds the queue busy. Misuse throws. */
+export function postInTurn(
+  qp: QueuePair,
+  opcode: number,
+  id: number,
+  local: MemorySlice,
+  offset: number,
+  length: number,
+  remote: RemoteRegion | undefined,
+  remoteOffset: number,
+  immediate: number | undefined,
+): boolean {
+  const { sends, operands } = qp;
+  if (!sends.accepting) {
+    if (qp.receives.accepting) throw qp.notReadyError();
+    return false;
+  }
+  integer('id', id, 0, MAX_UINT32);
+  operands.range(opcode, local, offset, length);
+  if (opcode !== SEND) operands.remote(remote!, remoteOffset, length);
+  if (opcode === READ) operands.assertCanRead();
+  const checkedImmediate = operands.immediate(immediate);
+  if (sends.size >= sends.depth) {
+    sends.owesDrain = true;
+    return false;
+  }
+  if (sends.canStage) {
+    sends.stagePlain(opcode, local, offset, length, remote, remoteOffset, checkedImmediate).id =
+      id | 0;
+    sends.commit();
+  } else {
+    const fields = { opcode, id: id | 0, local, offset, length, remote, remoteOffset };
+    sends.add(Object.assign(new Request(), fields, { immediate: checkedImmediate }));
+  }
+  return true;
 }
 
 /** @internal */
 export function receive(qp: QueuePair, local: Local, given?: WaitOptions): Promise<Received> {
   const { receives } = qp;
-  const work = takeWork(Opcode.RECV);
+  const request = new Request();
+  request.opcode = RECV;
   let signal;
   try {
     if (given !== undefined) signal = signalOf(given);
     if (!qp.isOpen) throw qp.closedError();
-    setLocal(qp, work, local);
-    qp.operands.receiveSize(work.length);
+    setLocal(qp, request, local);
+    qp.operands.receiveSize(request.length);
     if (!receives.accepting) throw qp.closedError();
     if (receives.room === 0) {
       throw new RdmaError(
@@ -117,10 +169,10 @@ export function receive(qp: QueuePair, local: Local, given?: WaitOptions): Promi
       );
     }
   } catch (error) {
-    return abandon(work, error);
+    return Promise.reject(error as Error);
   }
-  const promise = promiseOf<Received>(work);
-  if (signal !== undefined) receives.watch(work, signal);
-  receives.add(work);
+  const promise = promiseOf<Received>(request);
+  if (signal !== undefined) receives.watch(request, signal);
+  receives.add(request);
   return promise;
 }

@@ -149,7 +149,7 @@ export function modifyQueuePair(
     .inTurn(() => native().modifyQueuePair(qp.handle, change))
     .then(
       () => {
-        if (given.initiatorDepth !== undefined) qp.initiatorDepth = given.initiatorDepth;
+        if (given.initiatorDepth !== undefined) qp.operands.initiatorDepth = given.initiatorDepth;
         if (given.state === 'rts') qp.advanceTo('connected');
       },
       (thrown: RdmaError) => {

@@ -11,10 +11,9 @@ import type { CompletionQueue } from './completion-queue';
 import type { DeviceEvent, QueuePairEventType } from './device-events';
 import { type Endpoint, endpointOf, join, type JoinOptions } from './endpoint';
 import { checkReceiveBuffers, Inbox, type Message, type ReceiveBuffers } from './inbox';
-import { takeWork, trimLedger, type Work } from './ledger';
 import type { MemorySlice } from './memory-region';
 import { isUint32, type Local, Operands } from './operands';
-import { type ReadOptions, receive, type SendOptions, transmit } from './operations';
+import { postInTurn, type ReadOptions, receive, type SendOptions, transmit } from './operations';
 import type { ProtectionDomain } from './protection-domain';
 import { modifyQueuePair, queryQueuePair, type QueuePairAttributes } from './qp-attributes';
 import type { Capacity, QueuePairSettings, QueuePairType } from './queue-pair-options';
@@ -38,6 +37,8 @@ export interface Link {
   /** Runs before the queue pair is destroyed, which on iWARP would otherwise wait for it. */
   release(): Promise<void>;
 }
+
+const { SEND, WRITE, READ, RECV } = Opcode;
 
 type Parts = QueuePairSettings & Required<Pick<QueuePairSettings, 'pd' | 'sendCq' | 'recvCq'>>;
 
@@ -72,8 +73,6 @@ export class QueuePair extends Resource {
   ownsDomain = false;
   /** @internal Why the peer is gone, where that is no failure unless sends are lost. */
   peerGone: Error | undefined;
-  /** @internal How many reads the peer lets it have outstanding. */
-  initiatorDepth = 1;
 
   readonly #charges: Charges;
   readonly #halted = new Deferred();
@@ -143,17 +142,17 @@ export class QueuePair extends Resource {
 
   /** A Uint8Array is copied at the call. Other memory must stay unchanged until this settles. */
   send(local: Local | Uint8Array, options?: SendOptions): Promise<void> {
-    return transmit(this, Opcode.SEND, local, undefined, options);
+    return transmit(this, SEND, local, undefined, options);
   }
 
   /** Writes all of `local` to the start of `remote`. */
   write(local: Local | Uint8Array, remote: RemoteRegion, options?: SendOptions): Promise<void> {
-    return transmit(this, Opcode.WRITE, local, remote, options);
+    return transmit(this, WRITE, local, remote, options);
   }
 
   /** Fills all of `local` from the start of `remote`. */
   read(local: Local, remote: RemoteRegion, options?: ReadOptions): Promise<void> {
-    return transmit(this, Opcode.READ, local, remote, options);
+    return transmit(this, READ, local, remote, options);
   }
 
   /** Posts a receive at once. Aborting it destroys the queue pair. */
@@ -192,7 +191,7 @@ export class QueuePair extends Resource {
     length: number,
     immediate?: number,
   ): boolean {
-    return this.#post(Opcode.SEND, id, local, offset, length, undefined, 0, immediate);
+    return this.#post(SEND, id, local, offset, length, undefined, 0, immediate);
   }
 
   postWrite(
@@ -204,7 +203,7 @@ export class QueuePair extends Resource {
     remoteOffset: number,
     immediate?: number,
   ): boolean {
-    return this.#post(Opcode.WRITE, id, local, offset, length, remote, remoteOffset, immediate);
+    return this.#post(WRITE, id, local, offset, length, remote, remoteOffset, immediate);
   }
 
   postRead(
@@ -215,17 +214,18 @@ export class QueuePair extends Resource {
     remote: RemoteRegion,
     remoteOffset: number,
   ): boolean {
-    return this.#post(Opcode.READ, id, local, offset, length, remote, remoteOffset, undefined);
+    return this.#post(READ, id, local, offset, length, remote, remoteOffset, undefined);
   }
 
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean {
     const { receives, operands } = this;
     if (!receives.accepting) return false;
     if (!isUint32(id)) integer('id', id, 0, MAX_UINT32);
-    operands.range(Opcode.RECV, local, offset, length);
+    operands.range(RECV, local, offset, length);
     operands.receiveSize(length);
     if (receives.room === 0) return false;
-    receives.add(workFor(Opcode.RECV, id, local, offset, length));
+    receives.stage(id, local, offset, length);
+    receives.post();
     return true;
   }
 
@@ -239,26 +239,18 @@ export class QueuePair extends Resource {
     remoteOffset: number,
     immediate: number | undefined,
   ): boolean {
-    const { sends, operands } = this;
-    if (!sends.accepting) {
-      if (this.receives.accepting) throw this.notReadyError();
-      return false;
+    const { sends } = this;
+    if (
+      immediate === undefined &&
+      sends.canStage &&
+      isUint32(id) &&
+      this.operands.arePlain(opcode, local, offset, length, remote, remoteOffset)
+    ) {
+      sends.stagePlain(opcode, local, offset, length, remote, remoteOffset, -1).id = id | 0;
+      sends.commit();
+      return true;
     }
-    if (!isUint32(id)) integer('id', id, 0, MAX_UINT32);
-    operands.range(opcode, local, offset, length);
-    if (opcode !== Opcode.SEND) operands.remote(remote!, remoteOffset, length);
-    if (opcode === Opcode.READ) this.assertCanRead();
-    const checkedImmediate = operands.immediate(immediate);
-    if (sends.size >= sends.depth) {
-      sends.owesDrain = true;
-      return false;
-    }
-    const work = workFor(opcode, id, local, offset, length);
-    work.remote = remote;
-    work.remoteOffset = remoteOffset;
-    work.immediate = checkedImmediate;
-    sends.add(work);
-    return true;
+    return postInTurn(this, opcode, id, local, offset, length, remote, remoteOffset, immediate);
   }
 
   /** Posts now what would be posted at the end of this turn. */
@@ -338,28 +330,18 @@ export class QueuePair extends Resource {
   /** @internal While it is connecting, sends are taken but not yet posted. */
   advanceTo(state: 'connecting' | 'connected'): void {
     this.#state = state;
-    if (!this.receives.accepting) return;
-    this.sends.accepting = true;
-    this.sends.ready = state === 'connected';
-    this.sends.flush();
+    if (this.receives.accepting) this.sends.setState(true, state === 'connected');
   }
 
   /** @internal Nothing more goes to the device. */
   stopPosting(): void {
-    this.sends.accepting = this.sends.ready = this.receives.accepting = false;
+    this.receives.accepting = false;
+    this.sends.setState(false, false);
   }
 
   /** @internal */
   holds(registration: Registration): boolean {
     return this.sends.holds(registration) || this.receives.holds(registration);
-  }
-
-  /** @internal */
-  assertCanRead(): void {
-    if (this.initiatorDepth > 0) return;
-    throw new RdmaError('ERR_RDMA_UNSUPPORTED', 'This connection allows no reads or atomics.', {
-      hint: "Its initiatorDepth and the peer's responderResources must both be above 0.",
-    });
   }
 
   /** @internal */
@@ -403,9 +385,9 @@ export class QueuePair extends Resource {
   /** @internal */
   protected override async windDown(timeout: number): Promise<void> {
     const { sends, receives } = this;
-    const drains = sends.ready && sends.size > 0 && !this.isDestroyed;
-    sends.accepting = receives.accepting = false;
-    sends.ready = drains;
+    const drains = sends.isReady && sends.size > 0 && !this.isDestroyed;
+    receives.accepting = false;
+    sends.setState(false, drains);
     this.link?.onClosing();
     if (drains) await this.#drainSends(timeout);
     this.stopPosting();
@@ -428,7 +410,7 @@ export class QueuePair extends Resource {
     const { sends } = this;
     const drained = new Deferred();
     sends.onEmpty = drained.resolve;
-    sends.flush();
+    if (this.isDestroyed || sends.size === 0) return;
     const poller = this.sendCq.manual ? setInterval(() => this.poll(), 1) : undefined;
     const inTime = await within(timeout, drained.promise);
     clearInterval(poller);
@@ -458,13 +440,11 @@ export class QueuePair extends Resource {
       );
     }
     if (this.sends.size > 0) this.failure ??= this.peerGone;
-    if (this.sends.size + this.receives.size > 0) {
-      const closed = this.closedError();
-      const stale = closed.code === 'ERR_RDMA_STALE_CONTEXT';
-      const error = stale ? closed : flushedError(this.failure ?? this.peerGone ?? closed);
-      this.sends.failAll(error);
-      this.receives.failAll(error);
-    }
+    const closed = this.closedError();
+    const stale = closed.code === 'ERR_RDMA_STALE_CONTEXT';
+    const error = stale ? closed : flushedError(this.failure ?? this.peerGone ?? closed);
+    this.sends.failAll(error);
+    this.receives.failAll(error);
     this.#inboxClosed = this.#inbox?.end(this.failure);
     if (this.ownsDomain) this.pd.startClosing(0);
     this.#halted.resolve();
@@ -482,7 +462,6 @@ export class QueuePair extends Resource {
       this.sendCq.reserve(-this.capacity.maxSendWr);
       this.recvCq.reserve(-this.capacity.maxRecvWr);
       this.#charges.refund();
-      trimLedger();
     }
   }
 
@@ -491,21 +470,6 @@ export class QueuePair extends Resource {
     const domain = this.ownsDomain ? this.pd.closed : undefined;
     return Promise.all([this.sends.ring.close(), this.#inboxClosed, domain]);
   }
-}
-
-function workFor(
-  opcode: number,
-  id: number,
-  local: MemorySlice,
-  offset: number,
-  length: number,
-): Work {
-  const work = takeWork(opcode);
-  work.id = id | 0;
-  work.local = local;
-  work.offset = offset;
-  work.length = length;
-  return work;
 }
 
 function queuePairFailed(message: string): RdmaError {

@@ -2,14 +2,24 @@ import { RdmaError, rethrowLater } from '../core/errors';
 import { formatBytes } from '../core/format';
 import { Opcode, Status } from './completion';
 import { CopyRing } from './copy-ring';
-import type { Work } from './ledger';
+import { findWork, type Operation, type Request, Work } from './ledger';
+import type { MemorySlice } from './memory-region';
 import type { ProtectionDomain } from './protection-domain';
-import { atTurnEnd, type TurnEndListener } from './turn';
-import { extrasOf, type QueueOwner, WorkQueue } from './work-queue';
+import type { RemoteRegion } from './remote-region';
+import { cross, sharedArrays } from './shared-arrays';
+import { atTurnEnd, currentTurn, type TurnEndListener } from './turn';
+import { encodeSegment, extrasOf, type QueueOwner, WorkQueue } from './work-queue';
+
+const shared = sharedArrays();
+const { READ } = Opcode;
 
 /** Limits on what may wait in software for a slot on the device. */
 const MAX_WAITING = 65536;
 const MAX_WAITING_COPIED_BYTES = 256 << 20;
+
+/** Lanes are handed out in rotation. Lane 0 belongs to the receive queues. */
+const laneHolders: (SendQueue | undefined)[] = [undefined];
+const rotation = { lastLane: 0 };
 
 export interface SendQueueOwner extends QueueOwner {
   readonly pd: ProtectionDomain;
@@ -17,38 +27,88 @@ export interface SendQueueOwner extends QueueOwner {
 }
 
 /**
- * Sends, writes and reads, posted in order as the device has room. The first of a turn is posted
- * at once, and later ones as a chain when the turn ends or a batch is full.
+ * Sends, writes and reads, posted in order. The first of a turn is posted at once, and later ones
+ * as a chain when the turn ends or a batch is full.
+ *
+ * A plain operation is staged straight into the shared array. One that must wait for room, or that
+ * has options, a list or a copy, is a Request in the backlog until the moment it is posted.
  */
 export class SendQueue extends WorkQueue implements TurnEndListener {
   /** Whether new work is taken. */
   accepting = false;
-  /** Whether work may go to the device. */
-  ready = false;
   /** Set when a `post*` call was refused for lack of room. */
   owesDrain = false;
-  /** Rises with every completion. */
-  completions = 0;
   onEmpty: (() => void) | undefined;
   awaitsTurnEnd = false;
   readonly ring: CopyRing;
 
   declare protected readonly owner: SendQueueOwner;
-  #firstWaiting: Work | undefined;
-  #waiting = 0;
-  #waitingCopiedBytes = 0;
-  #postedThisTurn = false;
+  /** Whether work may go to the device. */
+  private ready = false;
+  /** While `size` is below this, work can be staged: 0 unless ready, open and without a backlog. */
+  private directLimit = 0;
+  private readonly backlog = new Set<Request>();
+  private waiting = 0;
+  private waitingCopiedBytes = 0;
+  /** 0 while it has none. */
+  private lane = 0;
+  private staged = 0;
+  private lastTurn = 0;
 
   constructor(owner: SendQueueOwner, depth: number) {
     super(owner, depth);
     this.ring = new CopyRing(owner.pd);
   }
 
+  get canStage(): boolean {
+    return this.size < this.directLimit;
+  }
+
+  get isReady(): boolean {
+    return this.ready;
+  }
+
+  setState(accepting: boolean, ready: boolean): void {
+    this.accepting = accepting;
+    this.ready = ready;
+    this.backlogChanged();
+    if (ready) this.flush();
+    else this.dropStaged();
+  }
+
+  /** Only while `canStage`. `commit` must follow. */
+  stagePlain(
+    opcode: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    remote: RemoteRegion | undefined,
+    remoteOffset: number,
+    immediate: number,
+  ): Work {
+    this.admit(local);
+    return this.stage(opcode, local, offset, length, remote, remoteOffset, immediate);
+  }
+
+  /** Posts now if this is the turn's first operation or completes a batch, and otherwise later. */
+  commit(): void {
+    const turn = currentTurn();
+    if (turn !== this.lastTurn) {
+      this.lastTurn = turn;
+      this.flush();
+    } else if (this.staged + this.waiting >= shared.batchSize) {
+      this.flush();
+    } else if (this.awaitsTurnEnd === false) {
+      atTurnEnd(this);
+    }
+  }
+
   /** Throws unless there is room to wait, for an operation that copies `copiedBytes`. */
   assertRoom(copiedBytes: number): void {
-    const bytes = this.#waitingCopiedBytes;
-    const tooManyBytes = bytes > 0 && bytes + copiedBytes > MAX_WAITING_COPIED_BYTES;
-    if (this.size < this.depth + MAX_WAITING && !(tooManyBytes && copiedBytes > 0)) return;
+    const bytes = this.waitingCopiedBytes;
+    const tooManyBytes =
+      copiedBytes > 0 && bytes > 0 && bytes + copiedBytes > MAX_WAITING_COPIED_BYTES;
+    if (this.size < this.depth + MAX_WAITING && !tooManyBytes) return;
     const excess = tooManyBytes
       ? `copies of ${formatBytes(bytes)} wait, and the limit is ${formatBytes(MAX_WAITING_COPIED_BYTES)}`
       : `${MAX_WAITING} operations wait for its ${this.depth} slots, which is the limit`;
@@ -57,35 +117,29 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     });
   }
 
-  /** Takes a copy of `bytes` as the work's data: in the ring if it is its turn, else on the heap. */
-  copyInto(work: Work, bytes: Uint8Array): void {
+  /** Takes a copy of `bytes` as the request's data: in the ring if it is its turn, else on the heap. */
+  copyInto(request: Request, bytes: Uint8Array): void {
     if (bytes.length === 0) return;
-    const inTurn = this.#waitingCopiedBytes === 0 && this.size < this.depth;
-    if (inTurn && this.#place(work, bytes)) return;
-    extrasOf(work).copy = new Uint8Array(bytes);
-    this.#waitingCopiedBytes += bytes.length;
+    const inTurn = this.waitingCopiedBytes === 0 && this.size < this.depth;
+    if (inTurn && this.place(request, bytes)) return;
+    extrasOf(request).copy = new Uint8Array(bytes);
+    this.waitingCopiedBytes += bytes.length;
   }
 
-  add(work: Work): void {
-    this.append(work);
-    this.#firstWaiting ??= work;
-    this.#waiting++;
-    if (!this.#postedThisTurn) {
-      this.#postedThisTurn = true;
-      atTurnEnd(this);
-      this.flush();
-    } else if (this.#waiting >= this.shared.batchSize) {
-      this.flush();
-    }
+  add(request: Request): void {
+    this.admitRequest(request);
+    this.backlog.add(request);
+    this.backlogChanged();
+    this.commit();
   }
 
-  /** Posts as much of what waits as the device has room for. */
+  /** Posts what is staged, and as much of the backlog as the device has room for. */
   flush(): void {
-    while (this.#firstWaiting !== undefined && this.ready && this.#postBatch());
+    if (this.waiting > 0) this.stageBacklog();
+    if (this.staged > 0) this.post();
   }
 
   onTurnEnd(): void {
-    this.#postedThisTurn = false;
     this.flush();
     if (!this.owesDrain || !this.accepting || this.size >= this.depth) return;
     this.owesDrain = false;
@@ -96,84 +150,167 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     }
   }
 
-  #postBatch(): boolean {
-    const { words, doubles, request, segment, opcodes, batchSize, postSend } = this.shared;
-    const limit = Math.min(batchSize, this.depth - this.inDevice);
-    this.segmentAt = segment.start;
-    let count = 0;
-    for (let at = request.start; count < limit; count++, at += request.stride) {
-      let work = this.#firstWaiting;
-      if (work?.extras?.copy !== undefined) work = this.#placeWaitingCopies();
-      if (work === undefined) break;
-      this.#firstWaiting = work.next;
-      this.encode(work, at);
-      const { opcode, remote, immediate } = work;
-      words[at + request.flags] = work.extras === undefined ? 0 : work.extras.flags;
-      words[at + request.immediate] = immediate;
-      if (remote === undefined) {
-        words[at + request.opcode] = immediate < 0 ? opcodes.send : opcodes.sendWithImmediate;
-        continue;
-      }
-      const write = immediate < 0 ? opcodes.write : opcodes.writeWithImmediate;
-      words[at + request.opcode] = opcode === Opcode.WRITE ? write : opcodes.read;
+  complete(work: Work, at: number): void {
+    if (shared.words[at + shared.completion.status] !== 0) return this.completeInError(work, at);
+    this.completions++;
+    this.completedBytes += work.length;
+    if (work.resolve === undefined) this.report(work, work.length, -1, work.opcode);
+    else this.fulfil(work, undefined);
+    if (this.waiting > 0 || this.owesDrain === true) atTurnEnd(this);
+    if (this.onEmpty !== undefined && this.size === 0) this.onEmpty();
+  }
+
+  override failAll(error: Error): void {
+    super.failAll(error);
+    this.backlog.clear();
+    this.backlogChanged();
+  }
+
+  private stage(
+    opcode: number,
+    local: MemorySlice | undefined,
+    offset: number,
+    length: number,
+    remote: RemoteRegion | undefined,
+    remoteOffset: number,
+    immediate: number,
+  ): Work {
+    const { words, doubles, request, opcodes, shift } = shared;
+    if (this.lane === 0) this.takeLane();
+    const at = placeIn(this.lane, this.staged++);
+    const work = this.takeWork(at, opcode, local, length);
+    let control;
+    work.remote = remote;
+    if (remote === undefined) {
+      control = immediate < 0 ? opcodes.send : opcodes.sendWithImmediate;
+    } else {
+      control =
+        opcode === READ ? opcodes.read : immediate < 0 ? opcodes.write : opcodes.writeWithImmediate;
       words[at + request.rkey] = remote.rkey;
       words[at + request.addressLow] = remote.addressLow;
       words[at + request.addressHigh] = remote.addressHigh;
-      doubles[(at + request.remoteOffset) >> 1] = work.remoteOffset;
+      doubles[(at + request.remoteOffset) >> 1] = work.remoteOffset = remoteOffset;
     }
-    if (count === 0) return false;
-    this.#waiting -= count;
-    const result = postSend(this.owner.handle, count);
-    if (result !== undefined) this.refused('ibv_post_send', -result);
+    // An empty operation gets no segment, since some NICs read a length of 0 as 2 GiB.
+    if (local !== undefined && length > 0) {
+      control |= 1 << shift.segments;
+      encodeSegment(at + request.segment, opcode, local, offset, length);
+    }
+    words[at + request.control] = control;
+    words[at + request.immediate] = immediate;
+    return work;
+  }
+
+  private takeLane(): void {
+    const lane = (rotation.lastLane = (rotation.lastLane % (shared.lanes - 1)) + 1);
+    const holder = laneHolders[lane];
+    if (holder !== undefined) {
+      if (holder.staged > 0) holder.post();
+      holder.lane = 0;
+    }
+    laneHolders[lane] = this;
+    this.lane = lane;
+  }
+
+  private post(): void {
+    const count = this.staged;
+    this.staged = this.listedSegments = 0;
+    shared.words[shared.call.lane] = this.lane;
+    const result = cross(shared.postSend, this.owner.handle, count);
+    if (result < 0) this.refused('ibv_post_send', -result);
+  }
+
+  /** The device never sees what is staged, which is failed along with the rest. */
+  private dropStaged(): void {
+    const { words, request } = shared;
+    while (this.staged > 0) {
+      const at = placeIn(this.lane, --this.staged);
+      const work = findWork(words[at + request.slot], words[at + request.generation])!;
+      work.generation = -work.generation;
+    }
+    if (this.lane !== 0) laneHolders[this.lane] = undefined;
+    this.lane = this.listedSegments = 0;
+  }
+
+  private stageBacklog(): void {
+    if (!this.ready || this.worksInUse === this.depth) return;
+    const { words, request: layout, shift, batchSize } = shared;
+    for (const request of this.backlog) {
+      if (this.staged === batchSize) this.post();
+      if (!this.ready || this.worksInUse === this.depth) break;
+      const { opcode, length, remote, remoteOffset, immediate, extras } = request;
+      if (extras?.copy !== undefined && !this.moveToRing(request, extras.copy)) {
+        if (this.backlog.has(request)) break;
+        continue;
+      }
+      this.backlog.delete(request);
+      const work = this.stage(
+        opcode,
+        request.local,
+        request.offset,
+        length,
+        remote,
+        remoteOffset,
+        immediate,
+      );
+      work.id = request.id;
+      const control = this.adopt(work, request) | ((extras?.flags ?? 0) << shift.flags);
+      words[placeIn(this.lane, this.staged - 1) + layout.control] |= control;
+    }
+    this.backlogChanged();
+  }
+
+  private backlogChanged(): void {
+    this.waiting = this.backlog.size;
+    this.directLimit = this.accepting && this.ready && this.waiting === 0 ? this.depth : 0;
+  }
+
+  /** False if it must wait for room in the ring, or has failed for want of a ring. */
+  private moveToRing(request: Request, copy: Uint8Array): boolean {
+    try {
+      if (!this.place(request, copy)) return false;
+    } catch (error) {
+      this.withdraw(request, error as Error);
+      return false;
+    }
+    request.local!.registration.holds++;
+    request.extras!.copy = undefined;
+    this.waitingCopiedBytes -= copy.length;
     return true;
   }
 
-  /** Returns the first waiting work if it can be posted, moving its bytes to the ring first. */
-  #placeWaitingCopies(): Work | undefined {
-    for (let work; (work = this.#firstWaiting) !== undefined;) {
-      const copy = work.extras?.copy;
-      if (copy === undefined) return work;
-      try {
-        if (!this.#place(work, copy)) return undefined;
-      } catch (error) {
-        this.fail(work, Status.GENERAL_ERR, error as Error);
-        continue;
-      }
-      work.local!.registration.holds++;
-      work.extras!.copy = undefined;
-      this.#waitingCopiedBytes -= copy.length;
-    }
-    return undefined;
-  }
-
-  #place(work: Work, bytes: Uint8Array): boolean {
+  private place(request: Request, bytes: Uint8Array): boolean {
     const { ring } = this;
     if (!ring.claim(bytes.length)) return false;
     ring.memory!.buffer.set(bytes, ring.offset);
-    work.local = ring.memory;
-    work.offset = ring.offset;
-    extrasOf(work).ringEnd = ring.end;
+    request.local = ring.memory;
+    request.offset = ring.offset;
+    extrasOf(request).ringEnd = ring.end;
     return true;
   }
 
-  protected succeed(work: Work): void {
-    this.completions++;
-    if (work.resolve === undefined) this.report(work, 0, work.length, -1, work.opcode);
-    else this.fulfil(work, undefined);
+  protected withdraw(request: Request, error: Error): boolean {
+    if (!this.backlog.delete(request)) return false;
+    this.backlogChanged();
+    this.fail(request, Status.GENERAL_ERR, error);
+    atTurnEnd(this); // It may have held others back.
+    if (this.size === 0) this.onEmpty?.();
+    return true;
   }
 
-  protected onRemove(work: Work): void {
-    const { extras } = work;
-    const wasPosted = work.generation !== 0;
-    if (!wasPosted) {
-      this.#waiting--;
-      if (work === this.#firstWaiting) this.#firstWaiting = work.next;
-    }
-    if (extras !== undefined) {
-      if (extras.ringEnd > 0) this.ring.release(extras.ringEnd, wasPosted);
-      this.#waitingCopiedBytes -= extras.copy?.length ?? 0;
-    }
-    if (this.#waiting > 0 || this.owesDrain) atTurnEnd(this);
-    if (this.size === 1) this.onEmpty?.();
+  protected override unsettled(): Operation[] {
+    return [...super.unsettled(), ...this.backlog];
   }
+
+  protected override releaseExtras(operation: Operation): void {
+    const { ringEnd, copy } = operation.extras!;
+    if (ringEnd > 0) this.ring.release(ringEnd, operation instanceof Work);
+    this.waitingCopiedBytes -= copy?.length ?? 0;
+    super.releaseExtras(operation);
+  }
+}
+
+/** The word at which a lane's request begins. */
+function placeIn(lane: number, index: number): number {
+  return shared.request.start + (lane * shared.batchSize + index) * shared.request.stride;
 }

@@ -1,27 +1,53 @@
-import type { Addon } from '../binding';
+/**
+ * The memory through which the data path crosses to C++, with the layouts that C++ exports.
+ *
+ * Speed rests on V8 treating all of it as constant. That holds while each property is written once,
+ * and each module reads it through a `const shared = sharedArrays()` of its own.
+ */
+import type { Addon, FastCall, Handle } from '../binding';
 import { native } from '../core/native';
 
-/** The memory through which the data path crosses to C++, with the layouts that C++ exports. */
-export class SharedArrays {
-  readonly addon: Addon = native();
-  readonly words = new Int32Array(this.addon.sharedArrays);
-  readonly doubles = new Float64Array(this.addon.sharedArrays);
-  // Copies have a fixed shape, which V8 reads faster than an object built through N-API.
-  readonly request = { ...this.addon.requestLayout };
-  readonly segment = { ...this.addon.segmentLayout };
-  readonly completion = { ...this.addon.completionLayout };
-  readonly opcodes = { ...this.addon.requestOpcode };
-  readonly withImmediate = this.addon.completionFlag.withImmediate;
-  readonly woken = this.addon.wokenLayout.start;
-  readonly batchSize = this.addon.limits.batchSize;
-  /* eslint-disable @typescript-eslint/unbound-method -- native functions use no receiver */
-  readonly postSend = this.addon.postSend;
-  readonly poll = this.addon.poll;
-  /* eslint-enable @typescript-eslint/unbound-method */
+function describe(addon: Addon) {
+  return {
+    words: new Int32Array(addon.sharedArrays),
+    doubles: new Float64Array(addon.sharedArrays),
+    call: { ...addon.callLayout },
+    request: { ...addon.requestLayout },
+    shift: { ...addon.controlShift },
+    segment: { ...addon.segmentLayout },
+    completion: { ...addon.completionLayout },
+    opcodes: { ...addon.requestOpcode },
+    withImmediate: addon.completionFlag.withImmediate,
+    woken: addon.wokenLayout.start,
+    batchSize: addon.limits.batchSize,
+    lanes: addon.limits.lanes,
+    postSend: addon.postSend,
+    postReceive: addon.postReceive,
+    poll: addon.poll,
+    arm: addon.arm,
+    readCompletionEvents: addon.readCompletionEvents,
+  };
 }
 
-let shared: SharedArrays | undefined;
+type SharedArrays = ReturnType<typeof describe>;
 
-export function sharedArrays(): SharedArrays {
-  return (shared ??= new SharedArrays());
+class Unfilled {}
+const shared = new Unfilled() as SharedArrays;
+
+/** It is empty until `fillSharedArrays`, since importing must not load the addon. */
+export function sharedArrays(): Readonly<SharedArrays> {
+  return shared;
+}
+
+export function fillSharedArrays(): void {
+  if (!('words' in shared)) Object.assign(shared, describe(native()));
+}
+
+/** Returns a count, or a negated errno. */
+export function cross(nativeCall: FastCall, handle: Handle, count: number): number {
+  const { words, call } = shared;
+  words[call.handle] = handle;
+  words[call.count] = count;
+  nativeCall();
+  return words[call.result];
 }

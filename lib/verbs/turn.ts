@@ -10,23 +10,30 @@ export interface TurnEndListener {
 }
 
 const listeners: (TurnEndListener | undefined)[] = [];
-const turn = { listenerCount: 0, tickPending: false, dispatching: false };
+const turn = { number: 1, listenerCount: 0, tickPending: false, dispatching: false };
 
 function onTick(): void {
   turn.tickPending = false;
   if (beginDispatch()) endDispatch();
 }
 
-export function atTurnEnd(listener: TurnEndListener): void {
-  if (listener.awaitsTurnEnd) return;
-  listener.awaitsTurnEnd = true;
-  listeners[turn.listenerCount++] = listener;
-  if (turn.dispatching || turn.tickPending) return;
-  turn.tickPending = true;
-  process.nextTick(onTick);
+/** A number that changes when this turn ends. */
+export function currentTurn(): number {
+  if (turn.tickPending === false && turn.dispatching === false) {
+    turn.tickPending = true;
+    process.nextTick(onTick);
+  }
+  return turn.number;
 }
 
-export function endTurn(): void {
+export function atTurnEnd(listener: TurnEndListener): void {
+  if (listener.awaitsTurnEnd === true) return;
+  listener.awaitsTurnEnd = true;
+  listeners[turn.listenerCount++] = listener;
+  currentTurn();
+}
+
+function tellListeners(): void {
   for (let i = 0; i < turn.listenerCount; i++) {
     const listener = listeners[i]!;
     listeners[i] = undefined;
@@ -36,10 +43,17 @@ export function endTurn(): void {
   turn.listenerCount = 0;
 }
 
-/** False inside another dispatch, whose completions are still in the shared array. */
+function endTurn(): void {
+  if (turn.listenerCount > 0) tellListeners();
+  turn.number = (turn.number & 0x3fff_ffff) + 1;
+}
+
+/** Ends the caller's turn. False inside another dispatch, whose completions are still in use. */
 export function beginDispatch(): boolean {
-  if (turn.dispatching) return false;
-  return (turn.dispatching = true);
+  if (turn.dispatching === true) return false;
+  turn.dispatching = true;
+  endTurn();
+  return true;
 }
 
 export function endDispatch(): void {

@@ -4,10 +4,21 @@ import { plural } from '../core/format';
 import { changeHolds } from '../core/process-hold';
 import { onAbort } from '../core/waiting';
 import { type CompletionHandler, completionError, Opcode, Status } from './completion';
-import { Extras, nextGeneration, recycleWork, type Work } from './ledger';
+import {
+  discardWork,
+  Extras,
+  nextGeneration,
+  oldestFirst,
+  type Operation,
+  type Request,
+  Work,
+} from './ledger';
 import type { MemorySlice } from './memory-region';
 import type { Registration } from './registration';
 import { sharedArrays } from './shared-arrays';
+
+const shared = sharedArrays();
+const { READ } = Opcode;
 
 /** The queue pair that a queue belongs to. */
 export interface QueueOwner {
@@ -19,77 +30,219 @@ export interface QueueOwner {
   onFlushed(): void;
 }
 
-// One executor for all promises, so that making one allocates no closure.
-const captured = {
-  resolve: ignore as (value: never) => void,
-  reject: ignore as (e: Error) => void,
-};
-function capture(resolve: (value: never) => void, reject: (error: Error) => void): void {
-  captured.resolve = resolve;
-  captured.reject = reject;
+export function promiseOf<T>(operation: Operation): Promise<T> {
+  return (operation.promise = new Promise<T>((resolve, reject) => {
+    operation.resolve = resolve as (value: unknown) => void;
+    operation.reject = reject;
+  }));
 }
 
-export function promiseOf<T>(work: Work): Promise<T> {
-  const promise = new Promise<T>(capture);
-  work.promise = promise;
-  work.resolve = captured.resolve as (value: unknown) => void;
-  work.reject = captured.reject;
-  return promise;
+export function extrasOf(operation: Operation): Extras {
+  return (operation.extras ??= new Extras());
 }
 
-export function extrasOf(work: Work): Extras {
-  return (work.extras ??= new Extras());
+/** Writes the segment at word `at`. */
+export function encodeSegment(
+  at: number,
+  opcode: number,
+  slice: MemorySlice,
+  offset: number,
+  length: number,
+): void {
+  const { words, doubles, segment } = shared;
+  const { registration } = slice;
+  words[at + segment.region] = opcode === READ ? registration.sinkHandle : registration.handle;
+  words[at + segment.length] = length;
+  doubles[(at + segment.offset) >> 1] = slice.start + offset;
 }
 
-/** The operations of a send or receive queue, oldest first. Each is settled exactly once. */
+/** The operations of a send or receive queue. Each is settled exactly once. */
 export abstract class WorkQueue {
   /** How many are not yet settled. */
   size = 0;
+  /** How many the device has completed, and their bytes. */
+  completions = 0;
+  completedBytes = 0;
+  declare readonly depth: number;
 
-  protected readonly shared = sharedArrays();
-  protected first: Work | undefined;
-  protected last: Work | undefined;
-  /** Posted, and with no completion yet. */
-  protected inDevice = 0;
-  /** Where the next segment of the batch goes. */
-  protected segmentAt = 0;
-  #holdsProcess = true;
+  declare protected readonly owner: QueueOwner;
+  /** How many segments of scatter/gather lists the batch being built has. */
+  protected listedSegments = 0;
+  private holdsProcess = true;
+  private readonly works: Work[] = [];
+  private readonly spare: Work[] = [];
+  private spareCount = 0;
 
-  constructor(
-    protected readonly owner: QueueOwner,
-    readonly depth: number,
-  ) {}
+  constructor(owner: QueueOwner, depth: number) {
+    this.owner = owner;
+    this.depth = depth;
+  }
 
   /** Whether the device has let go of every operation, so that failing them is safe. */
   get deviceIsDone(): boolean {
-    return this.inDevice === 0;
+    return this.works.every((work) => work.generation <= 0);
   }
 
   /** Having work keeps the process alive, unless a connection decides that for itself. */
   stopHoldingProcess(): void {
-    if (this.#holdsProcess && this.size > 0) changeHolds(-1);
-    this.#holdsProcess = false;
+    if (this.holdsProcess && this.size > 0) changeHolds(-1);
+    this.holdsProcess = false;
   }
 
   describeOldest(): string | undefined {
-    return this.first && describe(this.first);
+    const oldest = this.unsettled().at(0);
+    return oldest && describe(oldest);
   }
 
   holds(registration: Registration): boolean {
-    for (let work = this.first; work !== undefined; work = work.next) {
-      const slices = work.extras?.list ?? [work.local];
-      if (slices.some((slice) => slice?.registration === registration)) return true;
-    }
-    return false;
+    return this.unsettled().some(({ local, extras }) =>
+      (extras?.list ?? [local]).some((slice) => slice?.registration === registration),
+    );
   }
 
   /** Handles the completion at word `at` of the shared array. */
-  complete(work: Work, at: number): void {
-    const { words, completion } = this.shared;
+  abstract complete(work: Work, at: number): void;
+
+  /** Fails all that is left, once the device cannot touch it. */
+  failAll(error: Error): void {
+    for (const operation of this.unsettled()) {
+      // The failure is reported once, through `closed`. Its echoes need no handler.
+      if (operation.extras?.abortError === undefined) operation.promise?.catch(ignore);
+      this.fail(operation, Status.WR_FLUSH_ERR, error);
+    }
+    this.works.splice(0).forEach(discardWork);
+    this.spare.length = this.spareCount = 0;
+  }
+
+  /** Nothing takes posted work back from a device, short of destroying its queue pair. */
+  watch(request: Request, signal: AbortSignal): void {
+    const extras = extrasOf(request);
+    extras.unwatchSignal = onAbort(signal, (error) => {
+      extras.abortError = error;
+      if (!this.withdraw(request, error)) this.owner.destroy(error);
+    });
+  }
+
+  /** Fails a request if it still waits in software. */
+  protected abstract withdraw(request: Request, error: Error): boolean;
+
+  /** Oldest first. */
+  protected unsettled(): Operation[] {
+    return this.works.filter((work) => work.generation !== 0).sort(oldestFirst);
+  }
+
+  protected get worksInUse(): number {
+    return this.works.length - this.spareCount;
+  }
+
+  /** Counts a new operation, and keeps its memory registered. */
+  protected admit(local: MemorySlice | undefined): void {
+    if (this.size++ === 0 && this.holdsProcess === true) changeHolds(1);
+    if (local !== undefined) local.registration.holds++;
+  }
+
+  protected admitRequest({ local, extras }: Request): void {
+    this.admit(local);
+    extras?.list?.forEach((slice) => slice.registration.holds++);
+  }
+
+  /** Takes a Work, and writes its identity into the request at word `at`. */
+  protected takeWork(
+    at: number,
+    opcode: number,
+    local: MemorySlice | undefined,
+    length: number,
+  ): Work {
+    const { words, request } = shared;
+    const work = this.spareCount > 0 ? this.spare[--this.spareCount] : this.newWork();
+    words[at + request.slot] = work.slot;
+    words[at + request.generation] = work.generation = nextGeneration();
+    work.opcode = opcode;
+    work.local = local;
+    work.length = length;
+    return work;
+  }
+
+  private newWork(): Work {
+    const work = new Work(this);
+    this.works.push(work);
+    return work;
+  }
+
+  /** Hands a request over to its Work, and returns the bits that a list adds to its control word. */
+  protected adopt(work: Work, { promise, resolve, reject, extras }: Request): number {
+    work.promise = promise;
+    work.resolve = resolve;
+    work.reject = reject;
+    work.extras = extras;
+    if (extras?.list === undefined) return 0;
+    const { segment, shift } = shared;
+    for (const slice of extras.list) {
+      const at = segment.start + this.listedSegments++ * segment.stride;
+      encodeSegment(at, work.opcode, slice, 0, slice.length);
+    }
+    return extras.list.length << shift.segments;
+  }
+
+  /** Ends the queue's part in a Work that is about to be settled. */
+  protected retire(work: Work): void {
+    this.letGo(work);
+    work.generation = 0;
+    this.spare[this.spareCount++] = work;
+  }
+
+  protected letGo(operation: Operation): void {
+    if (--this.size === 0 && this.holdsProcess === true) changeHolds(-1);
+    if (operation.local !== undefined) {
+      operation.local.registration.dropHold();
+      operation.local = undefined;
+    }
+    if (operation.extras !== undefined) this.releaseExtras(operation);
+  }
+
+  protected releaseExtras(operation: Operation): void {
+    operation.extras!.list?.forEach((slice) => slice.registration.dropHold());
+    operation.extras!.unwatchSignal?.();
+    operation.extras = undefined;
+  }
+
+  /** Settles successful work that has a promise. */
+  protected fulfil(work: Work, value: unknown): void {
+    const { resolve, extras } = work;
+    if (extras?.abortError !== undefined) return this.fail(work, 0, extras.abortError);
+    work.promise = work.resolve = work.reject = undefined;
+    this.retire(work);
+    resolve!(value);
+  }
+
+  /** Settles successful work that has none. */
+  protected report(work: Work, bytes: number, immediate: number, opcode: number): void {
+    const handler = work.extras?.consumer ?? this.owner.onCompletion;
+    this.retire(work);
+    try {
+      handler?.(work.id >>> 0, 0, bytes, immediate, opcode);
+    } catch (error) {
+      rethrowLater(error);
+    }
+  }
+
+  protected fail(operation: Operation, status: number, error: Error): void {
+    const { id, opcode, reject, extras } = operation;
+    operation.promise = operation.resolve = operation.reject = undefined;
+    if (operation instanceof Work) this.retire(operation);
+    else this.letGo(operation);
+    if (reject !== undefined) return reject(extras?.abortError ?? error);
+    try {
+      (extras?.consumer ?? this.owner.onCompletion)?.(id >>> 0, status, 0, -1, opcode);
+    } catch (thrown) {
+      rethrowLater(thrown);
+    }
+  }
+
+  protected completeInError(work: Work, at: number): void {
+    const { words, completion } = shared;
     const status = words[at + completion.status];
-    this.inDevice--;
-    if (status === 0) return this.succeed(work, at);
-    work.generation = -1;
+    work.generation = -work.generation;
     // A flushed operation waits for teardown, by when the failure behind it is known.
     if (status === Status.WR_FLUSH_ERR) return this.owner.onFlushed();
     const vendorError = words[at + completion.vendorError] >>> 0;
@@ -98,129 +251,13 @@ export abstract class WorkQueue {
     this.fail(work, status, error);
   }
 
-  /** Fails all that is left, once the device cannot touch it. */
-  failAll(error: Error): void {
-    this.inDevice = 0;
-    while (this.first !== undefined) {
-      // The failure is reported once, through `closed`. Its echoes need no handler.
-      if (this.first.extras?.abortError === undefined) this.first.promise?.catch(ignore);
-      this.fail(this.first, Status.WR_FLUSH_ERR, error);
-    }
-  }
-
-  /** Nothing takes posted work back from a device, short of destroying its queue pair. */
-  watch(work: Work, signal: AbortSignal): void {
-    const extras = extrasOf(work);
-    extras.unwatchSignal = onAbort(signal, (error) => {
-      if (work.generation === 0) return this.fail(work, Status.WR_FLUSH_ERR, error);
-      extras.abortError = error;
-      this.owner.destroy(error);
-    });
-  }
-
-  protected abstract succeed(work: Work, at: number): void;
-
-  /** Called just before the work leaves the queue. */
-  protected abstract onRemove(work: Work): void;
-
-  protected append(work: Work): void {
-    const { last } = this;
-    work.queue = this;
-    work.previous = last;
-    work.next = undefined;
-    if (last === undefined) this.first = work;
-    else last.next = work;
-    this.last = work;
-    if (this.size++ === 0 && this.#holdsProcess) changeHolds(1);
-    if (work.local !== undefined) work.local.registration.holds++;
-    else work.extras?.list?.forEach((slice) => slice.registration.holds++);
-  }
-
-  #remove(work: Work): void {
-    this.onRemove(work);
-    const { previous, next, extras } = work;
-    if (previous === undefined) this.first = next;
-    else previous.next = next;
-    if (next === undefined) this.last = previous;
-    else next.previous = previous;
-    if (--this.size === 0 && this.#holdsProcess) changeHolds(-1);
-    work.local?.registration.dropHold();
-    if (extras !== undefined) {
-      extras.list?.forEach((slice) => slice.registration.dropHold());
-      extras.unwatchSignal?.();
-      work.extras = undefined;
-    }
-    recycleWork(work);
-  }
-
-  /** Settles work that has a promise. */
-  protected fulfil(work: Work, value: unknown): void {
-    const { resolve, extras } = work;
-    if (extras?.abortError !== undefined) return this.fail(work, 0, extras.abortError);
-    work.promise = work.resolve = work.reject = undefined;
-    this.#remove(work);
-    resolve!(value);
-  }
-
-  /** Settles work that has none. */
-  protected report(work: Work, status: number, bytes: number, imm: number, opcode: number): void {
-    const { id } = work;
-    const handler = work.extras?.consumer ?? this.owner.onCompletion;
-    this.#remove(work);
-    try {
-      handler?.(id >>> 0, status, bytes, imm, opcode);
-    } catch (error) {
-      rethrowLater(error);
-    }
-  }
-
-  protected fail(work: Work, status: number, error: Error): void {
-    const { reject, extras } = work;
-    if (reject === undefined) return this.report(work, status, 0, -1, work.opcode);
-    work.promise = work.resolve = work.reject = undefined;
-    this.#remove(work);
-    reject(extras?.abortError ?? error);
-  }
-
-  /** Writes the identity and the segments of the request at word `at`. */
-  protected encode(work: Work, at: number): void {
-    const { words, request } = this.shared;
-    const { local, opcode } = work;
-    words[at + request.slot] = work.slot;
-    words[at + request.generation] = work.generation = nextGeneration();
-    this.inDevice++;
-    // Some NICs read a length of 0 as 2 GiB, yet siw refuses a receive with no segment.
-    let count = 0;
-    if (local !== undefined) {
-      if (work.length > 0 || opcode === Opcode.RECV) {
-        this.#encodeSegment(local, work.offset, work.length, opcode);
-        count = 1;
-      }
-    } else if (work.extras?.list !== undefined) {
-      for (const slice of work.extras.list) this.#encodeSegment(slice, 0, slice.length, opcode);
-      count = work.extras.list.length;
-    }
-    words[at + request.segmentCount] = count;
-  }
-
-  #encodeSegment(slice: MemorySlice, offset: number, length: number, opcode: number): void {
-    const { words, doubles, segment } = this.shared;
-    const { registration } = slice;
-    const at = this.segmentAt;
-    words[at + segment.region] =
-      opcode === Opcode.READ ? registration.sinkHandle : registration.handle;
-    words[at + segment.length] = length;
-    doubles[(at + segment.offset) >> 1] = slice.start + offset;
-    this.segmentAt = at + segment.stride;
-  }
-
   /** A refused chain may be partly in the device, so the queue pair cannot go on. */
   protected refused(syscall: string, code: number): void {
     this.owner.destroy(this.owner.explain(failedCall(syscall, code), 'post to the queue pair'));
   }
 }
 
-function describe({ opcode, length, remote, remoteOffset }: Work): string {
+function describe({ opcode, length, remote, remoteOffset }: Operation): string {
   const name = opcode === Opcode.RECV ? 'receive' : nameOf(Opcode, opcode)!.toLowerCase();
   const operation = `${name} of ${plural(length, 'byte')}`;
   if (remote === undefined) return operation;

@@ -156,7 +156,7 @@ eachDevice(({ device, host, iwarp, transport }) => {
     const { remote } = server.pd.allocate(4096, { remoteRead: true });
     const local = client.pd.allocate(4096);
     await Promise.all(Array.from({ length: 50 }, () => client.read(local, remote)));
-    expect(client.qp.initiatorDepth).toBe(iwarp ? 16 : 1); // An iWARP driver negotiates by itself.
+    expect(client.qp.operands.initiatorDepth).toBe(iwarp ? 16 : 1); // An iWARP driver negotiates by itself.
   });
 });
 

@@ -119,7 +119,8 @@ eachDevice(({ host, iwarp }) => {
     const { remote } = server.pd.allocate(8, OPEN);
     const local = client.pd.allocate(8);
     const chains = [];
-    sharedArrays().postSend = (qp, count) => (chains.push(count), native().postSend(qp, count));
+    const { words, call } = sharedArrays();
+    sharedArrays().postSend = () => (chains.push(words[call.count]), native().postSend());
     try {
       const writes = times(40, () => client.write(local, remote));
       expect(chains).toEqual([1, 32]);
