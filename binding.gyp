@@ -35,7 +35,8 @@
         "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS",
       ],
       "cflags_cc!": ["-fno-exceptions"],
-      "cflags_cc": ["-fexceptions", "-fvisibility=hidden", "-fno-plt", "-Wall", "-Wextra"],
+      # A vector load of fields that JavaScript has just stored one by one stalls the CPU.
+      "cflags_cc": ["-fexceptions", "-fvisibility=hidden", "-fno-plt", "-fno-tree-vectorize", "-Wall", "-Wextra"],
       # Threads and fork handlers outlive the worker that loaded the addon.
       "ldflags": ["-Wl,-z,nodelete"],
       "libraries": ["-libverbs", "-lrdmacm"],

@@ -2,6 +2,7 @@
 // memory is named by handle and offset, so a wrong record is refused rather than followed.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace rdma {
@@ -36,9 +37,9 @@ struct Request {
   uint32_t immediate;
   Segment segment;  // if there is exactly one
   uint32_t address_low;
-  uint32_t address_high;
+  uint32_t rkey;  // between the halves, since one load of two fresh stores would stall the CPU
   double remote_offset;
-  uint32_t rkey;
+  uint32_t address_high;
 };
 
 struct Completion {
@@ -60,5 +61,11 @@ struct SharedArrays {
   Request requests[kLanes][kBatchSize];
   Segment segments[kBatchSize * kMaxSegments];  // of each request that has several, in turn
 };
+
+// A word index of a request or completion is unchanged by this mask, and a masked index is inside
+// the arrays. JavaScript applies it so that V8 can drop its own range checks.
+constexpr uint32_t kIndexMask = 0x3fff;
+static_assert(offsetof(SharedArrays, segments) / 4 <= kIndexMask);
+static_assert(kIndexMask * 4 + sizeof(Request) < sizeof(SharedArrays));
 
 }  // namespace rdma

@@ -177,8 +177,10 @@ int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
 void ExportWorkRequests(Exports& exports) {
   exports.FastFunction<PostSend>("postSend");
   exports.FastFunction<PostReceive>("postReceive");
-  exports.Constants("limits",
-                    {{"batchSize", kBatchSize}, {"lanes", kLanes}, {"maxSegments", kMaxSegments}});
+  exports.Constants("limits", {{"batchSize", kBatchSize},
+                               {"lanes", kLanes},
+                               {"indexMask", kIndexMask},
+                               {"maxSegments", kMaxSegments}});
   exports.Constants("callLayout", {{"handle", WORD(SharedArrays, call.handle)},
                                    {"count", WORD(SharedArrays, call.count)},
                                    {"lane", WORD(SharedArrays, call.lane)},

@@ -149,7 +149,7 @@ type Registered = NativeRegion | Promise<NativeRegion>;
 export interface Addon {
   readonly sharedArrays: ArrayBuffer;
   readonly pageSize: number;
-  readonly limits: Constants<'batchSize' | 'lanes' | 'maxSegments'>;
+  readonly limits: Constants<'batchSize' | 'lanes' | 'indexMask' | 'maxSegments'>;
   readonly callLayout: Constants<'handle' | 'count' | 'lane' | 'result'>;
   readonly controlShift: Constants<'flags' | 'segments'>;
   readonly requestLayout: Layout<

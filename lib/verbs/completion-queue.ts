@@ -142,14 +142,14 @@ export class CompletionQueue extends Resource {
 
   #dispatch(limit: number): number {
     if (this.handle === 0 || !beginDispatch()) return 0;
-    const { poll, words, completion, batchSize } = shared;
+    const { poll, words, completion, batchSize, indexMask } = shared;
     let handled = 0;
     let count;
     try {
       do {
         count = cross(poll, this.handle, batchSize);
         for (let i = 0; i < count; i++, handled++) {
-          const at = completion.start + i * completion.stride;
+          const at = (completion.start + i * completion.stride) & indexMask;
           const work = findWork(words[at + completion.slot], words[at + completion.generation]);
           if (work !== undefined) work.queue.complete(work, at);
         }

@@ -5,6 +5,7 @@
  */
 import type { CompletionHandler } from './completion';
 import type { MemorySlice } from './memory-region';
+import type { Registration } from './registration';
 import type { RemoteRegion } from './remote-region';
 import type { WorkQueue } from './work-queue';
 
@@ -30,7 +31,8 @@ export class Operation {
   opcode = 0;
   /** The caller's uint32, as an int32. */
   id = 0;
-  local: MemorySlice | undefined;
+  /** What it keeps registered, unless it has a list. */
+  registration: Registration | undefined;
   length = 0;
   remote: RemoteRegion | undefined;
   remoteOffset = 0;
@@ -42,6 +44,7 @@ export class Operation {
 
 /** An operation that has no Work yet, with what is needed to post it. */
 export class Request extends Operation {
+  local: MemorySlice | undefined;
   offset = 0;
   /** -1 for none. */
   immediate = -1;
@@ -52,6 +55,8 @@ export class Work extends Operation {
   generation = 0;
   declare readonly queue: WorkQueue;
   declare readonly slot: number;
+  /** A queue's Works form a ring, in the order in which it uses them. */
+  following: Work = this;
 
   constructor(queue: WorkQueue) {
     super();

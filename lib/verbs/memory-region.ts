@@ -12,7 +12,7 @@ export class MemorySlice {
   /** @internal Its offset in the registration. */
   readonly start: number;
 
-  // Whoever holds a slice, such as posted work, keeps its region from the collector.
+  // Whoever holds a slice keeps its region from the collector.
   readonly #whole: MemorySlice;
   #buffer: Buffer | undefined;
   #remote: RemoteRegion | undefined;
@@ -58,6 +58,7 @@ export class MemorySlice {
   }
 }
 
+// Closing waits for posted work, however long that takes.
 const abandoned = new FinalizationRegistry<Registration>((registration) =>
   registration.startClosing(Infinity),
 );

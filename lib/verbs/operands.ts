@@ -58,15 +58,17 @@ export class Operands {
     remote: RemoteRegion | undefined,
     remoteOffset: number,
   ): boolean {
-    if (!(local instanceof MemorySlice && isUint32(offset) && isUint32(length))) return false;
-    const { registration } = local;
+    // The internal properties stand in for instanceof, which costs more than all the rest.
+    const registration = local?.registration;
     return (
-      registration.usableIn === this.#pd &&
+      registration?.usableIn === this.#pd &&
+      isUint32(offset) &&
+      isUint32(length) &&
       offset + length <= local.length &&
       length <= this.#maxBytes &&
       (registration.borrowed === false || registration.buffer.length > 0) &&
       (opcode === SEND ||
-        (remote instanceof RemoteRegion &&
+        (remote?.addressLow !== undefined &&
           isUint32(remoteOffset) &&
           remoteOffset + length <= remote.length)) &&
       (opcode !== READ || (registration.sinkHandle !== 0 && this.initiatorDepth > 0))

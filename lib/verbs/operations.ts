@@ -6,7 +6,7 @@ import { native } from '../core/native';
 import { liveSignal, signalOf, type WaitOptions } from '../core/waiting';
 import { Opcode, type Received } from './completion';
 import { Request } from './ledger';
-import { MemorySlice } from './memory-region';
+import type { MemorySlice } from './memory-region';
 import type { Local } from './operands';
 import type { QueuePair } from './queue-pair';
 import type { RemoteRegion } from './remote-region';
@@ -71,13 +71,17 @@ export function transmit(
   given: SendOptions | undefined,
 ): Promise<void> {
   const { sends } = qp;
-  if (given === undefined && local instanceof MemorySlice && sends.canStage) {
-    const { length } = local;
-    if (qp.operands.arePlain(opcode, local, 0, length, remote, 0)) {
-      const promise = promiseOf<void>(sends.stagePlain(opcode, local, 0, length, remote, 0, -1));
-      sends.commit();
-      return promise;
-    }
+  const slice = local as MemorySlice;
+  if (
+    given === undefined &&
+    sends.canStage &&
+    qp.operands.arePlain(opcode, slice, 0, slice?.length, remote, 0)
+  ) {
+    const promise = promiseOf<void>(
+      sends.stagePlain(opcode, slice, 0, slice.length, remote, 0, -1),
+    );
+    sends.commit();
+    return promise;
   }
   try {
     return enqueue(qp, opcode, local, remote, given);

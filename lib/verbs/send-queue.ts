@@ -197,7 +197,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
       encodeSegment(at + request.segment, opcode, local, offset, length);
     }
     words[at + request.control] = control;
-    words[at + request.immediate] = immediate;
+    if (immediate >= 0) words[at + request.immediate] = immediate;
     return work;
   }
 
@@ -233,11 +233,11 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
   }
 
   private stageBacklog(): void {
-    if (!this.ready || this.worksInUse === this.depth) return;
+    if (!this.ready || this.size - this.backlog.size === this.depth) return;
     const { words, request: layout, shift, batchSize } = shared;
     for (const request of this.backlog) {
       if (this.staged === batchSize) this.post();
-      if (!this.ready || this.worksInUse === this.depth) break;
+      if (!this.ready || this.size - this.backlog.size === this.depth) break;
       const { opcode, length, remote, remoteOffset, immediate, extras } = request;
       if (extras?.copy !== undefined && !this.moveToRing(request, extras.copy)) {
         if (this.backlog.has(request)) break;
@@ -273,7 +273,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
       this.withdraw(request, error as Error);
       return false;
     }
-    request.local!.registration.holds++;
+    (request.registration = request.local!.registration).holds++;
     request.extras!.copy = undefined;
     this.waitingCopiedBytes -= copy.length;
     return true;
@@ -312,5 +312,6 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
 
 /** The word at which a lane's request begins. */
 function placeIn(lane: number, index: number): number {
-  return shared.request.start + (lane * shared.batchSize + index) * shared.request.stride;
+  const { request, batchSize, indexMask } = shared;
+  return (request.start + (lane * batchSize + index) * request.stride) & indexMask;
 }

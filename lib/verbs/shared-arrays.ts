@@ -20,6 +20,7 @@ function describe(addon: Addon) {
     withImmediate: addon.completionFlag.withImmediate,
     woken: addon.wokenLayout.start,
     batchSize: addon.limits.batchSize,
+    indexMask: addon.limits.indexMask,
     lanes: addon.limits.lanes,
     postSend: addon.postSend,
     postReceive: addon.postReceive,

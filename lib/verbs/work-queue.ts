@@ -70,8 +70,7 @@ export abstract class WorkQueue {
   protected listedSegments = 0;
   private holdsProcess = true;
   private readonly works: Work[] = [];
-  private readonly spare: Work[] = [];
-  private spareCount = 0;
+  private newest: Work | undefined;
 
   constructor(owner: QueueOwner, depth: number) {
     this.owner = owner;
@@ -95,8 +94,8 @@ export abstract class WorkQueue {
   }
 
   holds(registration: Registration): boolean {
-    return this.unsettled().some(({ local, extras }) =>
-      (extras?.list ?? [local]).some((slice) => slice?.registration === registration),
+    return this.unsettled().some((each) =>
+      (each.extras?.list ?? [each]).some((user) => user.registration === registration),
     );
   }
 
@@ -111,7 +110,7 @@ export abstract class WorkQueue {
       this.fail(operation, Status.WR_FLUSH_ERR, error);
     }
     this.works.splice(0).forEach(discardWork);
-    this.spare.length = this.spareCount = 0;
+    this.newest = undefined;
   }
 
   /** Nothing takes posted work back from a device, short of destroying its queue pair. */
@@ -131,19 +130,16 @@ export abstract class WorkQueue {
     return this.works.filter((work) => work.generation !== 0).sort(oldestFirst);
   }
 
-  protected get worksInUse(): number {
-    return this.works.length - this.spareCount;
-  }
-
   /** Counts a new operation, and keeps its memory registered. */
   protected admit(local: MemorySlice | undefined): void {
     if (this.size++ === 0 && this.holdsProcess === true) changeHolds(1);
     if (local !== undefined) local.registration.holds++;
   }
 
-  protected admitRequest({ local, extras }: Request): void {
-    this.admit(local);
-    extras?.list?.forEach((slice) => slice.registration.holds++);
+  protected admitRequest(request: Request): void {
+    this.admit(request.local);
+    request.registration = request.local?.registration;
+    request.extras?.list?.forEach((slice) => slice.registration.holds++);
   }
 
   /** Takes a Work, and writes its identity into the request at word `at`. */
@@ -154,17 +150,28 @@ export abstract class WorkQueue {
     length: number,
   ): Work {
     const { words, request } = shared;
-    const work = this.spareCount > 0 ? this.spare[--this.spareCount] : this.newWork();
+    let work = this.newest?.following;
+    if (work === undefined || work.generation !== 0) work = this.findSpareWork();
+    this.newest = work;
     words[at + request.slot] = work.slot;
     words[at + request.generation] = work.generation = nextGeneration();
     work.opcode = opcode;
-    work.local = local;
+    work.registration = local?.registration;
     work.length = length;
     return work;
   }
 
-  private newWork(): Work {
+  /** The ring grows to the queue's depth. Only completions out of order make it search. */
+  private findSpareWork(): Work {
+    const { newest } = this;
+    if (newest !== undefined && this.works.length >= this.depth) {
+      for (let work = newest.following; work !== newest; work = work.following) {
+        if (work.generation === 0) return work;
+      }
+      return newest;
+    }
     const work = new Work(this);
+    if (newest !== undefined) [work.following, newest.following] = [newest.following, work];
     this.works.push(work);
     return work;
   }
@@ -188,14 +195,13 @@ export abstract class WorkQueue {
   protected retire(work: Work): void {
     this.letGo(work);
     work.generation = 0;
-    this.spare[this.spareCount++] = work;
   }
 
   protected letGo(operation: Operation): void {
     if (--this.size === 0 && this.holdsProcess === true) changeHolds(-1);
-    if (operation.local !== undefined) {
-      operation.local.registration.dropHold();
-      operation.local = undefined;
+    if (operation.registration !== undefined) {
+      operation.registration.dropHold();
+      operation.registration = undefined;
     }
     if (operation.extras !== undefined) this.releaseExtras(operation);
   }
