@@ -21,7 +21,7 @@ export type Local = MemorySlice | readonly MemorySlice[];
 /** The largest message of the verbs API. */
 const MAX_MESSAGE_BYTES = 2 ** 31;
 
-const { SEND, READ } = Opcode;
+const { READ } = Opcode;
 
 export function isUint32(value: unknown): value is number {
   return typeof value === 'number' && value >>> 0 === value;
@@ -33,9 +33,9 @@ const fills = (opcode: number): boolean => opcode === READ || opcode === Opcode.
 export class Operands {
   /** How many reads the peer lets it have outstanding. */
   initiatorDepth = 1;
+  readonly maxBytes: number;
 
   readonly #pd: ProtectionDomain;
-  readonly #maxBytes: number;
   readonly #maxSegments: { send: number; read: number; recv: number };
   readonly #hasImmediate: boolean;
 
@@ -43,36 +43,10 @@ export class Operands {
     const { ports, limits, transport } = pd.context;
     this.#pd = pd;
     // Some drivers report -1 or 0 for "no limit".
-    this.#maxBytes = Math.min(ports[port - 1].maxMessageSize || Infinity, MAX_MESSAGE_BYTES);
+    this.maxBytes = Math.min(ports[port - 1].maxMessageSize || Infinity, MAX_MESSAGE_BYTES);
     const read = Math.min(maxSendSge, limits.maxReadSge || maxSendSge);
     this.#maxSegments = { send: maxSendSge, read, recv: maxRecvSge };
     this.#hasImmediate = transport !== 'iwarp';
-  }
-
-  /** Whether the checks below would all pass with nothing to do. It keeps the usual case small. */
-  arePlain(
-    opcode: number,
-    local: MemorySlice,
-    offset: number,
-    length: number,
-    remote: RemoteRegion | undefined,
-    remoteOffset: number,
-  ): boolean {
-    // The internal properties stand in for instanceof, which costs more than all the rest.
-    const registration = local?.registration;
-    return (
-      registration?.usableIn === this.#pd &&
-      isUint32(offset) &&
-      isUint32(length) &&
-      offset + length <= local.length &&
-      length <= this.#maxBytes &&
-      (registration.borrowed === false || registration.buffer.length > 0) &&
-      (opcode === SEND ||
-        (remote?.addressLow !== undefined &&
-          isUint32(remoteOffset) &&
-          remoteOffset + length <= remote.length)) &&
-      (opcode !== READ || (registration.sinkHandle !== 0 && this.initiatorDepth > 0))
-    );
   }
 
   assertCanRead(): void {
@@ -130,9 +104,9 @@ export class Operands {
   }
 
   size(bytes: number): void {
-    if (bytes <= this.#maxBytes) return;
+    if (bytes <= this.maxBytes) return;
     throw outOfRange(
-      `One operation moves at most ${formatBytes(this.#maxBytes)} on this device, not ${bytes}.`,
+      `One operation moves at most ${formatBytes(this.maxBytes)} on this device, not ${bytes}.`,
     );
   }
 

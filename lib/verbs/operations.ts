@@ -72,14 +72,10 @@ export function transmit(
 ): Promise<void> {
   const { sends } = qp;
   const slice = local as MemorySlice;
-  if (
-    given === undefined &&
-    sends.canStage &&
-    qp.operands.arePlain(opcode, slice, 0, slice?.length, remote, 0)
-  ) {
-    const promise = promiseOf<void>(
-      sends.stagePlain(opcode, slice, 0, slice.length, remote, 0, -1),
-    );
+  const work =
+    given === undefined ? sends.stagePlain(opcode, slice, 0, slice?.length, remote, 0) : undefined;
+  if (work !== undefined) {
+    const promise = promiseOf<void>(work);
     sends.commit();
     return promise;
   }
@@ -142,9 +138,17 @@ export function postInTurn(
     sends.owesDrain = true;
     return false;
   }
-  if (sends.canStage) {
-    sends.stagePlain(opcode, local, offset, length, remote, remoteOffset, checkedImmediate).id =
-      id | 0;
+  const work = sends.stageChecked(
+    opcode,
+    local,
+    offset,
+    length,
+    remote,
+    remoteOffset,
+    checkedImmediate,
+  );
+  if (work !== undefined) {
+    work.id = id | 0;
     sends.commit();
   } else {
     const fields = { opcode, id: id | 0, local, offset, length, remote, remoteOffset };

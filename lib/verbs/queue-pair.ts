@@ -100,9 +100,9 @@ export class QueuePair extends Resource {
     this.capacity = this.#granted = capacity;
     this.port = port;
     this.#charges = charges;
+    this.operands = new Operands(pd, port, capacity.maxSendSge, capacity.maxRecvSge);
     this.sends = new SendQueue(this, capacity.maxSendWr);
     this.receives = new ReceiveQueue(this, capacity.maxRecvWr);
-    this.operands = new Operands(pd, port, capacity.maxSendSge, capacity.maxRecvSge);
     sendCq.reserve(capacity.maxSendWr);
     recvCq.reserve(capacity.maxRecvWr);
   }
@@ -240,15 +240,13 @@ export class QueuePair extends Resource {
     immediate: number | undefined,
   ): boolean {
     const { sends } = this;
-    if (
-      immediate === undefined &&
-      sends.canStage &&
-      isUint32(id) &&
-      this.operands.arePlain(opcode, local, offset, length, remote, remoteOffset)
-    ) {
-      sends.stagePlain(opcode, local, offset, length, remote, remoteOffset, -1).id = id | 0;
-      sends.commit();
-      return true;
+    if (immediate === undefined && isUint32(id)) {
+      const work = sends.stagePlain(opcode, local, offset, length, remote, remoteOffset);
+      if (work !== undefined) {
+        work.id = id | 0;
+        sends.commit();
+        return true;
+      }
     }
     return postInTurn(this, opcode, id, local, offset, length, remote, remoteOffset, immediate);
   }

@@ -30,8 +30,8 @@ export class ReceiveQueue extends WorkQueue {
   stage(id: number, local: MemorySlice, offset: number, length: number): Work {
     const { words, request, shift } = shared;
     const at = this.nextPlace();
-    this.admit(local);
-    const work = this.takeWork(at, RECV, local, length);
+    this.admit(local.registration);
+    const work = this.takeWork(at, RECV, local.registration, length);
     work.id = id | 0;
     // Even an empty one has a segment, or siw would refuse it.
     words[at + request.control] = 1 << shift.segments;

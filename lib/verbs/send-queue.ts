@@ -4,6 +4,7 @@ import { Opcode, Status } from './completion';
 import { CopyRing } from './copy-ring';
 import { findWork, type Operation, type Request, Work } from './ledger';
 import type { MemorySlice } from './memory-region';
+import { isUint32, type Operands } from './operands';
 import type { ProtectionDomain } from './protection-domain';
 import type { RemoteRegion } from './remote-region';
 import { cross, sharedArrays } from './shared-arrays';
@@ -11,7 +12,7 @@ import { atTurnEnd, currentTurn, type TurnEndListener } from './turn';
 import { encodeSegment, extrasOf, type QueueOwner, WorkQueue } from './work-queue';
 
 const shared = sharedArrays();
-const { READ } = Opcode;
+const { SEND, READ } = Opcode;
 
 /** Limits on what may wait in software for a slot on the device. */
 const MAX_WAITING = 65536;
@@ -23,6 +24,7 @@ const rotation = { lastLane: 0 };
 
 export interface SendQueueOwner extends QueueOwner {
   readonly pd: ProtectionDomain;
+  readonly operands: Operands;
   readonly onDrain: (() => void) | undefined;
 }
 
@@ -43,6 +45,8 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
   readonly ring: CopyRing;
 
   declare protected readonly owner: SendQueueOwner;
+  declare private readonly pd: ProtectionDomain;
+  declare private readonly maxBytes: number;
   /** Whether work may go to the device. */
   private ready = false;
   /** While `size` is below this, work can be staged: 0 unless ready, open and without a backlog. */
@@ -57,11 +61,9 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
 
   constructor(owner: SendQueueOwner, depth: number) {
     super(owner, depth);
+    this.pd = owner.pd;
+    this.maxBytes = owner.operands.maxBytes;
     this.ring = new CopyRing(owner.pd);
-  }
-
-  get canStage(): boolean {
-    return this.size < this.directLimit;
   }
 
   get isReady(): boolean {
@@ -76,7 +78,13 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     else this.dropStaged();
   }
 
-  /** Only while `canStage`. `commit` must follow. */
+  /**
+   * Stages an operation that is plainly valid, where there is room and no backlog. `commit` must
+   * follow. Anything else gives undefined, and is left to the checks that can explain themselves.
+   *
+   * This is the hot path. It repeats `stage` and the operand checks in one body, because V8 will
+   * not inline that much, and the calls between the parts cost as much as the parts.
+   */
   stagePlain(
     opcode: number,
     local: MemorySlice,
@@ -84,9 +92,58 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     length: number,
     remote: RemoteRegion | undefined,
     remoteOffset: number,
+  ): Work | undefined {
+    if (this.size >= this.directLimit || !isUint32(offset) || !isUint32(length)) return undefined;
+    // Internal properties stand in for instanceof, which walks the prototype chain.
+    const registration = local?.registration;
+    if (registration?.usableIn !== this.pd || offset + length > local.length) return undefined;
+    if (length === 0 || length > this.maxBytes) return undefined;
+    if (registration.borrowed !== false && registration.buffer.length === 0) return undefined;
+    const { words, doubles, request, segment, opcodes, shift } = shared;
+    let region = registration.handle;
+    let control = opcodes.send;
+    if (opcode !== SEND) {
+      if (remote?.addressLow === undefined || !isUint32(remoteOffset)) return undefined;
+      if (remoteOffset + length > remote.length) return undefined;
+      control = opcodes.write;
+      if (opcode === READ) {
+        region = registration.sinkHandle;
+        control = opcodes.read;
+        if (region === 0 || this.owner.operands.initiatorDepth === 0) return undefined;
+      }
+    }
+
+    if (this.lane === 0) this.takeLane();
+    const at = placeIn(this.lane, this.staged++);
+    words[at + request.control] = control | (1 << shift.segments);
+    words[at + request.segment + segment.region] = region;
+    words[at + request.segment + segment.length] = length;
+    doubles[(at + request.segment + segment.offset) >> 1] = local.start + offset;
+    if (remote !== undefined) {
+      words[at + request.rkey] = remote.rkey;
+      words[at + request.addressLow] = remote.addressLow;
+      words[at + request.addressHigh] = remote.addressHigh;
+      doubles[(at + request.remoteOffset) >> 1] = remoteOffset;
+    }
+    this.admit(registration);
+    const work = this.takeWork(at, opcode, registration, length);
+    if (work.remote !== remote) work.remote = remote;
+    work.remoteOffset = remoteOffset;
+    return work;
+  }
+
+  /** Stages a checked operation if there is room and no backlog. `commit` must follow. */
+  stageChecked(
+    opcode: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    remote: RemoteRegion | undefined,
+    remoteOffset: number,
     immediate: number,
-  ): Work {
-    this.admit(local);
+  ): Work | undefined {
+    if (this.size >= this.directLimit) return undefined;
+    this.admit(local.registration);
     return this.stage(opcode, local, offset, length, remote, remoteOffset, immediate);
   }
 
@@ -178,7 +235,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     const { words, doubles, request, opcodes, shift } = shared;
     if (this.lane === 0) this.takeLane();
     const at = placeIn(this.lane, this.staged++);
-    const work = this.takeWork(at, opcode, local, length);
+    const work = this.takeWork(at, opcode, local?.registration, length);
     let control;
     work.remote = remote;
     if (remote === undefined) {

@@ -131,14 +131,13 @@ export abstract class WorkQueue {
   }
 
   /** Counts a new operation, and keeps its memory registered. */
-  protected admit(local: MemorySlice | undefined): void {
+  protected admit(registration: Registration | undefined): void {
     if (this.size++ === 0 && this.holdsProcess === true) changeHolds(1);
-    if (local !== undefined) local.registration.holds++;
+    if (registration !== undefined) registration.holds++;
   }
 
   protected admitRequest(request: Request): void {
-    this.admit(request.local);
-    request.registration = request.local?.registration;
+    this.admit((request.registration = request.local?.registration));
     request.extras?.list?.forEach((slice) => slice.registration.holds++);
   }
 
@@ -146,7 +145,7 @@ export abstract class WorkQueue {
   protected takeWork(
     at: number,
     opcode: number,
-    local: MemorySlice | undefined,
+    registration: Registration | undefined,
     length: number,
   ): Work {
     const { words, request } = shared;
@@ -156,7 +155,7 @@ export abstract class WorkQueue {
     words[at + request.slot] = work.slot;
     words[at + request.generation] = work.generation = nextGeneration();
     work.opcode = opcode;
-    work.registration = local?.registration;
+    work.registration = registration;
     work.length = length;
     return work;
   }

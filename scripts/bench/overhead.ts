@@ -36,13 +36,15 @@ function countCompletion(_id: number, status: number): void {
   if (status === 0) counter.completed++;
 }
 
+function postAndPoll(qp: QueuePair, depth: number): void {
+  for (let id = 0; id < depth; id++) qp.postWrite(id, local, 0, SIZE, remote, 0);
+  qp.poll();
+}
+
 function postWrites(qp: QueuePair, depth: number, operations: number): void {
   qp.onCompletion = countCompletion;
   counter.completed = 0;
-  for (let posted = 0; posted < operations; posted += depth) {
-    for (let id = 0; id < depth; id++) qp.postWrite(id, local, 0, SIZE, remote, 0);
-    qp.poll();
-  }
+  for (let posted = 0; posted < operations; posted += depth) postAndPoll(qp, depth);
   if (counter.completed !== operations)
     throw new Error(`${counter.completed} of ${operations} completed`);
 }
