@@ -49,6 +49,7 @@ void TearDown(napi_async_cleanup_hook_handle hook, void* data) {
         for (auto& resource : *resources) resource.reset();
       },
       [addon, hook] {
+        last_caller = nullptr;
         delete addon;
         napi_remove_async_cleanup_hook(hook);
       });

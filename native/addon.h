@@ -14,14 +14,18 @@
 namespace rdma {
 
 struct Addon {
-  Addon(Napi::Env env, uv_loop_t* loop) : pool(env, loop) {}
+  Addon(Napi::Env env, uv_loop_t* loop) : env(env), pool(env, loop) {}
 
+  const napi_env env;
   HandleTable handles;
   ThreadPool pool;
   BudgetShare budget;
   SharedArrays* shared = nullptr;
   Napi::Reference<Napi::ArrayBuffer> shared_buffer;
 };
+
+// The addon that made this thread's last data-path call. Asking N-API for it is slower.
+inline thread_local Addon* last_caller = nullptr;
 
 inline uint32_t Uint32(const Napi::Value& value) { return value.As<Napi::Number>().Uint32Value(); }
 
@@ -80,9 +84,13 @@ class Exports {
 
   template <int (*kFunction)(Addon&, uint32_t, uint32_t)>
   static napi_value FastCall(napi_env env, napi_callback_info info) {
-    void* data;
-    if (napi_get_cb_info(env, info, nullptr, nullptr, nullptr, &data) != napi_ok) return nullptr;
-    Addon& addon = *static_cast<Addon*>(data);
+    Addon* found = last_caller;
+    if (found == nullptr || found->env != env) {
+      void* data;
+      if (napi_get_cb_info(env, info, nullptr, nullptr, nullptr, &data) != napi_ok) return nullptr;
+      last_caller = found = static_cast<Addon*>(data);
+    }
+    Addon& addon = *found;
     rdma::Call& call = addon.shared->call;
     call.result = kFunction(addon, call.handle, call.count);
     return nullptr;

@@ -38,10 +38,10 @@ Napi::Value Register(Addon& addon, const Napi::CallbackInfo& info,
     region->mr = Create("ibv_reg_mr", [&] {
       return ibv_reg_mr(region->domain->pd, region->data, region->length, access);
     });
+    region->lkey = region->mr->lkey;
     return [&addon, region, allocates](Napi::Env env) {
       Napi::Object result = Napi::Object::New(env);
       result["address"] = Napi::BigInt::New(env, reinterpret_cast<uint64_t>(region->data));
-      result["lkey"] = region->mr->lkey;
       result["rkey"] = region->mr->rkey;
       if (allocates) result["buffer"] = BufferOver(env, *region);
       result["handle"] = addon.handles.Add(region);

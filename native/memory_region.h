@@ -14,6 +14,7 @@ struct MemoryRegion final : Resource {
   std::shared_ptr<Mapping> mapping;  // null where the memory is borrowed from JavaScript
   uint8_t* data = nullptr;
   size_t length = 0;
+  uint32_t lkey = 0;
   ibv_mr* mr = nullptr;
 };
 

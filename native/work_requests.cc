@@ -51,7 +51,7 @@ class SegmentReader {
       handle_ = segment.region;
       start_ = reinterpret_cast<uint64_t>(region->data);
       length_ = static_cast<double>(static_cast<int64_t>(region->length));
-      lkey_ = region->mr->lkey;
+      lkey_ = region->lkey;
       region_is_borrowed_ = region->mapping == nullptr;
     }
     const double offset = segment.offset;

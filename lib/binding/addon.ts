@@ -72,7 +72,6 @@ export interface NativeGid {
 export interface NativeRegion {
   handle: Handle;
   address: bigint;
-  lkey: number;
   rkey: number;
   buffer?: Buffer;
 }

@@ -25,6 +25,13 @@ export class Extras {
   consumer: CompletionHandler | undefined;
 }
 
+/** One young object, because each store of one into a long-lived Work costs a write barrier. */
+export interface Outcome {
+  promise: Promise<unknown>;
+  resolve: (value: unknown) => void;
+  reject: (error: Error) => void;
+}
+
 /** What is needed to settle an operation. */
 export class Operation {
   /** The `Opcode` that it completes with. */
@@ -36,9 +43,7 @@ export class Operation {
   length = 0;
   remote: RemoteRegion | undefined;
   remoteOffset = 0;
-  promise: Promise<unknown> | undefined;
-  resolve: ((value: unknown) => void) | undefined;
-  reject: ((error: Error) => void) | undefined;
+  outcome: Outcome | undefined;
   extras: Extras | undefined;
 }
 

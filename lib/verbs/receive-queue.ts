@@ -77,7 +77,7 @@ export class ReceiveQueue extends WorkQueue {
     const immediate = hasImmediate ? words[at + completion.immediate] >>> 0 : -1;
     this.completions++;
     this.completedBytes += bytes;
-    if (work.resolve === undefined) this.report(work, bytes, immediate, opcode);
+    if (work.outcome === undefined) this.report(work, bytes, immediate, opcode);
     else this.fulfil(work, received(bytes, immediate, opcode));
   }
 

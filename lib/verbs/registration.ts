@@ -94,7 +94,6 @@ export class Registration extends Resource {
   readonly writable: boolean;
   buffer!: Buffer;
   address = 0n;
-  lkey = 0;
   rkey = 0;
   /** The handle to post with when a read fills it. 0 until `prepareAsReadSink`. */
   sinkHandle: Handle = 0;
@@ -170,7 +169,7 @@ export class Registration extends Resource {
   }
 
   #adopt(region: NativeRegion): void {
-    ({ handle: this.handle, address: this.address, lkey: this.lkey, rkey: this.rkey } = region);
+    ({ handle: this.handle, address: this.address, rkey: this.rkey } = region);
     this.buffer = region.buffer ?? this.#source.buffer!;
     if (this.isOpen) this.usableIn = this.pd;
   }

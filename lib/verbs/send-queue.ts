@@ -211,7 +211,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     if (shared.words[at + shared.completion.status] !== 0) return this.completeInError(work, at);
     this.completions++;
     this.completedBytes += work.length;
-    if (work.resolve === undefined) this.report(work, work.length, -1, work.opcode);
+    if (work.outcome === undefined) this.report(work, work.length, -1, work.opcode);
     else this.fulfil(work, undefined);
     if (this.waiting > 0 || this.owesDrain === true) atTurnEnd(this);
     if (this.onEmpty !== undefined && this.size === 0) this.onEmpty();

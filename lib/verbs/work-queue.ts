@@ -10,6 +10,7 @@ import {
   nextGeneration,
   oldestFirst,
   type Operation,
+  type Outcome,
   type Request,
   Work,
 } from './ledger';
@@ -31,10 +32,13 @@ export interface QueueOwner {
 }
 
 export function promiseOf<T>(operation: Operation): Promise<T> {
-  return (operation.promise = new Promise<T>((resolve, reject) => {
-    operation.resolve = resolve as (value: unknown) => void;
-    operation.reject = reject;
-  }));
+  let resolve!: Outcome['resolve'], reject!: Outcome['reject'];
+  const promise = new Promise((onSuccess, onFailure) => {
+    resolve = onSuccess;
+    reject = onFailure;
+  });
+  operation.outcome = { promise, resolve, reject };
+  return promise as Promise<T>;
 }
 
 export function extrasOf(operation: Operation): Extras {
@@ -106,7 +110,7 @@ export abstract class WorkQueue {
   failAll(error: Error): void {
     for (const operation of this.unsettled()) {
       // The failure is reported once, through `closed`. Its echoes need no handler.
-      if (operation.extras?.abortError === undefined) operation.promise?.catch(ignore);
+      if (operation.extras?.abortError === undefined) operation.outcome?.promise.catch(ignore);
       this.fail(operation, Status.WR_FLUSH_ERR, error);
     }
     this.works.splice(0).forEach(discardWork);
@@ -176,10 +180,8 @@ export abstract class WorkQueue {
   }
 
   /** Hands a request over to its Work, and returns the bits that a list adds to its control word. */
-  protected adopt(work: Work, { promise, resolve, reject, extras }: Request): number {
-    work.promise = promise;
-    work.resolve = resolve;
-    work.reject = reject;
+  protected adopt(work: Work, { outcome, extras }: Request): number {
+    work.outcome = outcome;
     work.extras = extras;
     if (extras?.list === undefined) return 0;
     const { segment, shift } = shared;
@@ -213,11 +215,11 @@ export abstract class WorkQueue {
 
   /** Settles successful work that has a promise. */
   protected fulfil(work: Work, value: unknown): void {
-    const { resolve, extras } = work;
+    const { outcome, extras } = work;
     if (extras?.abortError !== undefined) return this.fail(work, 0, extras.abortError);
-    work.promise = work.resolve = work.reject = undefined;
+    work.outcome = undefined;
     this.retire(work);
-    resolve!(value);
+    outcome!.resolve(value);
   }
 
   /** Settles successful work that has none. */
@@ -232,11 +234,11 @@ export abstract class WorkQueue {
   }
 
   protected fail(operation: Operation, status: number, error: Error): void {
-    const { id, opcode, reject, extras } = operation;
-    operation.promise = operation.resolve = operation.reject = undefined;
+    const { id, opcode, outcome, extras } = operation;
+    operation.outcome = undefined;
     if (operation instanceof Work) this.retire(operation);
     else this.letGo(operation);
-    if (reject !== undefined) return reject(extras?.abortError ?? error);
+    if (outcome !== undefined) return outcome.reject(extras?.abortError ?? error);
     try {
       (extras?.consumer ?? this.owner.onCompletion)?.(id >>> 0, status, 0, -1, opcode);
     } catch (thrown) {
