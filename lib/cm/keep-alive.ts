@@ -16,10 +16,11 @@ export function keepAlive(qp: QueuePair, interval: number): () => void {
   const { sends } = qp;
   const iwarp = qp.pd.context.transport === 'iwarp';
   const patience = Math.max(MISSED_INTERVALS * interval, MIN_PATIENCE_MS);
-  let probe: { completions: number; since: number } | undefined;
+  let probe: { completions: number; turnAt: number; since: number } | undefined;
 
   const sendProbe = (): void => {
-    probe = { completions: sends.completions, since: performance.now() };
+    const { completions, size } = sends;
+    probe = { completions, turnAt: completions + size, since: performance.now() };
     // On iWARP a write completes as soon as TCP has it, so only a read proves anything.
     const answer = qp.operands.initiatorDepth > 0 ? qp.read([], NOWHERE) : qp.write([], NOWHERE);
     void answer.catch(ignore).then(() => (probe = undefined));
@@ -33,9 +34,11 @@ export function keepAlive(qp: QueuePair, interval: number): () => void {
       return;
     }
     qp.poll(); // The answer may have come while the event loop was busy.
-    if (sends.completions !== probe.completions) {
-      probe = { completions: sends.completions, since: performance.now() };
-    } else if (performance.now() - probe.since >= patience) {
+    // Work ahead of the probe may take its time. Later work, which siw completes first, proves nothing.
+    const completions = Math.min(sends.completions, probe.turnAt);
+    if (completions !== probe.completions) {
+      probe = { ...probe, completions, since: performance.now() };
+    } else if (sends.size > 0 && performance.now() - probe.since >= patience) {
       const message = `The peer has not answered a keep-alive probe for ${patience} ms.`;
       const hint = 'It is down or unreachable. Connect again.';
       qp.destroy(new RdmaError('ERR_RDMA_TIMEOUT', message, { hint }));

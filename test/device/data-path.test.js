@@ -153,6 +153,8 @@ eachDevice(({ host, iwarp }) => {
     await drained;
     await support.eventually(() => sent.length === 4 && received.length === 1);
     const { WRITE, READ, SEND, RECV } = rdma.Opcode;
+    // siw lets later work complete before a read does.
+    if (iwarp) sent.sort(([a], [b]) => (a | 0) - (b | 0));
     expect(sent).toEqual([
       [0xffffffff, 0, 4, -1, WRITE],
       [1, 0, 4, -1, READ],

@@ -69,7 +69,12 @@ eachDevice((target) => {
     expect(watched.qp.sends.completions).toBeGreaterThan(3);
     expect(await roundTrip(watched, 'alive')).toBe('alive');
     await withLoss(link, 100, async () => {
-      const error = await failureOf(watched.messages().next());
+      // On iWARP these complete although nobody hears them.
+      const trickle =
+        target.iwarp && setInterval(() => watched.send(Buffer.of(1)).catch(() => {}), 200);
+      const error = await failureOf(watched.messages().next()).finally(() =>
+        clearInterval(trickle),
+      );
       expect([error.code, await watched.closed]).toEqual(['ERR_RDMA_TIMEOUT', error]);
     });
     expect(unwatched.state).toBe('connected');

@@ -8,7 +8,6 @@ eachDevice(({ device, host, iwarp }) => {
     const input = JSON.stringify({ device, host, iwarp, calls: CALLS, seed: Number(seed) });
     const script = require.resolve('../fixtures/random-calls.js');
     const summary = await start([process.execPath, script, input]).result();
-    console.log(JSON.stringify(summary));
     expect(summary).toMatchObject({ calls: CALLS, unsettled: 0, problems: [], budget: [0, 0, 0] });
     expect(summary.kernelAfter).toEqual(summary.kernelBefore);
     // The run proves little unless much of it reached the device, and much was refused.
