@@ -31,11 +31,22 @@ export type { Endpoint, JoinOptions } from './verbs/endpoint';
 export type { Path } from './verbs/path';
 export type { DeviceState, QueuePairAttributes, RemoteAccess } from './verbs/qp-attributes';
 export { type EstimateOptions, estimateQueuePairMemory } from './verbs/estimate';
-export type { Message, ReceiveBuffers } from './verbs/inbox';
+export type { ReceiveBuffers } from './verbs/inbox';
+export type { Message } from './verbs/mailbox';
+export type { AddressHandle } from './verbs/address-handle';
+export type { Capabilities } from './verbs/capabilities';
+export type { Destination } from './verbs/datagrams';
+export type { MemoryWindow } from './verbs/memory-window';
+export type {
+  SharedReceived,
+  SharedReceiveQueue,
+  SharedReceiveQueueOptions,
+} from './verbs/shared-receive-queue';
+export type { ContextStats, Stats } from './verbs/stats';
 export type { MemoryRegion, MemorySlice } from './verbs/memory-region';
 export type { Local } from './verbs/operands';
-export type { ReadOptions, SendOptions } from './verbs/operations';
-export type { ProtectionDomain, Registrable } from './verbs/protection-domain';
+export type { ReadOptions, SendOptions, WriteOptions } from './verbs/operations';
+export type { DmaBuf, ProtectionDomain, Registrable } from './verbs/protection-domain';
 export type { MessagesOptions, QueuePair, QueuePairState } from './verbs/queue-pair';
 export type {
   Capacity,
@@ -55,6 +66,12 @@ export {
   resolve,
 } from './cm/connect';
 export type { Connection, ConnectionState } from './cm/connection';
+export {
+  createDatagramEndpoint,
+  type DatagramEndpoint,
+  type DatagramEndpointOptions,
+  type LookupOptions,
+} from './cm/datagram-endpoint';
 export type { HandshakeOptions } from './cm/handshake';
 export { listen, type Listener, type ListenOptions } from './cm/listener';
 export { reconnect, type ReconnectingClient, type ReconnectOptions } from './cm/reconnect';

@@ -2,14 +2,18 @@
 
 #include <unistd.h>
 
+#include "address_handle.h"
 #include "cm_id.h"
 #include "completion_queue.h"
 #include "context.h"
 #include "device.h"
 #include "event_channel.h"
 #include "memory_region.h"
+#include "memory_window.h"
 #include "protection_domain.h"
 #include "queue_pair.h"
+#include "shared_listener.h"
+#include "shared_receive_queue.h"
 #include "work_requests.h"
 
 namespace rdma {
@@ -78,11 +82,15 @@ Napi::Object Initialize(Napi::Env env, Napi::Object object) {
   ExportContext(exports);
   ExportProtectionDomain(exports);
   ExportMemoryRegion(exports);
+  ExportMemoryWindow(exports);
+  ExportAddressHandle(exports);
+  ExportSharedReceiveQueue(exports);
   ExportCompletionQueue(exports);
   ExportQueuePair(exports);
   ExportWorkRequests(exports);
   ExportEventChannel(exports);
   ExportCmId(exports);
+  ExportSharedListener(exports);
   return object;
 }
 

@@ -50,7 +50,8 @@ std::shared_ptr<CmId> GetBound(Addon& addon, const Napi::Value& handle) {
 Napi::Value CreateCmId(Addon& addon, const Napi::CallbackInfo& info) {
   auto events = addon.handles.Get<EventChannel>(info[0]);
   rdma_cm_id* id;
-  Check("rdma_create_id", rdma_create_id(events->channel, &id, nullptr, RDMA_PS_TCP));
+  const rdma_port_space space = info[1].ToBoolean() ? RDMA_PS_UDP : RDMA_PS_TCP;
+  Check("rdma_create_id", rdma_create_id(events->channel, &id, nullptr, space));
   return Number(info.Env(), AdoptCmId(addon, events, id));
 }
 
@@ -68,12 +69,24 @@ Napi::Value DescribeCmId(Addon& addon, const Napi::CallbackInfo& info) {
 Napi::Value Listen(Addon& addon, const Napi::CallbackInfo& info) {
   return RunBlocking(
       addon, [cm = addon.handles.Get<CmId>(info[0]), address = SocketAddress(info[1])]() mutable {
-        if (address.get() == nullptr) throw SystemError{"rdma_bind_addr", EINVAL};
-        int one_family = 1;  // IPv4 gets an id of its own, on the same port.
-        Check("rdma_set_option", rdma_set_option(cm->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY,
-                                                 &one_family, sizeof one_family));
-        Check("rdma_bind_addr", rdma_bind_addr(cm->id, address.get()));
-        Check("rdma_listen", rdma_listen(cm->id, 0));  // 0 asks for the largest backlog
+        ListenOn(cm->id, address);
+      });
+}
+
+Napi::Value SetTypeOfService(Addon& addon, const Napi::CallbackInfo& info) {
+  auto value = static_cast<uint8_t>(Uint32(info[1]));
+  Check("rdma_set_option", rdma_set_option(addon.handles.Get<CmId>(info[0])->id, RDMA_OPTION_ID,
+                                           RDMA_OPTION_ID_TOS, &value, sizeof value));
+  return info.Env().Undefined();
+}
+
+// The group is left when the id is destroyed.
+Napi::Value JoinMulticast(Addon& addon, const Napi::CallbackInfo& info) {
+  return RunBlocking(
+      addon, [cm = GetBound(addon, info[0]), group = SocketAddress(info[1])]() mutable {
+        if (group.get() == nullptr) throw SystemError{"rdma_join_multicast", EINVAL};
+        Check("rdma_join_multicast", rdma_join_multicast(cm->id, group.get(), nullptr));
+        cm->group = group;
       });
 }
 
@@ -171,6 +184,20 @@ Napi::Value Disconnect(Addon& addon, const Napi::CallbackInfo& info) {
 
 }  // namespace
 
+void ListenOn(rdma_cm_id* id, SocketAddress& address) {
+  if (address.get() == nullptr) throw SystemError{"rdma_bind_addr", EINVAL};
+  int one_family = 1;  // IPv4 gets an id of its own, on the same port.
+  Check("rdma_set_option",
+        rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family, sizeof one_family));
+  Check("rdma_bind_addr", rdma_bind_addr(id, address.get()));
+  Check("rdma_listen", rdma_listen(id, 0));  // 0 asks for the largest backlog
+}
+
+void CmId::Destroy() {
+  if (group) rdma_leave_multicast(id, std::exchange(group, std::nullopt)->get());
+  DestroyOnce("rdma_destroy_id", rdma_destroy_id, id);
+}
+
 void CmId::InterruptConnect() {
   if (Inherited()) return;
   std::lock_guard lock(connecting_mutex);
@@ -199,6 +226,8 @@ void ExportCmId(Exports& exports) {
   exports.Function<CreateCmId>("createCmId");
   exports.Function<DescribeCmId>("describeCmId");
   exports.Function<Listen>("listen");
+  exports.Function<SetTypeOfService>("setTypeOfService");
+  exports.Function<JoinMulticast>("joinMulticast");
   exports.Function<ResolveAddress>("resolveAddress");
   exports.Function<ResolveRoute>("resolveRoute");
   exports.Function<Transition>("transition");

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "event_channel.h"
+#include "socket_address.h"
 
 namespace rdma {
 
@@ -17,16 +18,19 @@ struct CmId final : Resource {
   static constexpr Kind kKind = Kind::kCmId;
 
   void Detach() override { InterruptConnect(); }
-  void Destroy() override { DestroyOnce("rdma_destroy_id", rdma_destroy_id, id); }
+  void Destroy() override;
 
   void InterruptConnect();
 
   std::shared_ptr<EventChannel> events;
   rdma_cm_id* id = nullptr;
+  std::optional<SocketAddress> group;
 
   std::mutex connecting_mutex;
   std::optional<pthread_t> connecting_thread;
 };
+
+void ListenOn(rdma_cm_id* id, SocketAddress& address);
 
 // Takes ownership of `id` and returns its handle.
 uint32_t AdoptCmId(Addon& addon, std::shared_ptr<EventChannel> events, rdma_cm_id* id);

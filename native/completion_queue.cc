@@ -23,6 +23,12 @@ Napi::Value CreateCompletionQueue(Addon& addon, const Napi::CallbackInfo& info) 
   return Number(info.Env(), queue->handle);
 }
 
+Napi::Value ResizeCompletionQueue(Addon& addon, const Napi::CallbackInfo& info) {
+  Check("ibv_resize_cq",
+        ibv_resize_cq(addon.handles.Get<CompletionQueue>(info[0])->cq, info[1].As<Napi::Number>()));
+  return info.Env().Undefined();
+}
+
 // Fills the shared `woken_queues` with the handles of up to `limit` queues that have an event.
 int ReadCompletionEvents(Addon& addon, uint32_t handle, uint32_t limit) {
   Context* context = addon.handles.Find<Context>(handle);
@@ -70,8 +76,12 @@ int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
     to.opcode = from.opcode;
     to.byte_length = from.byte_len;
     to.flags = from.wc_flags;
-    to.immediate = ntohl(from.imm_data);
+    to.immediate = from.wc_flags & IBV_WC_WITH_IMM ? ntohl(from.imm_data) : from.invalidated_rkey;
     to.vendor_error = from.vendor_err;
+    to.qp_number = from.qp_num;
+    to.source_qp_number = from.src_qp;
+    to.source_lid = from.slid;
+    to.service_level = from.sl;
   }
   return count;
 }
@@ -85,10 +95,14 @@ void CompletionQueue::AcknowledgeEvents() {
 
 void ExportCompletionQueue(Exports& exports) {
   exports.Function<CreateCompletionQueue>("createCompletionQueue");
+  exports.Function<ResizeCompletionQueue>("resizeCompletionQueue");
   exports.FastFunction<ReadCompletionEvents>("readCompletionEvents");
   exports.FastFunction<Arm>("arm");
   exports.FastFunction<Poll>("poll");
-  exports.Constants("completionFlag", {{"withImmediate", IBV_WC_WITH_IMM}});
+  exports.Constants("completionFlag", {{"withImmediate", IBV_WC_WITH_IMM},
+                                       {"withInvalidate", IBV_WC_WITH_INV},
+                                       {"checksumOk", IBV_WC_IP_CSUM_OK},
+                                       {"globalRoute", IBV_WC_GRH}});
 }
 
 }  // namespace rdma

@@ -72,10 +72,12 @@ Napi::Value ListDevices(Addon&, const Napi::CallbackInfo& info) {
 }
 
 Napi::Value QueryDevice(Addon& addon, const Napi::CallbackInfo& info) {
-  ibv_device_attr attributes{};
-  Check("ibv_query_device",
-        ibv_query_device(addon.handles.Get<Context>(info[0])->verbs, &attributes));
+  ibv_device_attr_ex extended{};
+  Check("ibv_query_device_ex",
+        ibv_query_device_ex(addon.handles.Get<Context>(info[0])->verbs, nullptr, &extended));
+  const ibv_device_attr& attributes = extended.orig_attr;
   Napi::Object result = FieldsToJs(info.Env(), &attributes, kDeviceFields);
+  result["onDemandPaging"] = (extended.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
   result["firmware"] = std::string(attributes.fw_ver, strnlen(attributes.fw_ver, 64));
   return result;
 }
@@ -85,6 +87,13 @@ Napi::Value QueryPort(Addon& addon, const Napi::CallbackInfo& info) {
   Check("ibv_query_port",
         ibv_query_port(addon.handles.Get<Context>(info[0])->verbs, Uint32(info[1]), &attributes));
   return FieldsToJs(info.Env(), &attributes, kPortFields);
+}
+
+Napi::Value QueryPkey(Addon& addon, const Napi::CallbackInfo& info) {
+  __be16 pkey;
+  Check("ibv_query_pkey", ibv_query_pkey(addon.handles.Get<Context>(info[0])->verbs,
+                                         Uint32(info[1]), Uint32(info[2]), &pkey));
+  return Number(info.Env(), ntohs(pkey));
 }
 
 // The entries in use, of every port. The second argument is the tables' total length.
@@ -122,11 +131,15 @@ void ExportDevices(Exports& exports) {
   exports.Function<ListDevices>("listDevices");
   exports.Function<QueryDevice>("queryDevice");
   exports.Function<QueryPort>("queryPort");
+  exports.Function<QueryPkey>("queryPkey");
   exports.Function<QueryGids>("queryGids");
   exports.Constants("portState", {{"down", IBV_PORT_DOWN},
                                   {"init", IBV_PORT_INIT},
                                   {"armed", IBV_PORT_ARMED},
                                   {"active", IBV_PORT_ACTIVE}});
+  exports.Constants("deviceFlag", {{"windowType1", IBV_DEVICE_MEM_WINDOW},
+                                   {"windowType2", IBV_DEVICE_MEM_WINDOW_TYPE_2A |
+                                                       IBV_DEVICE_MEM_WINDOW_TYPE_2B}});
   exports.Constants("portFlag", {{"needsGlobalRoute", IBV_QPF_GRH_REQUIRED}});
   exports.Constants("linkLayer", {{"ethernet", IBV_LINK_LAYER_ETHERNET}});
   exports.Constants("gidType", {{"ib", IBV_GID_TYPE_IB},

@@ -1,6 +1,7 @@
 #include "event_channel.h"
 
 #include "addon.h"
+#include "address_vector.h"
 #include "cm_id.h"
 
 namespace rdma {
@@ -32,20 +33,21 @@ Napi::Value ReadCmEvent(Addon& addon, const Napi::CallbackInfo& info) {
   // The new id gets its owner before any call that can throw.
   const uint32_t child = is_request ? AdoptCmId(addon, events, event->id) : 0;
 
-  Napi::Object result = Napi::Object::New(env);
+  const bool datagrams = event->id->qp_type == IBV_QPT_UD;
+  const bool multicast =
+      event->event == RDMA_CM_EVENT_MULTICAST_JOIN || event->event == RDMA_CM_EVENT_MULTICAST_ERROR;
+  // A multicast event's private data is no data, but the pointer given when joining.
+  Napi::Object result = OfferToJs(env, multicast ? rdma_conn_param{} : event->param.conn);
   result["type"] = Number(env, event->event);
   result["status"] = status;
   result["id"] = id;
   result["child"] = child;
-  const rdma_conn_param& peer = event->param.conn;
-  result["privateData"] =
-      peer.private_data == nullptr
-          ? Napi::Buffer<uint8_t>::New(env, 0)
-          : Napi::Buffer<uint8_t>::Copy(env, static_cast<const uint8_t*>(peer.private_data),
-                                        peer.private_data_len);
-  result["responderResources"] = peer.responder_resources;
-  result["initiatorDepth"] = peer.initiator_depth;
-  result["rnrRetryCount"] = peer.rnr_retry_count;
+  if (datagrams) {
+    Napi::Object destination = AddressVectorToJs(env, event->param.ud.ah_attr);
+    destination["qpNumber"] = event->param.ud.qp_num;
+    destination["qkey"] = event->param.ud.qkey;
+    result["destination"] = destination;
+  }
   return result;
 }
 
@@ -57,6 +59,18 @@ Napi::Value RescanDevices(Addon& addon, const Napi::CallbackInfo&) {
 }
 
 }  // namespace
+
+Napi::Object OfferToJs(Napi::Env env, const rdma_conn_param& peer) {
+  const auto* data = static_cast<const uint8_t*>(peer.private_data);
+  Napi::Object result = Napi::Object::New(env);
+  result["privateData"] = data == nullptr
+                              ? Napi::Buffer<uint8_t>::New(env, 0)
+                              : Napi::Buffer<uint8_t>::Copy(env, data, peer.private_data_len);
+  result["responderResources"] = peer.responder_resources;
+  result["initiatorDepth"] = peer.initiator_depth;
+  result["rnrRetryCount"] = peer.rnr_retry_count;
+  return result;
+}
 
 void EventChannel::Destroy() {
   if (channel != nullptr) rdma_destroy_event_channel(std::exchange(channel, nullptr));
@@ -77,6 +91,7 @@ void ExportEventChannel(Exports& exports) {
                                 {"rejected", RDMA_CM_EVENT_REJECTED},
                                 {"established", RDMA_CM_EVENT_ESTABLISHED},
                                 {"disconnected", RDMA_CM_EVENT_DISCONNECTED},
+                                {"multicastJoin", RDMA_CM_EVENT_MULTICAST_JOIN},
                                 {"deviceRemoval", RDMA_CM_EVENT_DEVICE_REMOVAL}});
 }
 

@@ -21,6 +21,9 @@ struct EventChannel final : Resource {
   Watcher::Owner watcher;
 };
 
+// What a peer sent with its request or reply.
+Napi::Object OfferToJs(Napi::Env env, const rdma_conn_param& peer);
+
 void ExportEventChannel(Exports& exports);
 
 }  // namespace rdma

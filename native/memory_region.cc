@@ -24,20 +24,29 @@ Napi::Value BufferOver(Napi::Env env, const MemoryRegion& region) {
   return Napi::Value(env, buffer);
 }
 
+ibv_mr* RegisterPages(const MemoryRegion& region, uint32_t access) {
+  ibv_pd* pd = region.domain->pd;
+  if (region.dma_buf < 0) {
+    return Create("ibv_reg_mr", [&] { return ibv_reg_mr(pd, region.data, region.length, access); });
+  }
+  const auto offset = reinterpret_cast<uint64_t>(region.data);
+  return Create("ibv_reg_dmabuf_mr", [&] {
+    return ibv_reg_dmabuf_mr(pd, offset, region.length, offset, region.dma_buf, access);
+  });
+}
+
 // Every way to register takes (domain, access, inBackground) first. A region without data gets
 // new pages, and its result a Buffer over them.
 Napi::Value Register(Addon& addon, const Napi::CallbackInfo& info,
                      std::shared_ptr<MemoryRegion> region) {
   region->domain = addon.handles.Get<ProtectionDomain>(info[0]);
   ThreadPool::Work work = [&addon, region, access = Uint32(info[1])]() -> ThreadPool::Finish {
-    const bool allocates = region->data == nullptr;
+    const bool allocates = region->data == nullptr && region->dma_buf < 0;
     if (allocates) {
       region->mapping = std::make_shared<Mapping>(region->length);
       region->data = region->mapping->data();
     }
-    region->mr = Create("ibv_reg_mr", [&] {
-      return ibv_reg_mr(region->domain->pd, region->data, region->length, access);
-    });
+    region->mr = RegisterPages(*region, access);
     region->lkey = region->mr->lkey;
     return [&addon, region, allocates](Napi::Env env) {
       Napi::Object result = Napi::Object::New(env);
@@ -74,11 +83,22 @@ Napi::Value ShareRegion(Addon& addon, const Napi::CallbackInfo& info) {
   const size_t offset = Size(info[4]);
   auto region = Make<MemoryRegion>();
   region->length = Size(info[5]);
+  if (source->dma_buf >= 0) throw SystemError{"ibv_reg_mr", EOPNOTSUPP};
   if (offset > source->length || region->length > source->length - offset) {
     throw SystemError{"ibv_reg_mr", ERANGE};
   }
   region->mapping = source->mapping;
   region->data = source->data + offset;
+  return Register(addon, info, std::move(region));
+}
+
+// (domain, access, inBackground, fd, offset, length). A peer addresses it from `offset`.
+Napi::Value RegisterDmaBuf(Addon& addon, const Napi::CallbackInfo& info) {
+  auto region = Make<MemoryRegion>();
+  region->dma_buf = info[3].As<Napi::Number>();
+  region->data = reinterpret_cast<uint8_t*>(Size(info[4]));
+  region->length = Size(info[5]);
+  if (region->dma_buf < 0) throw SystemError{"ibv_reg_dmabuf_mr", EBADF};
   return Register(addon, info, std::move(region));
 }
 
@@ -103,11 +123,14 @@ void ExportMemoryRegion(Exports& exports) {
   exports.Function<AllocateRegion>("allocateRegion");
   exports.Function<BorrowRegion>("borrowRegion");
   exports.Function<ShareRegion>("shareRegion");
+  exports.Function<RegisterDmaBuf>("registerDmaBuf");
   exports.Function<PageOffset>("pageOffset");
   exports.Constants("access", {{"localWrite", IBV_ACCESS_LOCAL_WRITE},
                                {"remoteRead", IBV_ACCESS_REMOTE_READ},
                                {"remoteWrite", IBV_ACCESS_REMOTE_WRITE},
-                               {"remoteAtomic", IBV_ACCESS_REMOTE_ATOMIC}});
+                               {"remoteAtomic", IBV_ACCESS_REMOTE_ATOMIC},
+                               {"windows", IBV_ACCESS_MW_BIND},
+                               {"onDemand", IBV_ACCESS_ON_DEMAND}});
 }
 
 }  // namespace rdma

@@ -12,7 +12,8 @@ struct MemoryRegion final : Resource {
 
   std::shared_ptr<ProtectionDomain> domain;
   std::shared_ptr<Mapping> mapping;  // null where the memory is borrowed from JavaScript
-  uint8_t* data = nullptr;
+  uint8_t* data = nullptr;           // for a dma-buf, an offset that only the device may follow
+  int dma_buf = -1;
   size_t length = 0;
   uint32_t lkey = 0;
   ibv_mr* mr = nullptr;

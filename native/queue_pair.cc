@@ -1,5 +1,8 @@
 #include "queue_pair.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "addon.h"
 #include "address_vector.h"
 #include "fields.h"
@@ -45,6 +48,10 @@ Napi::Value CreateQueuePair(Addon& addon, const Napi::CallbackInfo& info) {
   wanted.qp_type = static_cast<ibv_qp_type>(Uint32(options.Get("type")));
   wanted.send_cq = pair->send_cq->cq;
   wanted.recv_cq = pair->recv_cq->cq;
+  if (!options.Get("srq").IsUndefined()) {
+    pair->srq = addon.handles.Get<SharedReceiveQueue>(options.Get("srq"));
+    wanted.srq = pair->srq->srq;
+  }
   FieldsFromJs(options, &wanted.cap, kCapacityFields);
 
   return addon.pool.Run([&addon, pair = std::move(pair), wanted]() mutable -> ThreadPool::Finish {
@@ -80,7 +87,33 @@ Napi::Value QueryQueuePair(Addon& addon, const Napi::CallbackInfo& info) {
   return result;
 }
 
+// (qp, { gid, lid }, attach)
+Napi::Value SetMulticast(Addon& addon, const Napi::CallbackInfo& info) {
+  auto pair = addon.handles.Get<QueuePair>(info[0]);
+  const ibv_ah_attr group = AddressVectorFromJs(info[1].As<Napi::Object>());
+  auto& groups = pair->groups;
+  auto found = std::find_if(groups.begin(), groups.end(), [&](const ibv_ah_attr& each) {
+    return each.dlid == group.dlid &&
+           std::memcmp(&each.grh.dgid, &group.grh.dgid, sizeof(ibv_gid)) == 0;
+  });
+  const bool attach = info[2].As<Napi::Boolean>();
+  if (attach && found == groups.end()) {
+    Check("ibv_attach_mcast", ibv_attach_mcast(pair->qp, &group.grh.dgid, group.dlid));
+    groups.push_back(group);
+  } else if (!attach && found != groups.end()) {
+    Check("ibv_detach_mcast", ibv_detach_mcast(pair->qp, &group.grh.dgid, group.dlid));
+    groups.erase(found);
+  }
+  return info.Env().Undefined();
+}
+
 }  // namespace
+
+void QueuePair::Destroy() {
+  for (const ibv_ah_attr& group : std::exchange(groups, {}))
+    ibv_detach_mcast(qp, &group.grh.dgid, group.dlid);
+  DestroyOnce("ibv_destroy_qp", ibv_destroy_qp, qp);
+}
 
 QpChange::QpChange(const Napi::Object& properties)
     : mask(FieldsFromJs(properties, &attributes, kAttributeFields)) {
@@ -98,6 +131,7 @@ void ExportQueuePair(Exports& exports) {
   exports.Function<CreateQueuePair>("createQueuePair");
   exports.Function<ModifyQueuePair>("modifyQueuePair");
   exports.Function<QueryQueuePair>("queryQueuePair");
+  exports.Function<SetMulticast>("setMulticast");
   exports.Constants("qpType", {{"rc", IBV_QPT_RC}, {"uc", IBV_QPT_UC}, {"ud", IBV_QPT_UD}});
   exports.Constants("qpState", {{"reset", IBV_QPS_RESET},
                                 {"init", IBV_QPS_INIT},

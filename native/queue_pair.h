@@ -2,17 +2,20 @@
 
 #include "completion_queue.h"
 #include "protection_domain.h"
+#include "shared_receive_queue.h"
 
 namespace rdma {
 
 struct QueuePair final : Resource {
   static constexpr Kind kKind = Kind::kQueuePair;
 
-  void Destroy() override { DestroyOnce("ibv_destroy_qp", ibv_destroy_qp, qp); }
+  void Destroy() override;
 
   std::shared_ptr<ProtectionDomain> domain;
   std::shared_ptr<CompletionQueue> send_cq;
   std::shared_ptr<CompletionQueue> recv_cq;
+  std::shared_ptr<SharedReceiveQueue> srq;
+  std::vector<ibv_ah_attr> groups;  // A queue pair cannot be destroyed while attached to one.
   ibv_qp* qp = nullptr;
   ibv_qp_cap granted{};
 };

@@ -13,9 +13,13 @@ namespace rdma {
 
 // In the order of teardown at exit. Memory goes first, because the later steps can block.
 enum class Kind : uint8_t {
+  kMemoryWindow,
   kMemoryRegion,
+  kSharedListener,
   kCmId,
   kQueuePair,
+  kSharedReceiveQueue,
+  kAddressHandle,
   kCompletionQueue,
   kProtectionDomain,
   kContext,

@@ -40,6 +40,9 @@ struct Request {
   uint32_t rkey;  // between the halves, since one load of two fresh stores would stall the CPU
   double remote_offset;
   uint32_t address_high;
+  uint32_t target;   // an address handle or a window
+  uint64_t operand;  // to add or compare, a datagram's queue pair number, or a window's access
+  uint64_t swap;
 };
 
 struct Completion {
@@ -51,6 +54,10 @@ struct Completion {
   uint32_t flags;
   uint32_t immediate;
   uint32_t vendor_error;
+  uint32_t qp_number;
+  uint32_t source_qp_number;
+  uint32_t source_lid;
+  uint32_t service_level;
 };
 
 // One for each environment.
@@ -64,7 +71,7 @@ struct SharedArrays {
 
 // A word index of a request or completion is unchanged by this mask, and a masked index is inside
 // the arrays. JavaScript applies it so that V8 can drop its own range checks.
-constexpr uint32_t kIndexMask = 0x3fff;
+constexpr uint32_t kIndexMask = 0x7fff;
 static_assert(offsetof(SharedArrays, segments) / 4 <= kIndexMask);
 static_assert(kIndexMask * 4 + sizeof(Request) < sizeof(SharedArrays));
 

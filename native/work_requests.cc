@@ -3,7 +3,9 @@
 #include <arpa/inet.h>
 
 #include "addon.h"
+#include "address_handle.h"
 #include "memory_region.h"
+#include "memory_window.h"
 #include "queue_pair.h"
 
 namespace rdma {
@@ -95,6 +97,63 @@ bool SetRemote(const Request& from, ibv_send_wr& to) {
   return true;
 }
 
+// Fills in what the rarer requests need. Kept out of line, so that the usual ones stay quick.
+[[gnu::noinline]] bool SetSpecial(Addon& addon, const QueuePair& pair, const Request& from,
+                                  ibv_send_wr& to) {
+  switch (to.opcode) {
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      to.wr.atomic = {uint64_t{from.address_high} << 32 | from.address_low, from.operand, from.swap,
+                      from.rkey};
+      return to.num_sge == 1 && to.sg_list->length == sizeof(uint64_t);
+    case IBV_WR_SEND_WITH_INV:
+      to.invalidate_rkey = from.rkey;
+      return true;
+    case IBV_WR_BIND_MW: {
+      // The request's one segment is the range to lend.
+      const MemoryWindow* window = addon.handles.Find<MemoryWindow>(from.target);
+      if (window == nullptr || window->domain != pair.domain || to.num_sge != 1) return false;
+      to.num_sge = 0;
+      to.bind_mw.mw = window->mw;
+      to.bind_mw.bind_info = {addon.handles.Find<MemoryRegion>(from.segment.region)->mr,
+                              to.sg_list->addr, to.sg_list->length,
+                              static_cast<unsigned>(from.operand)};
+      to.imm_data = 0;
+      return true;
+    }
+    default:
+      return false;
+  }
+}
+
+bool SetDestination(Addon& addon, const QueuePair& pair, const Request& from, ibv_send_wr& to) {
+  const AddressHandle* address = addon.handles.Find<AddressHandle>(from.target);
+  if (address == nullptr || address->domain != pair.domain) return false;
+  to.wr.ud = {address->ah, static_cast<uint32_t>(from.operand), from.rkey};
+  return to.opcode == IBV_WR_SEND || to.opcode == IBV_WR_SEND_WITH_IMM;
+}
+
+int PostChain(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr* end) {
+  if (first == end) return 0;
+  end[-1].next = nullptr;
+  ibv_send_wr* refused = nullptr;
+  const int result = ibv_post_send(qp, first, &refused);
+  return PostResult(result, refused);
+}
+
+// A provider reads the window's present key as it posts, so each bind is posted alone.
+int PostBind(ibv_qp* qp, ibv_send_wr& request) {
+  ibv_mw* window = request.bind_mw.mw;
+  if (window->type == IBV_MW_TYPE_1) {
+    ibv_mw_bind bind{request.wr_id, request.send_flags, request.bind_mw.bind_info};
+    return -ErrnoOf(ibv_bind_mw(qp, window, &bind));
+  }
+  request.bind_mw.rkey = ibv_inc_rkey(window->rkey);
+  const int result = PostChain(qp, &request, &request + 1);
+  window->rkey = request.bind_mw.rkey;
+  return result;
+}
+
 int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
   QueuePair* pair = addon.handles.Find<QueuePair>(handle);
   if (pair == nullptr) return -EBADF;
@@ -102,23 +161,28 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
   const Request* batch = BatchOf(addon, count);
   if (batch == nullptr) return -EINVAL;
 
+  ibv_qp* qp = pair->qp;
+  const bool datagrams = qp->qp_type == IBV_QPT_UD;
   const uint32_t max_inline = pair->granted.max_inline_data;
   ibv_sge list[kBatchSize * kMaxSegments];
   SegmentReader segments(addon, pair->domain.get(), pair->granted.max_send_sge, list);
   ibv_send_wr chain[kBatchSize];
-  ibv_sge nothing{};
+  ibv_send_wr* unposted = chain;
   for (uint32_t i = 0; i < count; ++i) {
     const Request& from = batch[i];
     ibv_send_wr& to = chain[i];
+    const uint8_t opcode = from.control;
+    if (opcode > IBV_WR_SEND_WITH_INV) return -EINVAL;
     if (!segments.Read(from, to)) return -EFAULT;
     to.wr_id = IdOf(from);
     to.next = &to + 1;
+    to.opcode = static_cast<ibv_wr_opcode>(opcode);
     to.send_flags =
         IBV_SEND_SIGNALED | (from.control >> kFlagsShift & (IBV_SEND_FENCE | IBV_SEND_SOLICITED));
     to.imm_data = htonl(from.immediate);
     // Inlining copies with the CPU, which would fault if borrowed memory had been freed.
     const bool fits_inline = segments.bytes - 1 < max_inline && !segments.borrowed;
-    const uint8_t opcode = from.control;
+    if (datagrams && !SetDestination(addon, *pair, from, to)) return -EINVAL;
     switch (opcode) {
       case IBV_WR_RDMA_WRITE:
       case IBV_WR_RDMA_WRITE_WITH_IMM:
@@ -131,41 +195,46 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
       case IBV_WR_RDMA_READ:
         if (!SetRemote(from, to)) return -EINVAL;
         // Without a segment, siw would take the length from what its ring held before.
-        if (to.num_sge == 0 && pair->qp->context->device->transport_type == IBV_TRANSPORT_IWARP) {
+        if (to.num_sge == 0 && qp->context->device->transport_type == IBV_TRANSPORT_IWARP) {
+          static ibv_sge nothing{};
           to.sg_list = &nothing;
           to.num_sge = 1;
         }
         break;
       default:
-        return -EINVAL;
+        if (!SetSpecial(addon, *pair, from, to)) return -EINVAL;
+        if (opcode == IBV_WR_BIND_MW) {
+          if (int failure = PostChain(qp, unposted, &to)) return failure;
+          if (int failure = PostBind(qp, to)) return failure;
+          unposted = &to + 1;
+        }
     }
-    to.opcode = static_cast<ibv_wr_opcode>(opcode);
   }
-  chain[count - 1].next = nullptr;
-  ibv_send_wr* refused = nullptr;
-  const int result = ibv_post_send(pair->qp, chain, &refused);
-  return PostResult(result, refused);
+  return PostChain(qp, unposted, chain + count);
 }
 
+// `handle` names a queue pair or a shared receive queue.
 int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
-  QueuePair* pair = addon.handles.Find<QueuePair>(handle);
-  if (pair == nullptr) return -EBADF;
-  if (pair->Inherited()) return -ESTALE;
+  const QueuePair* pair = addon.handles.Find<QueuePair>(handle);
+  const SharedReceiveQueue* shared = addon.handles.Find<SharedReceiveQueue>(handle);
+  if (shared == nullptr && (pair == nullptr || pair->srq)) return -EBADF;
+  if (shared ? shared->Inherited() : pair->Inherited()) return -ESTALE;
   const Request* batch = BatchOf(addon, count);
   if (batch == nullptr) return -EINVAL;
 
   ibv_sge list[kBatchSize * kMaxSegments];
-  SegmentReader segments(addon, pair->domain.get(), pair->granted.max_recv_sge, list);
+  SegmentReader segments(addon, shared ? shared->domain.get() : pair->domain.get(),
+                         shared ? shared->max_segments : pair->granted.max_recv_sge, list);
   ibv_recv_wr chain[kBatchSize];
   for (uint32_t i = 0; i < count; ++i) {
-    const Request& from = batch[i];
-    if (!segments.Read(from, chain[i])) return -EFAULT;
-    chain[i].wr_id = IdOf(from);
+    if (!segments.Read(batch[i], chain[i])) return -EFAULT;
+    chain[i].wr_id = IdOf(batch[i]);
     chain[i].next = &chain[i] + 1;
   }
   chain[count - 1].next = nullptr;
   ibv_recv_wr* refused = nullptr;
-  const int result = ibv_post_recv(pair->qp, chain, &refused);
+  const int result = shared ? ibv_post_srq_recv(shared->srq, chain, &refused)
+                            : ibv_post_recv(pair->qp, chain, &refused);
   return PostResult(result, refused);
 }
 
@@ -196,7 +265,10 @@ void ExportWorkRequests(Exports& exports) {
                                       {"rkey", WORD(Request, rkey)},
                                       {"addressLow", WORD(Request, address_low)},
                                       {"addressHigh", WORD(Request, address_high)},
-                                      {"remoteOffset", WORD(Request, remote_offset)}});
+                                      {"remoteOffset", WORD(Request, remote_offset)},
+                                      {"target", WORD(Request, target)},
+                                      {"operand", WORD(Request, operand)},
+                                      {"swap", WORD(Request, swap)}});
   exports.Constants("segmentLayout", {{"start", WORD(SharedArrays, segments)},
                                       {"stride", sizeof(Segment) / 4},
                                       {"region", WORD(Segment, region)},
@@ -211,13 +283,22 @@ void ExportWorkRequests(Exports& exports) {
                                          {"byteLength", WORD(Completion, byte_length)},
                                          {"flags", WORD(Completion, flags)},
                                          {"immediate", WORD(Completion, immediate)},
-                                         {"vendorError", WORD(Completion, vendor_error)}});
+                                         {"vendorError", WORD(Completion, vendor_error)},
+                                         {"qpNumber", WORD(Completion, qp_number)},
+                                         {"sourceQpNumber", WORD(Completion, source_qp_number)},
+                                         {"sourceLid", WORD(Completion, source_lid)},
+                                         {"serviceLevel", WORD(Completion, service_level)}});
   exports.Constants("wokenLayout", {{"start", WORD(SharedArrays, woken_queues)}});
   exports.Constants("requestOpcode", {{"send", IBV_WR_SEND},
                                       {"sendWithImmediate", IBV_WR_SEND_WITH_IMM},
                                       {"write", IBV_WR_RDMA_WRITE},
                                       {"writeWithImmediate", IBV_WR_RDMA_WRITE_WITH_IMM},
-                                      {"read", IBV_WR_RDMA_READ}});
+                                      {"read", IBV_WR_RDMA_READ},
+                                      {"compareSwap", IBV_WR_ATOMIC_CMP_AND_SWP},
+                                      {"fetchAdd", IBV_WR_ATOMIC_FETCH_AND_ADD},
+                                      {"bind", IBV_WR_BIND_MW},
+
+                                      {"sendWithInvalidate", IBV_WR_SEND_WITH_INV}});
   exports.Constants("sendFlag", {{"fence", IBV_SEND_FENCE}, {"solicited", IBV_SEND_SOLICITED}});
 }
 

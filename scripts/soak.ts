@@ -24,14 +24,16 @@ async function greet(conn: Connection, text: string): Promise<void> {
   assert.equal(reply.done ? undefined : reply.value.data.toString(), text);
 }
 
-async function sample(): Promise<{ descriptors: number; objects: string; resident: number }> {
+async function sample(
+  device: string,
+): Promise<{ descriptors: number; objects: string; resident: number }> {
   for (let i = 0; i < 2; i++) {
     await sleep(200); // for the server's side to close, and then for finalizers
     globalThis.gc!();
   }
   return {
     descriptors: readdirSync('/proc/self/fd').length,
-    objects: execFileSync('rdma', ['res', 'show'], { encoding: 'utf8' }),
+    objects: execFileSync('rdma', ['res', 'show', device], { encoding: 'utf8' }),
     resident: process.memoryUsage.rss(),
   };
 }
@@ -64,7 +66,7 @@ async function soak(host: string): Promise<void> {
     await conn.close();
     if (cycle % (CYCLES / SAMPLES) !== 0) continue;
     await Promise.all(served);
-    const { descriptors, resident } = samples[samples.push(await sample()) - 1];
+    const { descriptors, resident } = samples[samples.push(await sample(conn.device)) - 1];
     console.log(
       `  ${cycle} cycles: ${descriptors} descriptors, ${(resident / MIB).toFixed(1)} MiB resident`,
     );

@@ -22,6 +22,7 @@ export interface NativeDevice {
 
 export interface NativeDeviceAttributes {
   firmware: string;
+  onDemandPaging: boolean;
   vendorId: number;
   vendorPartId: number;
   hardwareVersion: number;
@@ -137,6 +138,8 @@ export interface CmEvent {
   responderResources: number;
   initiatorDepth: number;
   rnrRetryCount: number;
+  /** For datagram ids. */
+  destination?: NativePath & { qpNumber: number; qkey: number };
 }
 
 /** `failed` says that the descriptor is in error, and no longer watched. */
@@ -161,6 +164,9 @@ export interface Addon {
     | 'addressLow'
     | 'addressHigh'
     | 'remoteOffset'
+    | 'target'
+    | 'operand'
+    | 'swap'
   >;
   readonly segmentLayout: Layout<'region' | 'length' | 'offset'>;
   readonly completionLayout: Layout<
@@ -172,14 +178,31 @@ export interface Addon {
     | 'flags'
     | 'immediate'
     | 'vendorError'
+    | 'qpNumber'
+    | 'sourceQpNumber'
+    | 'sourceLid'
+    | 'serviceLevel'
   >;
   readonly wokenLayout: Constants<'start'>;
   readonly requestOpcode: Constants<
-    'send' | 'sendWithImmediate' | 'write' | 'writeWithImmediate' | 'read'
+    | 'send'
+    | 'sendWithImmediate'
+    | 'write'
+    | 'writeWithImmediate'
+    | 'read'
+    | 'compareSwap'
+    | 'fetchAdd'
+    | 'bind'
+    | 'sendWithInvalidate'
   >;
   readonly sendFlag: Constants<'fence' | 'solicited'>;
-  readonly completionFlag: Constants<'withImmediate'>;
-  readonly access: Constants<'localWrite' | 'remoteRead' | 'remoteWrite' | 'remoteAtomic'>;
+  readonly completionFlag: Constants<
+    'withImmediate' | 'withInvalidate' | 'checksumOk' | 'globalRoute'
+  >;
+  readonly access: Constants<
+    'localWrite' | 'remoteRead' | 'remoteWrite' | 'remoteAtomic' | 'windows' | 'onDemand'
+  >;
+  readonly deviceFlag: Constants<'windowType1' | 'windowType2'>;
   readonly portState: Constants<'down' | 'init' | 'armed' | 'active'>;
   readonly portFlag: Constants<'needsGlobalRoute'>;
   readonly linkLayer: Constants<'ethernet'>;
@@ -219,6 +242,7 @@ export interface Addon {
     | 'rejected'
     | 'established'
     | 'disconnected'
+    | 'multicastJoin'
     | 'deviceRemoval'
   >;
 
@@ -243,6 +267,7 @@ export interface Addon {
   readDeviceEvent(context: Handle): { type: number; subject: number } | undefined;
   queryDevice(context: Handle): NativeDeviceAttributes;
   queryPort(context: Handle, port: number): NativePort;
+  queryPkey(context: Handle, port: number, index: number): number;
   queryGids(context: Handle, tableLength: number): NativeGid[];
 
   createProtectionDomain(context: Handle): Handle;
@@ -256,26 +281,41 @@ export interface Addon {
     offset: number,
     length: number,
   ): Registered;
+  registerDmaBuf(
+    pd: Handle,
+    access: number,
+    inBackground: boolean,
+    fd: number,
+    offset: number,
+    length: number,
+  ): Registered;
   pageOffset(view: Uint8Array): number;
+  createMemoryWindow(pd: Handle, type: 1 | 2): Handle;
+  windowKey(window: Handle): number;
+  createAddressHandle(pd: Handle, path: NativePath): Promise<Handle>;
+  createSharedReceiveQueue(pd: Handle, depth: number, segments: number): Handle;
+  setReceiveLimit(srq: Handle, limit: number): void;
 
   createCompletionQueue(context: Handle, entries: number): Handle;
+  resizeCompletionQueue(cq: Handle, entries: number): void;
   readonly readCompletionEvents: FastCall;
   /** A `count` of 1 asks for solicited completions only. */
   readonly arm: FastCall;
   readonly poll: FastCall;
 
   createQueuePair(
-    options: NativeCapacity & Constants<'type' | 'pd' | 'sendCq' | 'recvCq'>,
+    options: NativeCapacity & Constants<'type' | 'pd' | 'sendCq' | 'recvCq'> & { srq?: Handle },
   ): Promise<{ handle: Handle; number: number; granted: NativeCapacity }>;
   modifyQueuePair(qp: Handle, attributes: NativeQpAttributes): Promise<void>;
   queryQueuePair(qp: Handle): Required<NativeQpAttributes>;
+  setMulticast(qp: Handle, group: { gid: string; lid: number }, attach: boolean): void;
   readonly postSend: FastCall;
   readonly postReceive: FastCall;
 
   createEventChannel(onReadable: OnReadable): Handle;
   readCmEvent(channel: Handle): CmEvent | undefined;
   rescanDevices(): Promise<void>;
-  createCmId(channel: Handle): Handle;
+  createCmId(channel: Handle, datagrams: boolean): Handle;
   describeCmId(id: Handle): {
     device?: string;
     port: number;
@@ -283,6 +323,8 @@ export interface Addon {
     remote?: NativeAddress;
   };
   listen(id: Handle, address: NativeAddress): Promise<void>;
+  setTypeOfService(id: Handle, value: number): void;
+  joinMulticast(id: Handle, group: NativeAddress): Promise<void>;
   resolveAddress(
     id: Handle,
     source: NativeAddress | undefined,
@@ -298,4 +340,11 @@ export interface Addon {
   establish(id: Handle): Promise<void>;
   notifyEstablished(id: Handle): Promise<void>;
   disconnect(id: Handle): Promise<void>;
+
+  joinSharedPort(key: string, addresses: NativeAddress[]): Promise<Handle>;
+  watchSharedPort(member: Handle, onReadable: OnReadable): NativeAddress;
+  takeSharedRequest(
+    member: Handle,
+    channel: Handle,
+  ): Omit<CmEvent, 'type' | 'status' | 'id'> | undefined;
 }

@@ -2,7 +2,7 @@ import { lookup } from 'node:dns/promises';
 import { BlockList, isIP } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { isNativeError, type NativeAddress } from '../binding';
-import { text } from '../core/arguments';
+import { text, wrongValue } from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import { listDevices } from '../verbs/device';
 
@@ -40,6 +40,13 @@ export function addressInfo({ address, port }: NativeAddress): AddressInfo {
 /** Accepts an IPv6 address in brackets too. */
 export function checkHost(name: string, host: unknown): string {
   return text(name, host).replace(/^\[(.+)\]$/, '$1');
+}
+
+export function checkIpAddress(name: string, value: unknown): string {
+  const address = checkHost(name, value);
+  if (isIP(withoutZone(address)) === 0)
+    throw wrongValue(`${name} must be an IP address, but is '${address}'.`);
+  return address;
 }
 
 /** The numeric addresses of `host`. Names go through Node's resolver, never librdmacm's. */

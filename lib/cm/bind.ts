@@ -6,15 +6,16 @@ import { native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { abortable, liveSignal } from '../core/waiting';
 import { addressesOf, isLoopback, isWildcard, localAddressesHint, zoneError } from './address';
-import type { CmId } from './cm-id';
+import type { CmId, RequestSource } from './cm-id';
 import { EventChannel } from './event-channel';
+import { SharedPortMember } from './shared-listener';
 
 /** siw needs the port in TCP's space too, which the connection manager ignores when it picks one. */
 const FREE_PORT_ATTEMPTS = 16;
 
-function explain(thrown: unknown, id: CmId, address: string, port: number): Error {
+function explain(thrown: unknown, source: RequestSource, address: string, port: number): Error {
   const action = `listen on ${formatHostPort(address, port)}`;
-  const general = id.explain(thrown, action);
+  const general = source.explain(thrown, action);
   if (!isNativeError(thrown) || !hasCode(general, 'ERR_RDMA_SYSTEM')) return general;
   const { errno: code, syscall } = thrown;
   const refuse = (what: string, hint: string): RdmaError =>
@@ -37,90 +38,108 @@ function explain(thrown: unknown, id: CmId, address: string, port: number): Erro
   }
 }
 
-/** Listens, and keeps the requests that come before the id has an owner. */
-class Binding {
-  readonly id = EventChannel.newId();
-  readonly #early: [CmEvent, CmId | undefined][] = [];
+export interface Place {
+  host: string | undefined;
+  port: number;
+  signal: AbortSignal | undefined;
+  datagrams?: boolean;
+}
 
-  async listen(address: string, port: number): Promise<void> {
-    // The kernel would take it as the wildcard, and open the port to the whole network.
-    if (isLoopback(address)) {
-      const message = `Cannot listen on the loopback address ${address}: no RDMA device has it.`;
-      throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint: localAddressesHint() });
+/** Listens on all of `addresses`. Nothing is left if it fails. */
+type Attempt<T> = (addresses: string[]) => Promise<T>;
+
+/** Keeps the requests that come before a source has its owner. */
+class Holder<Source extends RequestSource> {
+  readonly sources: Source[] = [];
+  readonly #early: [Source, CmEvent, CmId][] = [];
+
+  add(source: Source): Source {
+    source.onRequest = (event, child) => this.#early.push([source, event, child]);
+    this.sources.push(source);
+    return source;
+  }
+
+  async handOver<T>(
+    open: () => Promise<void>,
+    adopt: (sources: Source[]) => T | Promise<T>,
+  ): Promise<T> {
+    try {
+      await open();
+      const owner = await adopt(this.sources);
+      for (const [source, event, child] of this.#early) source.onRequest(event, child);
+      return owner;
+    } catch (error) {
+      await Promise.all(
+        [...this.sources, ...this.#early.map(([, , child]) => child)].map((each) => each.close()),
+      );
+      throw error;
     }
-    this.id.onEvent = (event, child) => this.#early.push([event, child]);
-    await this.id.run('listen', async (handle) => {
-      try {
-        await native().listen(handle, { address, port });
-      } catch (thrown) {
-        throw explain(thrown, this.id, address, port);
-      }
-    });
-  }
-
-  handOver(): void {
-    for (const [event, child] of this.#early) this.id.onEvent(event, child);
-  }
-
-  async close(): Promise<void> {
-    this.id.destroy();
-    await Promise.all([
-      this.id.closed,
-      ...this.#early.flatMap(([, child]) => child?.close() ?? []),
-    ]);
   }
 }
 
-/** Binds the first address, and those after it to the same port where the machine has them. */
-async function bindAll<T>(
-  addresses: string[],
-  port: number,
-  signal: AbortSignal | undefined,
-  adopt: (ids: CmId[]) => T,
-): Promise<T> {
-  const bindings: Binding[] = [];
-  try {
-    for (const address of addresses) {
-      const first = bindings.at(0);
-      const binding = new Binding();
-      bindings.push(binding);
-      try {
-        await binding.listen(address, first?.id.describe().local.port ?? port);
-      } catch (error) {
-        if (first === undefined || !hasCode(error, 'ERR_RDMA_ADDRESS')) throw error;
-        await bindings.pop()!.close();
+async function tryHost<T>({ host, port, signal }: Place, attempt: Attempt<T>): Promise<T> {
+  const fault = diagnoseConnectionManager();
+  if (fault !== undefined) throw fault;
+  const candidates = await abortable(addressesOf(host ?? '::'), signal);
+  for (let attempts = 1; ; attempts++) {
+    const [address] = candidates;
+    try {
+      // The kernel would take it as the wildcard, and open the port to the whole network.
+      if (isLoopback(address)) {
+        const message = `Cannot listen on the loopback address ${address}: no RDMA device has it.`;
+        throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint: localAddressesHint() });
       }
+      // Each family gets an id, because siw resets an IPv4 client that reaches an IPv6 listener.
+      return await attempt(
+        isWildcard(address) && address.includes(':') ? ['0.0.0.0', '::'] : [address],
+      );
+    } catch (error) {
+      const taken = hasCode(error, 'ERR_RDMA_ADDRESS_IN_USE');
+      if (hasCode(error, 'ERR_RDMA_ADDRESS') && candidates.length > 1) candidates.shift();
+      else if (!(taken && port === 0 && attempts < FREE_PORT_ATTEMPTS)) throw error;
     }
-    liveSignal(signal);
-    const owner = adopt(bindings.map(({ id }) => id));
-    for (const binding of bindings) binding.handOver();
-    return owner;
-  } catch (error) {
-    await Promise.all(bindings.map((binding) => binding.close()));
-    throw error;
   }
 }
 
 /** `adopt` takes over the listening ids before any request is delivered. */
-export async function bind<T>(
-  host: string | undefined,
-  port: number,
-  signal: AbortSignal | undefined,
-  adopt: (ids: CmId[]) => T,
+export function bindIds<T>(place: Place, adopt: (ids: CmId[]) => T | Promise<T>): Promise<T> {
+  return tryHost(place, (addresses) => {
+    const holder = new Holder<CmId>();
+    // Addresses after the first take its port, and are left out if the machine lacks them.
+    const open = async (): Promise<void> => {
+      for (const address of addresses) {
+        const first = holder.sources.at(0);
+        const port = first?.localAddress.port ?? place.port;
+        const id = holder.add(EventChannel.newId(place.datagrams));
+        try {
+          await id.inTurn(() => native().listen(id.handle, { address, port }));
+        } catch (thrown) {
+          const error = explain(thrown, id, address, port);
+          if (first === undefined || !hasCode(error, 'ERR_RDMA_ADDRESS')) throw error;
+          await holder.sources.pop()!.close();
+        }
+      }
+      liveSignal(place.signal);
+    };
+    return holder.handOver(open, adopt);
+  });
+}
+
+/** As `bindIds`, for a port that other threads of this process may serve too. */
+export function joinSharedPort<T>(
+  place: Place,
+  adopt: (members: RequestSource[]) => T,
 ): Promise<T> {
-  const fault = diagnoseConnectionManager();
-  if (fault !== undefined) throw fault;
-  const candidates = await abortable(addressesOf(host ?? '::'), signal);
-  for (let attempt = 1; ; attempt++) {
-    const [address] = candidates;
-    // Each family gets an id, because siw resets an IPv4 client that reaches an IPv6 listener.
-    const addresses = isWildcard(address) && address.includes(':') ? ['0.0.0.0', '::'] : [address];
-    try {
-      return await bindAll(addresses, port, signal, adopt);
-    } catch (error) {
-      const taken = hasCode(error, 'ERR_RDMA_ADDRESS_IN_USE');
-      if (hasCode(error, 'ERR_RDMA_ADDRESS') && candidates.length > 1) candidates.shift();
-      else if (!(taken && port === 0 && attempt < FREE_PORT_ATTEMPTS)) throw error;
-    }
-  }
+  const { port } = place;
+  return tryHost(place, (addresses) => {
+    const holder = new Holder<SharedPortMember>();
+    const member = holder.add(new SharedPortMember());
+    const open = async (): Promise<void> => {
+      await member.join(addresses.map((address) => ({ address, port }))).catch((thrown) => {
+        throw explain(thrown, member, addresses[0], port);
+      });
+      liveSignal(place.signal);
+    };
+    return holder.handOver(open, adopt);
+  });
 }

@@ -17,6 +17,12 @@ export interface IdDescription {
   remote: AddressInfo;
 }
 
+/** Where a listener's requests come from. */
+export interface RequestSource extends Resource {
+  readonly localAddress: AddressInfo;
+  onRequest: (event: CmEvent, child: CmId) => void;
+}
+
 /** How long a failure waits for its teardown, which a silent iWARP peer can hold up for 10 s. */
 export const TEARDOWN_WAIT_MS = 500;
 
@@ -24,8 +30,9 @@ const NO_ADDRESS = { address: '0.0.0.0', port: 0 };
 const INTERRUPT_INTERVAL_MS = 20;
 
 /** An `rdma_cm_id`. Its blocking calls run one after another, on the addon's threads. */
-export class CmId extends Resource {
-  onEvent: (event: CmEvent, child: CmId | undefined) => void = (_, child) => child?.destroy();
+export class CmId extends Resource implements RequestSource {
+  onEvent: (event: CmEvent) => void = ignore;
+  onRequest: (event: CmEvent, child: CmId) => void = (_, child) => child.destroy();
   /** Called if the id begins to close, for whatever reason. */
   onClosing: () => void = ignore;
   /** Sent along if it closes as an unanswered request. */
@@ -39,7 +46,7 @@ export class CmId extends Resource {
     handle: Handle,
     public stage: Stage = 'idle',
   ) {
-    super('connection', [channel]);
+    super('connection identifier', [channel]);
     this.#channel = channel;
     this.handle = handle;
     channel.ids.set(handle, this);
@@ -55,6 +62,10 @@ export class CmId extends Resource {
       local: addressInfo(local ?? NO_ADDRESS),
       remote: addressInfo(remote ?? NO_ADDRESS),
     };
+  }
+
+  get localAddress(): AddressInfo {
+    return this.describe().local;
   }
 
   /** Runs a native call after the earlier ones, unless the id has closed by then. */
@@ -84,7 +95,8 @@ export class CmId extends Resource {
   }
 
   deliver(event: CmEvent, child: CmId | undefined): void {
-    if (event.type !== native().cmEvent.deviceRemoval) this.onEvent(event, child);
+    if (child !== undefined) this.onRequest(event, child);
+    else if (event.type !== native().cmEvent.deviceRemoval) this.onEvent(event);
   }
 
   onDeviceRemoval(): void {

@@ -1,5 +1,5 @@
 import { isNativeError } from '../binding';
-import { integer, options } from '../core/arguments';
+import { integer, optionalInteger, options } from '../core/arguments';
 import { CGROUP_HINT, describeErrno, errno, hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
@@ -14,6 +14,7 @@ import {
 import {
   addressesOf,
   checkHost,
+  checkIpAddress,
   isLoopback,
   isWildcard,
   localAddressesHint,
@@ -49,18 +50,37 @@ export interface ConnectOptions extends HandshakeOptions {
   /** A name, or an IPv4 or IPv6 address. It must be reached through an RDMA device. */
   host: string;
   port: number;
+  /** The local IP address to connect from, which also picks the device. */
+  sourceAddress?: string;
+  /** The IP type-of-service byte, or InfiniBand's class of service. */
+  typeOfService?: number;
   queuePair?: QueuePairChoice;
 }
 
-export const CONNECT_KEYS = ['host', 'port', 'queuePair', ...HANDSHAKE_KEYS] as const;
+export const CONNECT_KEYS = [
+  'host',
+  'port',
+  'sourceAddress',
+  'typeOfService',
+  'queuePair',
+  ...HANDSHAKE_KEYS,
+] as const;
 
 /** @internal */
 export type SettingsFor = (request: ConnectionRequest) => Promise<QueuePairSettings>;
 
 /** @internal */
-export interface Target {
+export interface Route {
   host: string;
   port: number;
+  sourceAddress?: string;
+  typeOfService?: number;
+  datagrams?: boolean;
+  handshake: Pick<Handshake, 'timeout' | 'signal'>;
+}
+
+/** @internal */
+export interface Target extends Route {
   settingsFor: SettingsFor;
   handshake: Handshake;
 }
@@ -79,6 +99,11 @@ export function checkTarget(given: Partial<ConnectOptions>): Target {
   return {
     host: checkHost('host', given.host),
     port: integer('port', given.port, 1, 65535),
+    sourceAddress:
+      given.sourceAddress === undefined
+        ? undefined
+        : checkIpAddress('sourceAddress', given.sourceAddress),
+    typeOfService: optionalInteger('typeOfService', given.typeOfService, 0, 255),
     settingsFor: checkQueuePairChoice(given.queuePair),
     handshake: checkHandshake(given, DEFAULT_HANDSHAKE),
   };
@@ -115,24 +140,44 @@ function noRoute(address: string, code: number): RdmaError {
   );
 }
 
-/** @internal Finds the device and the path to `address`. */
-export async function resolveRoute(id: CmId, address: string, port: number): Promise<void> {
-  const addon = native();
-  const steps = [
-    () => addon.resolveAddress(id.handle, undefined, { address, port }, KERNEL_TIMEOUT_MS),
-    () => id.run('resolve', (handle) => addon.resolveRoute(handle, KERNEL_TIMEOUT_MS)),
-  ];
-  for (const step of steps) {
-    let status;
-    try {
-      id.assertUsable();
-      ({ status } = await id.exchange(step));
-    } catch (thrown) {
-      if (!isNativeError(thrown) && !hasCode(thrown, 'ERR_RDMA_SYSTEM')) throw thrown;
-      throw zoneError(thrown, address) ?? noRoute(address, thrown.errno!);
-    }
-    if (status !== 0) throw noRoute(address, Math.abs(status));
+async function resolveStep(
+  id: CmId,
+  address: string,
+  begin: () => Promise<void> | void,
+): Promise<void> {
+  let status;
+  try {
+    id.assertUsable();
+    ({ status } = await id.exchange(begin));
+  } catch (thrown) {
+    if (!isNativeError(thrown) && !hasCode(thrown, 'ERR_RDMA_SYSTEM')) throw thrown;
+    throw zoneError(thrown, address) ?? noRoute(address, thrown.errno!);
   }
+  if (status !== 0) throw noRoute(address, Math.abs(status));
+}
+
+/** @internal Finds the device for `address`. */
+export async function resolveAddress(id: CmId, address: string, route: Route): Promise<void> {
+  const { port, sourceAddress, typeOfService } = route;
+  const source = sourceAddress === undefined ? undefined : { address: sourceAddress, port: 0 };
+  try {
+    await resolveStep(id, address, () => {
+      if (typeOfService !== undefined) native().setTypeOfService(id.handle, typeOfService);
+      native().resolveAddress(id.handle, source, { address, port }, KERNEL_TIMEOUT_MS);
+    });
+  } catch (error) {
+    if (source === undefined || !hasCode(error, 'ERR_RDMA_NO_ROUTE')) throw error;
+    const message = `No RDMA device has the source address ${sourceAddress} and a route from it to ${address}.`;
+    throw new RdmaError(error.code, message, { errno: error.errno, hint: error.hint });
+  }
+}
+
+/** @internal Finds the device and the path to `address`. */
+export async function resolveRoute(id: CmId, address: string, route: Route): Promise<void> {
+  await resolveAddress(id, address, route);
+  await resolveStep(id, address, () =>
+    id.run('resolve', (handle) => native().resolveRoute(handle, KERNEL_TIMEOUT_MS)),
+  );
 }
 
 /**
@@ -141,7 +186,7 @@ export async function resolveRoute(id: CmId, address: string, port: number): Pro
  * An attempt that is overtaken by the deadline or the signal has its id destroyed.
  */
 export async function tryAddresses<T>(
-  { host, port, handshake: { timeout, signal } }: Omit<Target, 'settingsFor'>,
+  { host, port, datagrams, handshake: { timeout, signal } }: Route,
   attempt: (id: CmId, address: string) => Promise<T>,
 ): Promise<T> {
   liveSignal(signal);
@@ -157,7 +202,7 @@ export async function tryAddresses<T>(
     let firstError: unknown;
     for (const address of await addressesOf(host)) {
       if (stopped !== undefined) break;
-      id = EventChannel.newId();
+      id = EventChannel.newId(datagrams);
       try {
         return await attempt(id, address);
       } catch (error) {
@@ -193,7 +238,7 @@ function isRefusal(error: unknown): boolean {
 }
 
 async function prepare(id: CmId, address: string, target: Target): Promise<Connection> {
-  await resolveRoute(id, address, target.port);
+  await resolveRoute(id, address, target);
   const settings = await target.settingsFor(requestOf(id, Buffer.alloc(0)));
   return Connection.create(id, settings, target.handshake);
 }

@@ -1,20 +1,23 @@
 import type { CmEvent } from '../binding';
 import { options } from '../core/arguments';
+import { channels } from '../core/diagnostics';
 import { RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import { ProcessHold } from '../core/process-hold';
 import type { CloseOptions } from '../core/resource';
 import { liveSignal, type WaitOptions } from '../core/waiting';
+import type { Capabilities } from '../verbs/capabilities';
 import type { Received } from '../verbs/completion';
 import { createQueuePair } from '../verbs/create-queue-pair';
 import type { Transport } from '../verbs/device';
-import type { Message } from '../verbs/inbox';
+import type { Message } from '../verbs/mailbox';
 import type { Local } from '../verbs/operands';
-import type { ReadOptions, SendOptions } from '../verbs/operations';
+import type { ReadOptions, SendOptions, WriteOptions } from '../verbs/operations';
 import type { ProtectionDomain } from '../verbs/protection-domain';
 import type { MessagesOptions, QueuePair } from '../verbs/queue-pair';
 import type { QueuePairSettings } from '../verbs/queue-pair-options';
 import type { RemoteRegion } from '../verbs/remote-region';
+import type { Stats } from '../verbs/stats';
 import type { CmId, IdDescription } from './cm-id';
 import {
   assertPrivateDataFits,
@@ -111,6 +114,15 @@ export class Connection implements AsyncDisposable {
     return this.qp.closed;
   }
 
+  /** Those of the local device. */
+  get capabilities(): Readonly<Capabilities> {
+    return this.pd.context.capabilities;
+  }
+
+  stats(): Stats {
+    return this.qp.stats();
+  }
+
   /** Connects a connection from `resolve()`. If that fails, the connection is closed. */
   connect(handshake?: HandshakeOptions): Promise<void> {
     return this.#shakeHands('connect', handshake);
@@ -143,6 +155,7 @@ export class Connection implements AsyncDisposable {
     this.qp.assertUsable();
     this.#assertState(call, call === 'connect' ? 'resolved' : 'requested');
     await this.#negotiation.start(handshake);
+    if (channels.connected.hasSubscribers) channels.connected.publish({ connection: this });
   }
 
   #assertState(call: string, needed: ConnectionState): void {
@@ -161,13 +174,28 @@ export class Connection implements AsyncDisposable {
   }
 
   /** See {@link QueuePair.write}. */
-  write(local: Local | Uint8Array, remote: RemoteRegion, options?: SendOptions): Promise<void> {
+  write(local: Local | Uint8Array, remote: RemoteRegion, options?: WriteOptions): Promise<void> {
     return this.qp.write(local, remote, options);
   }
 
   /** See {@link QueuePair.read}. */
   read(local: Local, remote: RemoteRegion, options?: ReadOptions): Promise<void> {
     return this.qp.read(local, remote, options);
+  }
+
+  /** See {@link QueuePair.fetchAdd}. */
+  fetchAdd(remote: RemoteRegion, amount: bigint, options?: ReadOptions): Promise<bigint> {
+    return this.qp.fetchAdd(remote, amount, options);
+  }
+
+  /** See {@link QueuePair.compareSwap}. */
+  compareSwap(
+    remote: RemoteRegion,
+    expected: bigint,
+    desired: bigint,
+    options?: ReadOptions,
+  ): Promise<bigint> {
+    return this.qp.compareSwap(remote, expected, desired, options);
   }
 
   /** See {@link QueuePair.recv}. */

@@ -13,11 +13,15 @@ let current: EventChannel | undefined;
 export class EventChannel extends Resource {
   readonly ids = new Map<Handle, CmId>();
 
-  static newId(): CmId {
+  static current(): EventChannel {
     if (current?.isOpen && current.isStale()) destroyStaleResources();
-    const channel = current?.isOpen ? current : (current = new EventChannel());
+    return current?.isOpen ? current : (current = new EventChannel());
+  }
+
+  static newId(datagrams = false): CmId {
+    const channel = EventChannel.current();
     try {
-      return new CmId(channel, native().createCmId(channel.handle));
+      return new CmId(channel, native().createCmId(channel.handle, datagrams));
     } catch (thrown) {
       void channel.closeIfUnused();
       throw channel.explain(thrown, 'create a connection identifier');

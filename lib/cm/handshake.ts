@@ -23,6 +23,8 @@ export interface HandshakeOptions extends WaitOptions {
   retryCount?: number;
   /** Resends to a peer with no receive posted, 0 to 7, where 7 is forever. The lower side's wins. */
   rnrRetryCount?: number;
+  /** The exponent n of a wait of 4.096 µs × 2^n for an acknowledgement. Default: the route's. */
+  ackTimeout?: number;
 }
 
 export const HANDSHAKE_KEYS = [
@@ -33,6 +35,7 @@ export const HANDSHAKE_KEYS = [
   'initiatorDepth',
   'retryCount',
   'rnrRetryCount',
+  'ackTimeout',
   'signal',
 ] as const;
 
@@ -46,6 +49,7 @@ export interface Handshake extends WaitOptions {
   initiatorDepth: number;
   retryCount: number;
   rnrRetryCount: number;
+  ackTimeout?: number;
 }
 
 /** @internal */
@@ -103,6 +107,7 @@ export function checkHandshake(given: HandshakeOptions, defaults: Handshake): Ha
     initiatorDepth: count('initiatorDepth', 255),
     retryCount: count('retryCount', 7),
     rnrRetryCount: count('rnrRetryCount', 7),
+    ackTimeout: optionalInteger('ackTimeout', given.ackTimeout, 0, 31) ?? defaults.ackTimeout,
     signal: checkSignal(given.signal),
   };
 }

@@ -1,12 +1,19 @@
 import type { CmEvent } from '../binding';
-import { integer, optionalFunction, optionalInteger, options } from '../core/arguments';
+import {
+  flag,
+  integer,
+  optionalFunction,
+  optionalInteger,
+  options,
+  outOfRange,
+} from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import { ProcessHold } from '../core/process-hold';
 import { Resource } from '../core/resource';
 import { liveSignal, signalOf, Waiters, type WaitOptions } from '../core/waiting';
 import { type AddressInfo, checkHost } from './address';
-import { bind } from './bind';
-import type { CmId } from './cm-id';
+import { bindIds, joinSharedPort } from './bind';
+import type { CmId, RequestSource } from './cm-id';
 import {
   checkQueuePairChoice,
   type ConnectionRequest,
@@ -34,6 +41,8 @@ export interface ListenOptions extends HandshakeOptions {
   admit?: (request: ConnectionRequest) => boolean | Promise<boolean>;
   /** Requests that may wait to be taken. Further ones are rejected. Default 1024. */
   maxPending?: number;
+  /** Threads that listen on the same host and port with this option get its requests in turn. */
+  shared?: boolean;
 }
 
 export interface ListenerEvents {
@@ -70,16 +79,15 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
   readonly #prepared: [CmId, Connection][] = [];
 
   /** @internal */
-  constructor(ids: CmId[], policy: Policy) {
-    const { local } = ids.at(-1)!.describe();
-    super('listener', ids);
-    this.#address = local;
+  constructor(sources: RequestSource[], policy: Policy) {
+    for (const source of sources) source.assertUsable();
+    const { localAddress } = sources.at(-1)!;
+    super('listener', sources);
+    this.#address = localAddress;
     this.#policy = policy;
-    for (const id of ids) {
-      id.closesWhenUnused = true;
-      id.onEvent = (event, child) => {
-        if (child !== undefined) void this.#onRequest(child, event);
-      };
+    for (const source of sources) {
+      source.closesWhenUnused = true;
+      source.onRequest = (event, child) => void this.#onRequest(child, event);
     }
   }
 
@@ -140,8 +148,9 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
   #refuse(id: CmId, failure?: { error: unknown; request: ConnectionRequest }): void {
     this.#pending.delete(id);
     id.destroy();
-    if (failure && this.isOpen)
-      this.announce('requestError', failure.error as Error, failure.request);
+    if (failure === undefined || !this.isOpen) return;
+    this.publishError(failure.error as Error);
+    this.announce('requestError', failure.error as Error, failure.request);
   }
 
   /** Only a request that somebody is waiting for gets a queue pair. */
@@ -196,7 +205,7 @@ function tooManyPending({ remoteAddress }: ConnectionRequest, maxPending: number
 
 export async function listen(listenOptions: ListenOptions): Promise<Listener> {
   const given = options('options', listenOptions, [
-    ...(['host', 'port', 'queuePair', 'admit', 'maxPending'] as const),
+    ...(['host', 'port', 'queuePair', 'admit', 'maxPending', 'shared'] as const),
     ...HANDSHAKE_KEYS,
   ]);
   const host = given.host === undefined ? undefined : checkHost('host', given.host);
@@ -207,6 +216,10 @@ export async function listen(listenOptions: ListenOptions): Promise<Listener> {
     maxPending: optionalInteger('maxPending', given.maxPending, 1, 2 ** 20) ?? DEFAULT_MAX_PENDING,
     handshake: checkHandshake(given, DEFAULT_HANDSHAKE),
   };
-  const signal = liveSignal(given.signal);
-  return bind(host, port, signal, (ids) => new Listener(ids, policy));
+  const shared = flag('shared', given.shared);
+  if (shared && port === 0)
+    throw outOfRange('A shared listener needs a port other than 0, for its threads to meet at.');
+  const place = { host, port, signal: liveSignal(given.signal) };
+  const adopt = (sources: RequestSource[]): Listener => new Listener(sources, policy);
+  return shared ? joinSharedPort(place, adopt) : bindIds(place, adopt);
 }

@@ -5,7 +5,8 @@ import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
 import { after, Deferred, onAbort, within } from '../core/waiting';
 import { RNR_TIMER } from '../verbs/endpoint';
-import type { Link, QueuePair } from '../verbs/queue-pair';
+import type { QueuePair } from '../verbs/queue-pair';
+import type { Link } from '../verbs/shutdown';
 import type { AddressInfo } from './address';
 import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
 import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
@@ -99,9 +100,10 @@ export class Negotiation implements Link {
 
   async #makeReadyToSend(terms: Required<NativeHandshake>): Promise<void> {
     const { rtr, rts } = native().qpState;
+    const ackTimeout = this.#pending?.handshake.ackTimeout;
     const { responderResources, initiatorDepth, retryCount, rnrRetryCount } = terms;
     await this.#transition({ state: rtr, responderResources, rnrTimer: RNR_TIMER });
-    await this.#transition({ state: rts, initiatorDepth, retryCount, rnrRetryCount });
+    await this.#transition({ state: rts, initiatorDepth, retryCount, rnrRetryCount, ackTimeout });
   }
 
   #transition(attributes: NativeQpAttributes): Promise<void> {
@@ -186,7 +188,7 @@ export class Negotiation implements Link {
     );
     if (this.#iwarp || qp.sends.deviceIsDone) return qp.destroy();
     qp.startClosing(LATE_ACKNOWLEDGEMENT_MS);
-    void qp.halted.then(after(LATE_ACKNOWLEDGEMENT_MS, () => qp.destroy()));
+    void qp.shutdown.halted.then(after(LATE_ACKNOWLEDGEMENT_MS, () => qp.destroy()));
   }
 
   onClosing(): void {

@@ -137,7 +137,7 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
   async #serveOneConnection(): Promise<void> {
     const connection = (this.#connection = await resolveTarget(this.#target));
     const ended = new AbortController();
-    void connection.qp.halted.then(() => ended.abort(connection.qp.closedError()));
+    void connection.qp.shutdown.halted.then(() => ended.abort(connection.qp.closedError()));
     try {
       this.assertUsable();
       // Raced, so that a setup that ignores its signal cannot hold up the next attempt.

@@ -130,6 +130,10 @@ export function systemError(
   const { syscall, errno: number } = thrown;
   if (number === errno.EAGAIN && syscall.startsWith('ibv_')) hint = CGROUP_HINT;
   if (number === errno.EMFILE) hint = 'Raise the limit on open files (ulimit -n).';
+  if (number === errno.EOPNOTSUPP || number === errno.EPROTONOSUPPORT) {
+    code = 'ERR_RDMA_UNSUPPORTED';
+    hint = 'This device or its driver does not offer it.';
+  }
   const message = `Cannot ${action}: ${syscall} failed with ${describeErrno(number)}.`;
   return new RdmaError(code, message, { errno: number, syscall, hint });
 }

@@ -11,6 +11,7 @@ import {
   rethrowLater,
   systemError,
 } from './errors';
+import { channels } from './diagnostics';
 import { native } from './native';
 import { AbortError, checkSignal, Deferred, onAbort } from './waiting';
 
@@ -62,7 +63,9 @@ export abstract class Resource<
   /** @internal */
   readonly children = new Set<AnyResource>();
 
-  readonly #noun: string;
+  /** @internal What messages call it. */
+  readonly noun: string;
+
   readonly #parents: readonly AnyResource[];
   readonly #closed = new Deferred<Error | undefined>();
   #phase: 'open' | 'closing' | 'destroying' | 'closed' = 'open';
@@ -72,10 +75,14 @@ export abstract class Resource<
   /** @internal */
   constructor(noun: string, parents: readonly AnyResource[]) {
     super();
-    this.#noun = noun;
+    this.noun = noun;
     this.#parents = [...new Set(parents)];
     for (const parent of parents) parent.children.add(this);
     if (parents.length === 0) roots.add(this);
+    if (channels.open.hasSubscribers) {
+      // Later, when the subclass has finished constructing it.
+      queueMicrotask(() => channels.open.publish({ kind: noun, resource: this }));
+    }
   }
 
   /** Settles after teardown, with the failure that caused it, if any. It never rejects. */
@@ -104,7 +111,7 @@ export abstract class Resource<
       throw wrongType('error', 'an Error', error);
     }
     if (this.#phase === 'closed') return;
-    this.failure ??= error;
+    this.noteFailure(error);
     if (this.#phase === 'destroying') return;
     const wasOpen = this.isOpen;
     this.#phase = 'destroying';
@@ -130,6 +137,19 @@ export abstract class Resource<
   /** @internal */
   get isDestroyed(): boolean {
     return this.#phase === 'destroying' || this.#phase === 'closed';
+  }
+
+  /** @internal Only the first counts. */
+  noteFailure(error: Error | undefined): void {
+    if (error === undefined || this.failure !== undefined) return;
+    this.failure = error;
+    this.publishError(error);
+  }
+
+  /** @internal Later, since a subscriber could call back into what is half done. */
+  protected publishError(error: Error): void {
+    if (!channels.error.hasSubscribers) return;
+    queueMicrotask(() => channels.error.publish({ kind: this.noun, resource: this, error }));
   }
 
   /** @internal */
@@ -160,7 +180,7 @@ export abstract class Resource<
   closedError(cause = this.failure): RdmaError {
     if (hasCode(cause, 'ERR_RDMA_STALE_CONTEXT')) return staleError();
     const why = cause === undefined ? '.' : `: ${cause.message}`;
-    return new RdmaError('ERR_RDMA_CLOSED', `The ${this.#noun} is closed${why}`, { cause });
+    return new RdmaError('ERR_RDMA_CLOSED', `The ${this.noun} is closed${why}`, { cause });
   }
 
   /** @internal Words the failure of a native call on this resource, and notices staleness. */
@@ -200,7 +220,7 @@ export abstract class Resource<
   }
 
   /** @internal */
-  protected get callsFinished(): Promise<unknown> {
+  get callsFinished(): Promise<unknown> {
     return this.#lastCall;
   }
 
@@ -232,8 +252,7 @@ export abstract class Resource<
     try {
       await this.release();
     } catch (thrown) {
-      const error = this.explain(thrown, `release the ${this.#noun}`);
-      this.failure ??= error;
+      this.noteFailure(this.explain(thrown, `release the ${this.noun}`));
     }
     for (const parent of this.#parents) {
       parent.children.delete(this);
@@ -245,5 +264,8 @@ export abstract class Resource<
     ]);
     this.#phase = 'closed';
     this.#closed.resolve(this.failure);
+    if (channels.close.hasSubscribers) {
+      channels.close.publish({ kind: this.noun, resource: this, error: this.failure });
+    }
   }
 }

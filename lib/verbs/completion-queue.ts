@@ -41,7 +41,7 @@ export class CompletionQueue extends Resource {
   /** @internal */
   readonly manual: boolean;
 
-  readonly #charges = new Charges();
+  #charges = new Charges();
   readonly #spinMs: number;
   #entries: number;
   #reserved = 0;
@@ -97,6 +97,26 @@ export class CompletionQueue extends Resource {
    */
   poll(): number {
     return this.#dispatch(COMPLETIONS_PER_WAKE);
+  }
+
+  /** It cannot shrink below what its queue pairs have claimed. */
+  resize(entries: number): void {
+    const { limits, memoryModel, name } = this.context;
+    const size = integer('entries', entries, Math.max(this.#reserved, 1), limits.maxCqe);
+    const charges = new Charges();
+    try {
+      this.call('resize the completion queue', () => {
+        const what = `a completion queue of ${size} entries on ${name}`;
+        charges.add('queueBytes', completionQueueBytes(memoryModel, size), what);
+        native().resizeCompletionQueue(this.handle, size);
+      });
+    } catch (error) {
+      charges.refund();
+      throw error;
+    }
+    this.#charges.refund();
+    this.#charges = charges;
+    this.#entries = size;
   }
 
   /** @internal A queue that overran would lose completions, so room is claimed in advance. */

@@ -1,11 +1,15 @@
 /** What a completion says. The numbers are those of the verbs ABI, as in `ibv_wc`. */
 import { nameOf } from '../binding';
 import { RdmaError } from '../core/errors';
+import type { Destination } from './datagrams';
 
 export const Opcode = Object.freeze({
   SEND: 0,
   WRITE: 1,
   READ: 2,
+  COMPARE_SWAP: 3,
+  FETCH_ADD: 4,
+  BIND: 5,
   RECV: 128,
   /** A receive consumed by a write with immediate data. */
   RECV_WRITE: 129,
@@ -45,6 +49,10 @@ export interface Received {
   immediate?: number;
   /** 'write' for a write with immediate data, whose bytes went to the region that it named. */
   kind: 'send' | 'write';
+  /** On a UD queue pair: who sent it, ready to be the `to` of a reply. */
+  sender?: Destination;
+  /** The key of the window that this send has revoked. */
+  invalidatedRkey?: number;
 }
 
 type Explanation = [what: string, hint: string];
@@ -58,6 +66,7 @@ const EXPLANATIONS: Partial<Record<keyof typeof Status, Explanation>> = {
   LOC_LEN_ERR: TOO_LARGE,
   LOC_QP_OP_ERR: ['a local queue pair error', 'Check that the device supports this operation.'],
   LOC_PROT_ERR: ['a local protection error', "Check the local region's access."],
+  MW_BIND_ERR: ['a window bind error', "Check the window's state and its region's access."],
   REM_INV_REQ_ERR: [
     'a remote invalid request error',
     "A send may be larger than the peer's receive, or the peer may not allow this operation.",

@@ -5,6 +5,8 @@ import { native, nativeDevices } from '../core/native';
 import { diagnoseDevice } from '../core/no-device';
 import { type MemoryModel, memoryModelOf } from '../core/queue-memory';
 import { destroyStaleResources, Resource } from '../core/resource';
+import { listFolder, readText } from '../core/sysfs';
+import { type Capabilities, capabilitiesOf } from './capabilities';
 import { CompletionQueue, type CompletionQueueOptions } from './completion-queue';
 import {
   describeDevice,
@@ -16,6 +18,8 @@ import {
 } from './device';
 import { type DeviceEvent, type DeviceEventTarget, isPortEvent } from './device-events';
 import { ProtectionDomain } from './protection-domain';
+import type { QueuePair } from './queue-pair';
+import { addStats, type ContextStats, NO_STATS } from './stats';
 import { cross, fillSharedArrays, sharedArrays } from './shared-arrays';
 
 export type DeviceAttributes = DeviceInfo & NativeDeviceAttributes;
@@ -39,6 +43,9 @@ export class Context extends Resource<ContextEvents> {
   /** The device's name. */
   readonly name: string;
   readonly transport: Transport;
+  readonly capabilities: Readonly<Capabilities>;
+  /** @internal */
+  readonly queuePairs = new Set<QueuePair>();
   /** @internal */
   readonly limits: NativeDeviceAttributes;
   /** @internal As they were at opening. */
@@ -50,6 +57,7 @@ export class Context extends Resource<ContextEvents> {
 
   readonly #device: NativeDevice;
   #siwGuard: Handle = 0;
+  #closedQueuePairs = NO_STATS;
 
   /** @internal */
   constructor(device: NativeDevice) {
@@ -76,6 +84,7 @@ export class Context extends Resource<ContextEvents> {
       throw diagnoseDevice(device.name) ?? systemError(thrown, `open ${device.name}`);
     }
     this.transport = describeDevice(device, this.ports).transport;
+    this.capabilities = capabilitiesOf(this.limits, device.iwarp);
     openContexts.add(this);
   }
 
@@ -93,6 +102,43 @@ export class Context extends Resource<ContextEvents> {
     return this.call(`query ${this.name}`, () => queryPorts(this.handle, this.#device.iwarp))[
       index
     ];
+  }
+
+  /** A port's partition keys, by index. */
+  queryPkeys(port = 1): number[] {
+    integer('port', port, 1, this.ports.length);
+    if (this.#device.iwarp) return [];
+    return this.call(`query ${this.name}`, () => {
+      const length = native().queryPort(this.handle, port).pkeyTableLength;
+      return Array.from({ length }, (_, index) => native().queryPkey(this.handle, port, index));
+    });
+  }
+
+  /** The kernel's counters for a port, by their names in sysfs. They cover every process. */
+  portCounters(port = 1): Record<string, bigint> {
+    const folder = `/sys/class/infiniband/${this.name}/ports/${integer('port', port, 1, this.ports.length)}`;
+    const counters: Record<string, bigint> = {};
+    for (const group of [`${folder}/counters`, `${folder}/hw_counters`]) {
+      for (const name of listFolder(group)) {
+        const value = readText(`${group}/${name}`) ?? '';
+        // lifespan is a setting: how long the kernel caches these.
+        if (/^\d+$/.test(value) && name !== 'lifespan') counters[name] = BigInt(value);
+      }
+    }
+    return counters;
+  }
+
+  stats(): ContextStats {
+    const totals = [...this.queuePairs]
+      .map((qp) => qp.stats())
+      .reduce(addStats, this.#closedQueuePairs);
+    return { ...totals, queuePairs: this.queuePairs.size };
+  }
+
+  /** @internal Keeps a closed queue pair's counts. */
+  forget(qp: QueuePair): void {
+    if (this.queuePairs.delete(qp))
+      this.#closedQueuePairs = addStats(this.#closedQueuePairs, qp.stats());
   }
 
   createProtectionDomain(): ProtectionDomain {

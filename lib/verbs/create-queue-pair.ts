@@ -2,12 +2,14 @@
 import type { NativeCapacity } from '../binding';
 import { integer, wrongValue } from '../core/arguments';
 import { Charges } from '../core/budget';
-import { type CreationStep, hasCode, RdmaError } from '../core/errors';
+import { type CreationStep, errno, hasCode, RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import { type MemoryModel, memoryModelOf, queuePairMemory } from '../core/queue-memory';
 import type { Resource } from '../core/resource';
+import { requireCapability } from './capabilities';
 import { CompletionQueue } from './completion-queue';
 import { type Context, sharedContext } from './context';
+import { DatagramReceiveQueue } from './datagrams';
 import { chooseGid } from './path';
 import { QueuePair } from './queue-pair';
 import type { QueuePairSettings } from './queue-pair-options';
@@ -33,6 +35,7 @@ export async function createQueuePair(
     context = borrowedContext(settings, placement.device) ?? sharedContext(placement.device);
     step = 'limits';
     checkDeviceLimits(context, settings.capacity);
+    if (settings.type !== 'rc') requireCapability(context, 'unreliable');
     const port = placement.port ?? choosePort(context, settings);
     step = 'budget';
     chargeBudget(charges, context, settings);
@@ -48,13 +51,14 @@ export async function createQueuePair(
     const qp = new QueuePair({ ...settings, ...queues, pd }, port, charges);
     qp.ownsDomain = pd !== settings.pd;
     created.push(qp);
-    await qp.create(settings.inlineIsDefault);
+    await createOnDevice(qp, settings.inlineIsDefault);
 
     step = 'init';
-    await (placement.initialize?.(qp) ?? qp.initialize());
+    await (placement.initialize?.(qp) ?? initialize(qp, settings.qkey));
     qp.assertUsable();
 
     step = 'receive buffers';
+    if (qp.receives instanceof DatagramReceiveQueue) qp.receives.open();
     if (settings.messages !== undefined) qp.messages(settings.messages);
     return qp;
   } catch (thrown) {
@@ -66,10 +70,59 @@ export async function createQueuePair(
   }
 }
 
+async function createOnDevice(qp: QueuePair, inlineIsDefault: boolean): Promise<void> {
+  const addon = native();
+  const wanted = {
+    ...qp.capacity,
+    // A datagram's header takes a segment of its own.
+    maxRecvSge: qp.capacity.maxRecvSge + (qp.type === 'ud' ? 1 : 0),
+    type: addon.qpType[qp.type],
+    pd: qp.pd.handle,
+    sendCq: qp.sendCq.handle,
+    recvCq: qp.recvCq.handle,
+    srq: qp.srq?.handle,
+  };
+  const retryWithoutInline = (thrown: RdmaError): ReturnType<typeof addon.createQueuePair> => {
+    // No attribute says how much a device can inline.
+    if (!inlineIsDefault || thrown.errno !== errno.EINVAL) throw thrown;
+    return addon.createQueuePair({ ...wanted, maxInlineData: 0 });
+  };
+  try {
+    await qp.inTurn(async () =>
+      qp.adopt(await addon.createQueuePair(wanted).catch(retryWithoutInline)),
+    );
+  } catch (thrown) {
+    const sizes = Object.entries(qp.capacity).map((entry) => entry.join(' '));
+    const hint = 'Lower these sizes or the number of queue pairs, and see the kernel log.';
+    throw qp.explain(thrown, `get ${sizes.join(', ')}`, undefined, hint);
+  }
+  qp.assertUsable();
+}
+
+function initialize(qp: QueuePair, qkey: number): Promise<void> {
+  const { qpState, access } = native();
+  const init = { state: qpState.init, port: qp.port, pkeyIndex: 0 };
+  return qp.inTurn(async () => {
+    if (qp.type !== 'ud') {
+      const reads = qp.type === 'rc' ? access.remoteRead | access.remoteAtomic : 0;
+      return qp.modifyNatively({ ...init, access: access.remoteWrite | reads });
+    }
+    // A datagram queue pair has no peer to wait for.
+    await qp.modifyNatively({ ...init, qkey });
+    await qp.modifyNatively({ state: qpState.rtr });
+    await qp.modifyNatively({ state: qpState.rts, sendPsn: 0 });
+    qp.advanceTo('connected');
+  });
+}
+
 /** The context of whatever the caller supplied, which must all be on one, on the right device. */
 function borrowedContext(settings: QueuePairSettings, device: string): Context | undefined {
   const borrowed = [settings.pd, settings.sendCq, settings.recvCq].filter((each) => !!each);
   for (const resource of borrowed) resource.assertUsable();
+  settings.srq?.assertUsable();
+  if (settings.srq !== undefined && settings.srq.pd !== settings.pd) {
+    throw wrongValue('srq must belong to the protection domain of the queue pair.');
+  }
   const context = borrowed.at(0)?.context;
   if (borrowed.some((resource) => resource.context !== context)) {
     throw wrongValue('pd, sendCq and recvCq must all come from one openDevice() context.');
@@ -97,11 +150,7 @@ function checkDeviceLimits({ limits }: Context, capacity: NativeCapacity): void 
 }
 
 /** For a queue pair that is joined by hand. */
-function choosePort(context: Context, { type, port, sourceGid }: QueuePairSettings): number {
-  if (type !== 'rc' && context.transport === 'iwarp') {
-    const message = `iWARP has no ${type.toUpperCase()} queue pairs.`;
-    throw new RdmaError('ERR_RDMA_UNSUPPORTED', message, { hint: 'Use a reliable connection.' });
-  }
+function choosePort(context: Context, { port, sourceGid }: QueuePairSettings): number {
   const chosen = port ?? context.ports.find(({ state }) => state === 'active')?.port ?? 1;
   integer('port', chosen, 1, context.ports.length);
   if (sourceGid !== undefined) chooseGid(context.queryPort(chosen), sourceGid);
@@ -173,9 +222,16 @@ function failedAt(step: CreationStep, cause: Error, device: string): Error {
   if (cause instanceof TypeError || cause instanceof RangeError) return cause;
   const general = hasCode(cause, 'ERR_RDMA_SYSTEM') || hasCode(cause, 'ERR_RDMA_QUEUE_FULL');
   const prefix = `Cannot create a queue pair on ${device}, at the step "${step}":`;
-  const { code, errno, syscall, hint, reason } = cause as RdmaError;
+  const { code, syscall, hint, reason } = cause as RdmaError;
   const ownCode = cause instanceof RdmaError && !general ? code : 'ERR_RDMA_QP_CREATE';
   const message = hint ? cause.message.slice(0, -hint.length - 1) : cause.message;
-  const details = { step, errno, syscall, hint, reason, cause: cause.cause };
+  const details = {
+    step,
+    errno: (cause as RdmaError).errno,
+    syscall,
+    hint,
+    reason,
+    cause: cause.cause,
+  };
   return new RdmaError(ownCode, `${prefix} ${message}`, details);
 }

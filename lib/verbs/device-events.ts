@@ -1,5 +1,6 @@
 import type { CompletionQueue } from './completion-queue';
 import type { QueuePair } from './queue-pair';
+import type { SharedReceiveQueue } from './shared-receive-queue';
 
 const PORT_EVENTS = [
   'portActive',
@@ -27,6 +28,7 @@ export type DeviceEvent =
   | { type: 'deviceFatal' }
   | { type: PortEventType; port: number }
   | { type: 'cqError'; cq: CompletionQueue }
+  | { type: 'srqError' | 'srqLimitReached'; srq: SharedReceiveQueue }
   | { type: QueuePairEventType; qp: QueuePair };
 
 /** @internal */

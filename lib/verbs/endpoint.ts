@@ -12,6 +12,7 @@ import {
 } from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import { abortable, liveSignal, type WaitOptions } from '../core/waiting';
+import { requireCapability } from './capabilities';
 import { checkGid, chooseGid, NO_GID } from './path';
 import { modifyQueuePair } from './qp-attributes';
 import type { QueuePair } from './queue-pair';
@@ -53,15 +54,7 @@ export const RNR_TIMER = 12;
 /** @internal */
 export function endpointOf(qp: QueuePair, sourceGid: string | undefined, qkey: number): Endpoint {
   const { context } = qp.pd;
-  if (context.transport === 'iwarp') {
-    throw new RdmaError(
-      'ERR_RDMA_UNSUPPORTED',
-      `Queue pairs on the iWARP device ${context.name} cannot be joined by hand.`,
-      {
-        hint: 'Use listen() and connect().',
-      },
-    );
-  }
+  requireCapability(context, 'unreliable');
   const port = context.queryPort(qp.port);
   return Object.freeze({
     version: 1,
@@ -125,11 +118,15 @@ export async function join(
   };
   liveSignal(signal);
   qp.assertUsable();
-  if (qp.type === 'ud')
-    throw wrongValue('A UD queue pair is not connected. Give each send a destination: { to }.');
   if (peer.type !== qp.type)
     throw wrongValue(`Cannot join a queue pair of type ${qp.type} to one of type ${peer.type}.`);
   const own = qp.endpoint;
+  if (qp.router !== undefined) {
+    const to = { ...route, gid: peer.gid, lid: peer.lid, qpNumber: peer.qpNumber, qkey: peer.qkey };
+    await abortable(qp.router.addressOf(to).ready, signal);
+    qp.router.defaultDestination = to;
+    return;
+  }
   if (qp.state !== 'init' || qp.link !== undefined) {
     throw new RdmaError(
       'ERR_RDMA_INVALID_STATE',

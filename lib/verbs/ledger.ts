@@ -4,6 +4,7 @@
  * steady traffic allocates none.
  */
 import type { CompletionHandler } from './completion';
+import type { HeldResource } from './held-resource';
 import type { MemorySlice } from './memory-region';
 import type { Registration } from './registration';
 import type { RemoteRegion } from './remote-region';
@@ -18,6 +19,14 @@ export class Extras {
   /** Its end in the copy ring, or 0. */
   ringEnd = 0;
   flags = 0;
+  /** An address handle or window that it uses. */
+  held: HeldResource | undefined;
+  /** It may not be posted until this has settled, and fails if this does. */
+  awaited: Promise<void> | undefined;
+  /** Completes the request at word `at`, and may return another native opcode for it. */
+  encode: ((at: number) => number | undefined) | undefined;
+  /** Gives the promise its value. */
+  result: (() => unknown) | undefined;
   unwatchSignal: (() => void) | undefined;
   /** It rejects with this, whatever the device reports. */
   abortError: Error | undefined;

@@ -68,8 +68,8 @@ export class MemoryRegion extends MemorySlice implements AsyncDisposable {
   /** @internal */
   constructor(registration: Registration, length: number) {
     super(registration, 0, length);
-    const { remoteRead, remoteWrite, remoteAtomic } = registration.access;
-    if (remoteRead || remoteWrite || remoteAtomic) registration.rooted = this;
+    const { remoteRead, remoteWrite, remoteAtomic, windows } = registration.access;
+    if (remoteRead || remoteWrite || remoteAtomic || windows) registration.rooted = this;
     abandoned.register(this, registration);
   }
 

@@ -10,9 +10,11 @@ import {
 } from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import { formatBytes } from '../core/format';
+import { requireCapability } from './capabilities';
 import { Opcode } from './completion';
 import { MemorySlice } from './memory-region';
 import type { ProtectionDomain } from './protection-domain';
+import type { QueuePairType } from './queue-pair-options';
 import { RemoteRegion } from './remote-region';
 
 /** A region, a slice, or a scatter/gather list of those. */
@@ -32,25 +34,34 @@ const fills = (opcode: number): boolean => opcode === READ || opcode === Opcode.
 /** The rules of one queue pair. Each check is quick when it passes, and explains when it fails. */
 export class Operands {
   /** How many reads the peer lets it have outstanding. */
-  initiatorDepth = 1;
+  initiatorDepth: number;
   readonly maxBytes: number;
 
   readonly #pd: ProtectionDomain;
   readonly #maxSegments: { send: number; read: number; recv: number };
-  readonly #hasImmediate: boolean;
+  readonly #type: QueuePairType;
 
-  constructor(pd: ProtectionDomain, port: number, maxSendSge: number, maxRecvSge: number) {
-    const { ports, limits, transport } = pd.context;
+  constructor(
+    pd: ProtectionDomain,
+    type: QueuePairType,
+    port: number,
+    maxSendSge: number,
+    maxRecvSge: number,
+  ) {
+    const { ports, limits } = pd.context;
     this.#pd = pd;
     // Some drivers report -1 or 0 for "no limit".
-    this.maxBytes = Math.min(ports[port - 1].maxMessageSize || Infinity, MAX_MESSAGE_BYTES);
+    const { mtu, maxMessageSize } = ports[port - 1];
+    this.maxBytes = type === 'ud' ? mtu : Math.min(maxMessageSize || Infinity, MAX_MESSAGE_BYTES);
+    this.#type = type;
+    this.initiatorDepth = type === 'rc' ? 1 : 0;
     const read = Math.min(maxSendSge, limits.maxReadSge || maxSendSge);
     this.#maxSegments = { send: maxSendSge, read, recv: maxRecvSge };
-    this.#hasImmediate = transport !== 'iwarp';
   }
 
   assertCanRead(): void {
     if (this.initiatorDepth > 0) return;
+    if (this.#type !== 'rc') throw unsupportedBy(this.#type, 'reads or atomics');
     throw new RdmaError('ERR_RDMA_UNSUPPORTED', 'This connection allows no reads or atomics.', {
       hint: "Its initiatorDepth and the peer's responderResources must both be above 0.",
     });
@@ -106,7 +117,7 @@ export class Operands {
   size(bytes: number): void {
     if (bytes <= this.maxBytes) return;
     throw outOfRange(
-      `One operation moves at most ${formatBytes(this.maxBytes)} on this device, not ${bytes}.`,
+      `One operation moves at most ${formatBytes(this.maxBytes)} on this ${this.#type === 'ud' ? 'UD queue pair' : 'device'}, not ${bytes}.`,
     );
   }
 
@@ -117,6 +128,7 @@ export class Operands {
   }
 
   remote(remote: RemoteRegion, offset: number, length: number): void {
+    if (this.#type === 'ud') throw unsupportedBy('ud', 'writes, reads or atomics');
     if (!(remote instanceof RemoteRegion)) throw wrongType('remote', 'a RemoteRegion', remote);
     if (isUint32(offset) && offset + length <= remote.length) return;
     integer('remoteOffset', offset, 0, Number.MAX_SAFE_INTEGER);
@@ -127,13 +139,14 @@ export class Operands {
   immediate(value: number | undefined): number {
     if (value === undefined) return -1;
     if (!isUint32(value)) integer('immediate', value, 0, MAX_UINT32);
-    if (this.#hasImmediate) return value;
-    throw new RdmaError(
-      'ERR_RDMA_UNSUPPORTED',
-      `${this.#pd.context.name} is an iWARP device, and cannot carry immediate data.`,
-      { hint: 'Put the value in a message instead.' },
-    );
+    requireCapability(this.#pd.context, 'immediateData');
+    return value;
   }
+}
+
+function unsupportedBy(type: QueuePairType, what: string): RdmaError {
+  const message = `A ${type.toUpperCase()} queue pair has no ${what}.`;
+  return new RdmaError('ERR_RDMA_UNSUPPORTED', message, { hint: 'Use an RC queue pair.' });
 }
 
 function notRegistered(opcode: number, local: unknown): TypeError {

@@ -1,8 +1,8 @@
 /** Turns a peer's GID and LID into the address vector that a device wants. */
 import { isIPv4, isIPv6, SocketAddress } from 'node:net';
-import type { NativePath } from '../binding';
+import { isNativeError, type NativePath } from '../binding';
 import { optionalInteger, options, text, wrongValue } from '../core/arguments';
-import { RdmaError } from '../core/errors';
+import { describeErrno, errno, RdmaError } from '../core/errors';
 import type { GidEntry, PortInfo } from './device';
 
 export interface Path {
@@ -68,6 +68,20 @@ export function checkPath(value: Path | undefined): Path {
     trafficClass: optionalInteger('trafficClass', given.trafficClass, 0, 255),
     hopLimit: optionalInteger('hopLimit', given.hopLimit, 0, 255),
   };
+}
+
+/** For a call that failed because the neighbour could not be found. */
+export function noRouteError(thrown: unknown, path: Path | undefined): RdmaError | undefined {
+  if (path === undefined || !isNativeError(thrown)) return undefined;
+  if (![errno.ETIMEDOUT, errno.ENETUNREACH, errno.EHOSTUNREACH].includes(thrown.errno))
+    return undefined;
+  const from = path.sourceGid ? ` from ${path.sourceGid}` : '';
+  const message = `Cannot reach the GID ${path.gid}${from}: ${describeErrno(thrown.errno)}.`;
+  const details = { errno: thrown.errno, syscall: thrown.syscall };
+  return new RdmaError('ERR_RDMA_NO_ROUTE', message, {
+    ...details,
+    hint: 'Check that it answers a ping.',
+  });
 }
 
 /** The first 64 bits, which on InfiniBand name the subnet. */

@@ -4,9 +4,13 @@ import type { Handle } from '../binding';
 import { integer, options, outOfRange, wrongType, wrongValue } from '../core/arguments';
 import { Resource } from '../core/resource';
 import { abortable, liveSignal, signalOf, type WaitOptions } from '../core/waiting';
+import { AddressHandle } from './address-handle';
 import type { Context } from './context';
 import { createQueuePair } from './create-queue-pair';
+import type { HeldResource } from './held-resource';
 import { MemoryRegion, MemorySlice } from './memory-region';
+import { MemoryWindow } from './memory-window';
+import { checkPath, type Path, PATH_KEYS } from './path';
 import { QueuePair } from './queue-pair';
 import { checkQueuePairOptions, type StandaloneQueuePairOptions } from './queue-pair-options';
 import {
@@ -14,11 +18,19 @@ import {
   ACCESS_KEYS,
   borrowedMemory,
   checkAccess,
+  dmaBuf,
   type MemorySource,
   newPages,
   Registration,
   sharedPages,
 } from './registration';
+import { SharedReceiveQueue, type SharedReceiveQueueOptions } from './shared-receive-queue';
+
+export interface DmaBuf {
+  fd: number;
+  offset?: number;
+  length: number;
+}
 
 export type Registrable = ArrayBufferView | ArrayBufferLike | MemorySlice;
 
@@ -56,6 +68,43 @@ export class ProtectionDomain extends Resource {
     return this.#registerInBackground(source, access);
   }
 
+  /** Registers device memory, such as a GPU's, that is exported as a dma-buf. `buffer` is empty. */
+  async registerDmaBuf(memory: DmaBuf, access?: Access & WaitOptions): Promise<MemoryRegion> {
+    const { fd, offset = 0, length } = options('memory', memory, ['fd', 'offset', 'length']);
+    const source = dmaBuf(
+      integer('fd', fd, 0, 2 ** 31 - 1),
+      integer('offset', offset, 0, Number.MAX_SAFE_INTEGER),
+      integer('length', length, 1, Number.MAX_SAFE_INTEGER),
+    );
+    return this.#registerInBackground(source, access);
+  }
+
+  /** Default: type 2. */
+  createMemoryWindow(given?: { type?: 1 | 2 }): MemoryWindow {
+    const { type = 2 } = options('options', given, ['type']);
+    return new MemoryWindow(this, integer('type', type, 1, 2) as 1 | 2);
+  }
+
+  createSharedReceiveQueue(given?: SharedReceiveQueueOptions): SharedReceiveQueue {
+    return SharedReceiveQueue.create(this, given);
+  }
+
+  /** A UD queue pair makes and keeps its own, so this is only for sharing one or making it early. */
+  async createAddressHandle(given: Path & { port?: number } & WaitOptions): Promise<AddressHandle> {
+    const { port = 1, signal, ...path } = options('path', given, [...PATH_KEYS, 'port', 'signal']);
+    liveSignal(signal);
+    this.assertUsable();
+    const address = new AddressHandle(this, port, checkPath(path));
+    try {
+      await abortable(address.ready, signal);
+      address.assertUsable();
+    } catch (error) {
+      await address.close();
+      throw error;
+    }
+    return address;
+  }
+
   /** A queue pair that is joined to its peer by hand. Receives can be posted on it at once. */
   async createQueuePair(given?: StandaloneQueuePairOptions): Promise<QueuePair> {
     const settings = checkQueuePairOptions(given, 'standalone');
@@ -74,8 +123,11 @@ export class ProtectionDomain extends Resource {
   }
 
   /** @internal */
-  failQueuePairsThatHold(registration: Registration, error: Error): void {
-    for (const qp of this.#queuePairs()) if (qp.holds(registration)) qp.destroy(error);
+  failQueuesThatHold(resource: HeldResource, error: Error): void {
+    for (const child of this.children) {
+      const isQueue = child instanceof QueuePair || child instanceof SharedReceiveQueue;
+      if (isQueue && child.holds(resource)) child.destroy(error);
+    }
   }
 
   #queuePairs(): QueuePair[] {
@@ -104,7 +156,7 @@ export class ProtectionDomain extends Resource {
   protected override async windDown(timeout: number): Promise<void> {
     const queuePairs = this.#queuePairs();
     for (const qp of queuePairs) qp.startClosing(timeout);
-    if (queuePairs.length > 0) await Promise.all(queuePairs.map((qp) => qp.halted));
+    if (queuePairs.length > 0) await Promise.all(queuePairs.map((qp) => qp.shutdown.halted));
     await super.windDown(timeout);
   }
 }

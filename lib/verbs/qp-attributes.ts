@@ -1,10 +1,10 @@
 /** `query` and `modify`. The kernel decides what is allowed; the tables here only explain. */
 import { nameOf, type NativeQpAttributes } from '../binding';
 import { flag, integer, MAX_UINT32, oneOf, options, outOfRange } from '../core/arguments';
-import { describeErrno, errno, RdmaError } from '../core/errors';
+import { errno, RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import { mtuInBytes } from './device';
-import { checkPath, nativePath, type Path } from './path';
+import { checkPath, nativePath, noRouteError, type Path } from './path';
 import type { QueuePair } from './queue-pair';
 import type { QueuePairType } from './queue-pair-options';
 
@@ -149,7 +149,8 @@ export function modifyQueuePair(
     .inTurn(() => native().modifyQueuePair(qp.handle, change))
     .then(
       () => {
-        if (given.initiatorDepth !== undefined) qp.operands.initiatorDepth = given.initiatorDepth;
+        if (given.initiatorDepth !== undefined && qp.type === 'rc')
+          qp.operands.initiatorDepth = given.initiatorDepth;
         if (given.state === 'rts') qp.advanceTo('connected');
       },
       (thrown: RdmaError) => {
@@ -161,16 +162,8 @@ export function modifyQueuePair(
 function refusal(qp: QueuePair, given: Partial<QueuePairAttributes>, thrown: RdmaError): Error {
   if (!qp.isOpen) return qp.closedError();
   const details = { errno: thrown.errno, syscall: thrown.syscall };
-  if (
-    given.path !== undefined &&
-    [errno.ETIMEDOUT, errno.ENETUNREACH, errno.EHOSTUNREACH].includes(thrown.errno!)
-  ) {
-    const message = `Cannot reach the GID ${given.path.gid} from ${qp.endpoint.gid}: ${describeErrno(thrown.errno!)}.`;
-    return new RdmaError('ERR_RDMA_NO_ROUTE', message, {
-      ...details,
-      hint: 'Check that it answers a ping.',
-    });
-  }
+  const unreachable = noRouteError(thrown, given.path);
+  if (unreachable !== undefined) return unreachable;
   if (thrown.errno !== errno.EINVAL) return qp.explain(thrown, 'modify the queue pair');
   const from = queryQueuePair(qp).state;
   const transition = `${from} to ${given.state ?? from}`;

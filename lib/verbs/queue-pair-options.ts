@@ -13,6 +13,7 @@ import { checkPolling, CompletionQueue, type PollingOptions } from './completion
 import { checkReceiveBuffers, type ReceiveBuffers } from './inbox';
 import { checkGid } from './path';
 import { ProtectionDomain } from './protection-domain';
+import { SharedReceiveQueue } from './shared-receive-queue';
 
 export interface Capacity {
   /** Sends, writes and reads on the device at once. Default 127. */
@@ -33,6 +34,8 @@ export interface QueuePairOptions extends Partial<Capacity>, PollingOptions {
   pd?: ProtectionDomain;
   sendCq?: CompletionQueue;
   recvCq?: CompletionQueue;
+  /** In place of receives of its own. It brings its domain and its completion queue. */
+  srq?: SharedReceiveQueue;
   /** Buffers for `messages()`, posted as part of creation and so before the peer can send. */
   messages?: ReceiveBuffers;
 }
@@ -65,6 +68,7 @@ export interface QueuePairSettings {
   pd?: ProtectionDomain;
   sendCq?: CompletionQueue;
   recvCq?: CompletionQueue;
+  srq?: SharedReceiveQueue;
   messages?: ReceiveBuffers;
 }
 
@@ -81,7 +85,15 @@ const DEFAULTS: Capacity = {
 export const DEFAULT_QKEY = 0x1111_1111;
 
 export const CAPACITY_KEYS = Object.keys(DEFAULTS) as (keyof Capacity)[];
-const COMMON_KEYS = [...CAPACITY_KEYS, 'sendCq', 'recvCq', 'messages', 'spin', 'manual'] as const;
+const COMMON_KEYS = [
+  ...CAPACITY_KEYS,
+  'sendCq',
+  'recvCq',
+  'srq',
+  'messages',
+  'spin',
+  'manual',
+] as const;
 
 export function checkType(type: unknown = 'rc'): QueuePairType {
   return oneOf('type', typeof type === 'string' ? type.toLowerCase() : type, QUEUE_PAIR_TYPES);
@@ -109,7 +121,7 @@ export function checkQueuePairOptions(
       ? (['signal', 'type', 'port', 'sourceAddress', 'qkey'] as const)
       : (['pd'] as const)),
   ]);
-  const { pd, sendCq, recvCq, messages, sourceAddress } = given;
+  const { pd, sendCq, recvCq, srq, messages, sourceAddress } = given;
   if (pd !== undefined && !(pd instanceof ProtectionDomain)) {
     throw wrongType('pd', 'a ProtectionDomain', pd);
   }
@@ -120,7 +132,7 @@ export function checkQueuePairOptions(
   if (sendCq && recvCq && (given.spin !== undefined || given.manual !== undefined)) {
     throw wrongValue('With sendCq and recvCq, pass spin or manual to createCompletionQueue().');
   }
-  return Object.freeze({
+  const settings = {
     type: checkType(given.type),
     port: optionalInteger('port', given.port, 1, 255),
     sourceGid: sourceAddress === undefined ? undefined : checkGid('sourceAddress', sourceAddress),
@@ -135,5 +147,20 @@ export function checkQueuePairOptions(
       messages === undefined
         ? undefined
         : checkReceiveBuffers(options('messages', messages, ['size', 'count'])),
-  });
+  };
+  return Object.freeze(srq === undefined ? settings : withSharedReceives(settings, srq));
+}
+
+function withSharedReceives(
+  settings: QueuePairSettings,
+  srq: SharedReceiveQueue,
+): QueuePairSettings {
+  if (!(srq instanceof SharedReceiveQueue)) throw wrongType('srq', 'a SharedReceiveQueue', srq);
+  if ((settings.recvCq ?? srq.cq) !== srq.cq || settings.messages !== undefined) {
+    throw wrongValue('With srq, pass cq and messages to createSharedReceiveQueue() instead.');
+  }
+  if (settings.type === 'ud')
+    throw wrongValue('A UD queue pair cannot use a shared receive queue.');
+  const capacity = Object.freeze({ ...settings.capacity, maxRecvWr: 0 });
+  return { ...settings, capacity, srq, pd: settings.pd ?? srq.pd, recvCq: srq.cq };
 }

@@ -1,44 +1,47 @@
-import type { NativeQpAttributes } from '../binding';
-import { integer, MAX_UINT32, options, outOfRange } from '../core/arguments';
+import type { Addon, NativeQpAttributes } from '../binding';
+import { options, outOfRange, wrongValue } from '../core/arguments';
 import type { Charges } from '../core/budget';
-import { errno, ignore, RdmaError } from '../core/errors';
-import { plural } from '../core/format';
+import { RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import { Resource } from '../core/resource';
-import { checkSignal, Deferred, type WaitOptions, within } from '../core/waiting';
-import { type CompletionHandler, flushedError, Opcode, type Received } from './completion';
+import { checkSignal, type WaitOptions } from '../core/waiting';
+import { compareSwap, fetchAdd } from './atomics';
+import { type CompletionHandler, Opcode, type Received } from './completion';
 import type { CompletionQueue } from './completion-queue';
+import { DatagramReceiveQueue, DatagramRouter, setMulticast } from './datagrams';
 import type { DeviceEvent, QueuePairEventType } from './device-events';
 import { type Endpoint, endpointOf, join, type JoinOptions } from './endpoint';
-import { checkReceiveBuffers, Inbox, type Message, type ReceiveBuffers } from './inbox';
+import type { HeldResource } from './held-resource';
+import { checkReceiveBuffers, Inbox, type ReceiveBuffers } from './inbox';
+import { Mailbox, type Message } from './mailbox';
 import type { MemorySlice } from './memory-region';
+import type { MemoryWindow } from './memory-window';
 import { isUint32, type Local, Operands } from './operands';
-import { postInTurn, type ReadOptions, receive, type SendOptions, transmit } from './operations';
+import {
+  postInTurn,
+  postReceive,
+  type ReadOptions,
+  receive,
+  type SendOptions,
+  transmit,
+  type WriteOptions,
+} from './operations';
+import type { Path } from './path';
 import type { ProtectionDomain } from './protection-domain';
 import { modifyQueuePair, queryQueuePair, type QueuePairAttributes } from './qp-attributes';
 import type { Capacity, QueuePairSettings, QueuePairType } from './queue-pair-options';
 import { ReceiveQueue } from './receive-queue';
-import type { Registration } from './registration';
 import type { RemoteRegion } from './remote-region';
 import { SendQueue } from './send-queue';
+import type { SharedReceiveQueue } from './shared-receive-queue';
+import { type Link, queuePairFailed, Shutdown } from './shutdown';
+import { type Stats, statsOf } from './stats';
 
 export type QueuePairState = 'init' | 'connecting' | 'connected' | 'closing' | 'closed';
 
 export type MessagesOptions = Partial<ReceiveBuffers> & WaitOptions;
 
-/** @internal The connection that a queue pair serves, and takes down with it. */
-export interface Link {
-  /** The queue pair has begun to close. */
-  onClosing(): void;
-  onFlushed(): void;
-  /** A packet arrived before the handshake had ended. */
-  onEarlyPacket(): void;
-  disconnect(): Promise<void>;
-  /** Runs before the queue pair is destroyed, which on iWARP would otherwise wait for it. */
-  release(): Promise<void>;
-}
-
-const { SEND, WRITE, READ, RECV } = Opcode;
+const { SEND, WRITE, READ } = Opcode;
 
 type Parts = QueuePairSettings & Required<Pick<QueuePairSettings, 'pd' | 'sendCq' | 'recvCq'>>;
 
@@ -52,6 +55,7 @@ export class QueuePair extends Resource {
   readonly pd: ProtectionDomain;
   readonly sendCq: CompletionQueue;
   readonly recvCq: CompletionQueue;
+  readonly srq: SharedReceiveQueue | undefined;
   /** What was asked for, and what the library enforces. */
   readonly capacity: Readonly<Capacity>;
   readonly type: QueuePairType;
@@ -68,6 +72,16 @@ export class QueuePair extends Resource {
   /** @internal */
   readonly operands: Operands;
   /** @internal */
+  readonly mailbox = new Mailbox();
+  /** @internal */
+  readonly shutdown = new Shutdown(this);
+  /** @internal Only for UD. */
+  readonly router: DatagramRouter | undefined;
+  /** @internal The windows that are lent through it. */
+  readonly lenders = new Set<MemoryWindow>();
+  /** @internal */
+  sourceGid: string | undefined;
+  /** @internal */
   link: Link | undefined;
   /** @internal Whether `pd` is private to it, and closes with it. */
   ownsDomain = false;
@@ -75,34 +89,33 @@ export class QueuePair extends Resource {
   peerGone: Error | undefined;
 
   readonly #charges: Charges;
-  readonly #halted = new Deferred();
-  readonly #parts: Parts;
+  readonly #qkey: number;
   #endpoint: Endpoint | undefined;
   #number = 0;
   #granted: Readonly<Capacity>;
   #state: 'init' | 'connecting' | 'connected' = 'init';
-  /** Whether the device flushed before this side had asked it to. */
-  #flushedFirst = false;
-  #stopping = false;
-  #hasHalted = false;
   #inbox: Inbox | undefined;
-  #inboxClosed: Promise<void> | undefined;
+  #belongingsClosed: Promise<unknown> | undefined;
 
   /** @internal */
   constructor(parts: Parts, port: number, charges: Charges) {
-    const { pd, sendCq, recvCq, capacity } = parts;
-    super('queue pair', [pd, sendCq, recvCq]);
+    const { pd, sendCq, recvCq, srq, capacity } = parts;
+    super('queue pair', [pd, sendCq, recvCq, ...(srq ? [srq] : [])]);
     this.type = parts.type;
-    this.#parts = parts;
+    this.srq = srq;
+    this.sourceGid = parts.sourceGid;
+    this.#qkey = parts.qkey;
     this.pd = pd;
     this.sendCq = sendCq;
     this.recvCq = recvCq;
     this.capacity = this.#granted = capacity;
     this.port = port;
     this.#charges = charges;
-    this.operands = new Operands(pd, port, capacity.maxSendSge, capacity.maxRecvSge);
+    this.operands = new Operands(pd, this.type, port, capacity.maxSendSge, capacity.maxRecvSge);
     this.sends = new SendQueue(this, capacity.maxSendWr);
-    this.receives = new ReceiveQueue(this, capacity.maxRecvWr);
+    const datagrams = this.type === 'ud';
+    this.receives = new (datagrams ? DatagramReceiveQueue : ReceiveQueue)(this, capacity.maxRecvWr);
+    this.router = datagrams ? new DatagramRouter(this, parts.qkey) : undefined;
     sendCq.reserve(capacity.maxSendWr);
     recvCq.reserve(capacity.maxRecvWr);
   }
@@ -122,10 +135,13 @@ export class QueuePair extends Resource {
 
   /** What a peer needs to join this queue pair by hand. It is plain JSON. */
   get endpoint(): Endpoint {
-    return (this.#endpoint ??= endpointOf(this, this.#parts.sourceGid, this.#parts.qkey));
+    return (this.#endpoint ??= endpointOf(this, this.sourceGid, this.#qkey));
   }
 
-  /** Joins an RC or UC queue pair to a peer's. Both sides must have done so before either sends. */
+  /**
+   * Joins an RC or UC queue pair to a peer's. Both sides must have done so before either sends.
+   * For UD, it sets where sends go by default.
+   */
   connect(peer: Endpoint, options?: JoinOptions): Promise<void> {
     return join(this, peer, options);
   }
@@ -146,13 +162,28 @@ export class QueuePair extends Resource {
   }
 
   /** Writes all of `local` to the start of `remote`. */
-  write(local: Local | Uint8Array, remote: RemoteRegion, options?: SendOptions): Promise<void> {
+  write(local: Local | Uint8Array, remote: RemoteRegion, options?: WriteOptions): Promise<void> {
     return transmit(this, WRITE, local, remote, options);
   }
 
   /** Fills all of `local` from the start of `remote`. */
   read(local: Local, remote: RemoteRegion, options?: ReadOptions): Promise<void> {
     return transmit(this, READ, local, remote, options);
+  }
+
+  /** Adds to the 64-bit word at the start of `remote`, and gives its earlier value. */
+  fetchAdd(remote: RemoteRegion, amount: bigint, options?: ReadOptions): Promise<bigint> {
+    return fetchAdd(this, remote, amount, options);
+  }
+
+  /** Stores `desired` if the word equals `expected`, and gives its earlier value either way. */
+  compareSwap(
+    remote: RemoteRegion,
+    expected: bigint,
+    desired: bigint,
+    options?: ReadOptions,
+  ): Promise<bigint> {
+    return compareSwap(this, remote, expected, desired, options);
   }
 
   /** Posts a receive at once. Aborting it destroys the queue pair. */
@@ -167,20 +198,23 @@ export class QueuePair extends Resource {
   messages(messagesOptions?: MessagesOptions): AsyncIterableIterator<Message> {
     const { signal, ...given } = options('options', messagesOptions, ['size', 'count', 'signal']);
     const checkedSignal = checkSignal(signal);
-    const inbox = this.#inbox;
+    const inbox = this.#inbox ?? this.srq?.pool;
+    if (inbox === undefined && this.srq !== undefined) {
+      throw wrongValue('To use messages(), create the shared receive queue with { messages }.');
+    }
     const wanted = checkReceiveBuffers({
       size: given.size ?? inbox?.size,
       count: given.count ?? inbox?.count,
     });
     if (inbox === undefined) {
       this.assertUsable();
-      this.#inbox = new Inbox(this.pd, this.receives, wanted);
+      this.#inbox = new Inbox(this.pd, this.receives, wanted, this.mailbox);
     } else if (wanted.size !== inbox.size || wanted.count !== inbox.count) {
       throw outOfRange(
         `${inbox.count} buffers of ${inbox.size} bytes are already posted, and cannot be changed.`,
       );
     }
-    return this.#inbox!.reader(checkedSignal);
+    return this.mailbox.reader(checkedSignal);
   }
 
   /** The `post*` calls allocate nothing. False means that the queue is full, or closed. */
@@ -218,15 +252,7 @@ export class QueuePair extends Resource {
   }
 
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean {
-    const { receives, operands } = this;
-    if (!receives.accepting) return false;
-    if (!isUint32(id)) integer('id', id, 0, MAX_UINT32);
-    operands.range(RECV, local, offset, length);
-    operands.receiveSize(length);
-    if (receives.room === 0) return false;
-    receives.stage(id, local, offset, length);
-    receives.post();
-    return true;
+    return postReceive(this, id, local, offset, length);
   }
 
   #post(
@@ -261,59 +287,27 @@ export class QueuePair extends Resource {
     return this.sendCq.poll() + (this.recvCq === this.sendCq ? 0 : this.recvCq.poll());
   }
 
-  /** @internal Settles when no work is left, which can be well before `closed`. */
-  get halted(): Promise<void> {
-    return this.#halted.promise;
+  /** A UD queue pair gets the datagrams sent to this group. */
+  attachMulticast(group: Pick<Path, 'gid' | 'lid'>): void {
+    setMulticast(this, group, true);
+  }
+
+  detachMulticast(group: Pick<Path, 'gid' | 'lid'>): void {
+    setMulticast(this, group, false);
+  }
+
+  stats(): Stats {
+    return statsOf(this);
   }
 
   /** @internal */
-  async create(inlineIsDefault: boolean): Promise<void> {
-    const addon = native();
-    const wanted = {
-      ...this.capacity,
-      type: addon.qpType[this.type],
-      pd: this.pd.handle,
-      sendCq: this.sendCq.handle,
-      recvCq: this.recvCq.handle,
-    };
-    const create = async (): Promise<void> => {
-      const created = await addon.createQueuePair(wanted).catch((thrown: RdmaError) => {
-        // No attribute says how much a device can inline.
-        if (!inlineIsDefault || thrown.errno !== errno.EINVAL) throw thrown;
-        return addon.createQueuePair({ ...wanted, maxInlineData: 0 });
-      });
-      this.handle = created.handle;
-      this.#number = created.number;
-      this.#granted = Object.freeze(created.granted);
-      this.pd.context.eventTargets.set(this.handle, this);
-    };
-    try {
-      await this.inTurn(create);
-    } catch (thrown) {
-      const sizes = Object.entries(this.capacity).map((entry) => entry.join(' '));
-      const hint = 'Lower these sizes or the number of queue pairs, and see the kernel log.';
-      throw this.explain(thrown, `get ${sizes.join(', ')}`, undefined, hint);
-    }
-    this.assertUsable();
-  }
-
-  /** @internal */
-  async initialize(): Promise<void> {
-    const { qpState, access } = native();
-    const init = { state: qpState.init, port: this.port, pkeyIndex: 0 };
-    if (this.type !== 'ud') {
-      const reads = this.type === 'rc' ? access.remoteRead | access.remoteAtomic : 0;
-      return this.inTurn(() =>
-        this.modifyNatively({ ...init, access: access.remoteWrite | reads }),
-      );
-    }
-    // A datagram queue pair has no peer to wait for.
-    await this.inTurn(async () => {
-      await this.modifyNatively({ ...init, qkey: this.#parts.qkey });
-      await this.modifyNatively({ state: qpState.rtr });
-      await this.modifyNatively({ state: qpState.rts, sendPsn: 0 });
-    });
-    this.advanceTo('connected');
+  adopt({ handle, number, granted }: Awaited<ReturnType<Addon['createQueuePair']>>): void {
+    this.handle = handle;
+    this.#number = number;
+    this.#granted = Object.freeze(granted);
+    this.pd.context.eventTargets.set(handle, this);
+    this.pd.context.queuePairs.add(this);
+    this.srq?.queuePairs.set(number, this);
   }
 
   /** @internal */
@@ -331,15 +325,9 @@ export class QueuePair extends Resource {
     if (this.receives.accepting) this.sends.setState(true, state === 'connected');
   }
 
-  /** @internal Nothing more goes to the device. */
-  stopPosting(): void {
-    this.receives.accepting = false;
-    this.sends.setState(false, false);
-  }
-
   /** @internal */
-  holds(registration: Registration): boolean {
-    return this.sends.holds(registration) || this.receives.holds(registration);
+  holds(resource: HeldResource): boolean {
+    return this.sends.holds(resource) || this.receives.holds(resource);
   }
 
   /** @internal */
@@ -357,95 +345,44 @@ export class QueuePair extends Resource {
 
   /** @internal */
   onFlushed(): void {
-    if (this.#stopping || this.#flushedFirst) return;
-    this.#flushedFirst = true;
-    this.stopPosting();
-    if (this.link !== undefined) this.link.onFlushed();
-    else this.destroy();
+    this.shutdown.onFlushed();
+  }
+
+  /** @internal */
+  onInvalidated(rkey: number): void {
+    for (const window of this.lenders) if (window.remote?.rkey === rkey) window.onInvalidated();
   }
 
   /** @internal */
   onDeviceEvent(type: QueuePairEventType): DeviceEvent {
     const failure = FATAL_EVENTS[type];
     if (failure !== undefined) {
-      this.#drainCompletions(); // A failed completion says more than the event does.
+      this.shutdown.drainCompletions(); // A failed completion says more than the event does.
       this.destroy(queuePairFailed(failure));
     }
     if (type === 'communicationEstablished') this.link?.onEarlyPacket();
     return { type, qp: this };
   }
 
-  #drainCompletions(): void {
-    this.sendCq.drain();
-    if (this.recvCq !== this.sendCq) this.recvCq.drain();
-  }
-
   /** @internal */
-  protected override async windDown(timeout: number): Promise<void> {
-    const { sends, receives } = this;
-    const drains = sends.isReady && sends.size > 0 && !this.isDestroyed;
-    receives.accepting = false;
-    sends.setState(false, drains);
-    this.link?.onClosing();
-    if (drains) await this.#drainSends(timeout);
-    this.stopPosting();
-    await this.callsFinished;
-
-    if (this.handle !== 0) {
-      this.#stopping = true;
-      await this.link?.disconnect();
-      // Also where that fails, destroying the queue pair stops the device.
-      await this.modifyNatively({ state: native().qpState.error }).catch(ignore);
-      this.#drainCompletions();
-      this.pd.context.readEvents();
-    }
-    // Destroying can wait 10 s for a silent iWARP peer. Work that was flushed need not.
-    if (sends.deviceIsDone && receives.deviceIsDone) this.#halt();
-    await this.link?.release();
-  }
-
-  async #drainSends(timeout: number): Promise<void> {
-    const { sends } = this;
-    const drained = new Deferred();
-    sends.onEmpty = drained.resolve;
-    if (this.isDestroyed || sends.size === 0) return;
-    const poller = this.sendCq.manual ? setInterval(() => this.poll(), 1) : undefined;
-    const inTime = await within(timeout, drained.promise);
-    clearInterval(poller);
-    if (inTime || this.peerGone !== undefined) return;
-    this.#drainCompletions();
-    if (sends.size === 0) return;
-    this.failure ??= new RdmaError(
-      'ERR_RDMA_TIMEOUT',
-      `${plural(sends.size, 'operation')} had not completed ${timeout} ms after close().`,
-      { hint: 'The peer is slow, gone, or has posted no receives. close() takes a timeout.' },
-    );
+  protected override windDown(timeout: number): Promise<void> {
+    return this.shutdown.run(timeout);
   }
 
   /** @internal */
   protected override hurry(): void {
-    this.stopPosting();
+    this.shutdown.stopPosting();
     this.sends.onEmpty?.();
   }
 
-  /** Fails the work that is left. The device must be done with all of it. */
-  #halt(): void {
-    if (this.#hasHalted) return;
-    this.#hasHalted = true;
-    if (this.#flushedFirst && this.peerGone === undefined) {
-      this.failure ??= queuePairFailed(
-        'The queue pair entered its error state, most likely because the peer made an invalid access.',
-      );
-    }
-    if (this.sends.size > 0) this.failure ??= this.peerGone;
-    const closed = this.closedError();
-    const stale = closed.code === 'ERR_RDMA_STALE_CONTEXT';
-    const error = stale ? closed : flushedError(this.failure ?? this.peerGone ?? closed);
-    this.sends.failAll(error);
-    this.receives.failAll(error);
-    this.#inboxClosed = this.#inbox?.end(this.failure);
+  /** @internal Closes what was made for it alone, now that it has no work. */
+  releaseBelongings(): void {
+    const belongings = [this.sends.ring, this.#inbox, this.router?.addresses];
+    const headers = this.receives instanceof DatagramReceiveQueue ? this.receives : undefined;
+    this.#belongingsClosed = Promise.all(
+      [...belongings, headers].map(async (each) => each?.close()),
+    );
     if (this.ownsDomain) this.pd.startClosing(0);
-    this.#halted.resolve();
   }
 
   /** @internal */
@@ -455,8 +392,10 @@ export class QueuePair extends Resource {
       await super.release();
     } finally {
       // Some devices leave a destroyed queue pair's completions in the queue.
-      this.#drainCompletions();
-      this.#halt();
+      this.shutdown.drainCompletions();
+      this.shutdown.halt();
+      if (this.srq?.queuePairs.get(this.number) === this) this.srq.queuePairs.delete(this.number);
+      this.pd.context.forget(this);
       this.sendCq.reserve(-this.capacity.maxSendWr);
       this.recvCq.reserve(-this.capacity.maxRecvWr);
       this.#charges.refund();
@@ -466,11 +405,6 @@ export class QueuePair extends Resource {
   /** @internal */
   protected override afterRelease(): Promise<unknown> {
     const domain = this.ownsDomain ? this.pd.closed : undefined;
-    return Promise.all([this.sends.ring.close(), this.#inboxClosed, domain]);
+    return Promise.all([this.#belongingsClosed, domain]);
   }
-}
-
-function queuePairFailed(message: string): RdmaError {
-  const hint = "The peer's own error may say more. Connect again to go on.";
-  return new RdmaError('ERR_RDMA_QP_FAILED', message, { hint });
 }

@@ -1,8 +1,9 @@
 import { Opcode, type Received } from './completion';
 import type { Request, Work } from './ledger';
 import type { MemorySlice } from './memory-region';
+import type { ProtectionDomain } from './protection-domain';
 import { cross, sharedArrays } from './shared-arrays';
-import { encodeSegment, WorkQueue } from './work-queue';
+import { encodeSegment, type QueueOwner, WorkQueue } from './work-queue';
 
 const shared = sharedArrays();
 const { RECV, RECV_WRITE } = Opcode;
@@ -10,9 +11,9 @@ const { RECV, RECV_WRITE } = Opcode;
 /** All receive queues share this lane, since none leaves a batch there. */
 const LANE = 0;
 
-export function received(byteLength: number, immediate: number, opcode: number): Received {
-  const kind = opcode === RECV_WRITE ? 'write' : 'send';
-  return immediate < 0 ? { byteLength, kind } : { byteLength, immediate, kind };
+export interface ReceiveQueueOwner extends QueueOwner {
+  readonly pd: ProtectionDomain;
+  onInvalidated?(rkey: number): void;
 }
 
 /** Receives are posted at once: on iWARP, a message that finds none ends the connection. */
@@ -20,7 +21,21 @@ export class ReceiveQueue extends WorkQueue {
   accepting = true;
   /** Slots kept for buffers that are about to be reposted. */
   reserved = 0;
+
+  declare protected readonly owner: ReceiveQueueOwner;
+  /** What the device writes ahead of each message. */
+  protected readonly headerBytes: number = 0;
+  /** The completion being handled. */
+  protected readonly current = { work: undefined as Work | undefined, at: 0 };
+  private readonly invalidated: number;
   private staged = 0;
+
+  constructor(owner: ReceiveQueueOwner, depth: number) {
+    super(owner, depth);
+    // rxe reports an invalidation with the flag that stands for a good checksum.
+    const rxe = owner.pd.context.memoryModel === 'rxe';
+    this.invalidated = shared.withInvalidate | (rxe ? shared.checksumOk : 0);
+  }
 
   get room(): number {
     return this.depth - this.size - this.reserved;
@@ -28,29 +43,20 @@ export class ReceiveQueue extends WorkQueue {
 
   /** Adds to a chain. `post` must follow before any other code runs. */
   stage(id: number, local: MemorySlice, offset: number, length: number): Work {
-    const { words, request, shift } = shared;
     const at = this.nextPlace();
     this.admit(local.registration);
     const work = this.takeWork(at, RECV, local.registration, length);
     work.id = id | 0;
-    // Even an empty one has a segment, or siw would refuse it.
-    words[at + request.control] = 1 << shift.segments;
-    encodeSegment(at + request.segment, RECV, local, offset, length);
+    this.encode(at, work, local, offset);
     return work;
   }
 
-  add(receive: Request): void {
-    const { local, length } = receive;
-    if (local !== undefined) {
-      this.adopt(this.stage(0, local, 0, length), receive);
-    } else {
-      const at = this.nextPlace();
-      this.admitRequest(receive);
-      shared.words[at + shared.request.control] = this.adopt(
-        this.takeWork(at, RECV, undefined, length),
-        receive,
-      );
-    }
+  add(request: Request): void {
+    const at = this.nextPlace();
+    this.admitRequest(request);
+    const work = this.takeWork(at, RECV, request.registration, request.length);
+    this.adopt(work, request);
+    this.encode(at, work, request.local, 0);
     this.post();
   }
 
@@ -68,17 +74,52 @@ export class ReceiveQueue extends WorkQueue {
     return shared.request.start + this.staged++ * shared.request.stride;
   }
 
+  /** Even an empty receive has a segment, or siw would refuse it. */
+  protected encode(at: number, work: Work, local: MemorySlice | undefined, offset: number): void {
+    const { words, request, shift } = shared;
+    if (local === undefined) {
+      words[at + request.control] = this.appendList(RECV, work.extras!.list!);
+    } else {
+      words[at + request.control] = 1 << shift.segments;
+      encodeSegment(at + request.segment, RECV, local, offset, work.length);
+    }
+  }
+
+  count(bytes: number): void {
+    this.completions++;
+    this.completedBytes += bytes;
+  }
+
   complete(work: Work, at: number): void {
     const { words, completion, withImmediate } = shared;
     if (words[at + completion.status] !== 0) return this.completeInError(work, at);
-    const bytes = words[at + completion.byteLength] >>> 0;
+    const bytes = (words[at + completion.byteLength] >>> 0) - this.headerBytes;
     const opcode = words[at + completion.opcode];
-    const hasImmediate = (words[at + completion.flags] & withImmediate) !== 0;
-    const immediate = hasImmediate ? words[at + completion.immediate] >>> 0 : -1;
-    this.completions++;
-    this.completedBytes += bytes;
+    const flags = words[at + completion.flags];
+    const immediate = (flags & withImmediate) !== 0 ? words[at + completion.immediate] >>> 0 : -1;
+    this.current.work = work;
+    this.current.at = at;
+    this.count(bytes);
+    if ((flags & this.invalidated) !== 0)
+      this.onInvalidated(words[at + completion.immediate] >>> 0);
     if (work.outcome === undefined) this.report(work, bytes, immediate, opcode);
-    else this.fulfil(work, received(bytes, immediate, opcode));
+    else this.fulfil(work, this.result(bytes, immediate, opcode));
+  }
+
+  /** Describes the completion being handled. */
+  result(byteLength: number, immediate: number, opcode: number): Received {
+    const { words, completion } = shared;
+    const { at } = this.current;
+    const result: Received = { byteLength, kind: opcode === RECV_WRITE ? 'write' : 'send' };
+    if (immediate >= 0) result.immediate = immediate;
+    if ((words[at + completion.flags] & this.invalidated) !== 0) {
+      result.invalidatedRkey = words[at + completion.immediate] >>> 0;
+    }
+    return result;
+  }
+
+  protected onInvalidated(rkey: number): void {
+    this.owner.onInvalidated?.(rkey);
   }
 
   protected withdraw(): boolean {

@@ -1,12 +1,12 @@
 import { type Handle, isNativeError, type NativeRegion } from '../binding';
 import { flag, options, wrongValue } from '../core/arguments';
 import { Charges } from '../core/budget';
-import { errno, RdmaError } from '../core/errors';
+import { errno } from '../core/errors';
 import { formatBytes } from '../core/format';
 import { memlockError, pinnedByProcess } from '../core/memlock';
 import { native } from '../core/native';
-import { Resource } from '../core/resource';
-import { Deferred, within } from '../core/waiting';
+import { requireCapability } from './capabilities';
+import { HeldResource } from './held-resource';
 import type { ProtectionDomain } from './protection-domain';
 
 export interface Access {
@@ -15,9 +15,20 @@ export interface Access {
   remoteRead?: boolean;
   remoteWrite?: boolean;
   remoteAtomic?: boolean;
+  /** Whether memory windows may lend parts of it. */
+  windows?: boolean;
+  /** Pins nothing, and lets the device fault pages in. Few devices offer it. */
+  onDemand?: boolean;
 }
 
-export const ACCESS_KEYS = ['localWrite', 'remoteRead', 'remoteWrite', 'remoteAtomic'] as const;
+export const ACCESS_KEYS = [
+  'localWrite',
+  'remoteRead',
+  'remoteWrite',
+  'remoteAtomic',
+  'windows',
+  'onDemand',
+] as const;
 
 export function checkAccess(access: Access | undefined): Readonly<Required<Access>> {
   const given = options('access', access, ACCESS_KEYS);
@@ -26,6 +37,8 @@ export function checkAccess(access: Access | undefined): Readonly<Required<Acces
     remoteRead: flag('remoteRead', given.remoteRead),
     remoteWrite: flag('remoteWrite', given.remoteWrite),
     remoteAtomic: flag('remoteAtomic', given.remoteAtomic),
+    windows: flag('windows', given.windows),
+    onDemand: flag('onDemand', given.onDemand),
   };
   if (!checked.localWrite && (checked.remoteWrite || checked.remoteAtomic)) {
     throw wrongValue('remoteWrite and remoteAtomic need localWrite.');
@@ -38,8 +51,8 @@ export const LOCAL_ACCESS = checkAccess(undefined);
 /** @internal Where the memory of a registration comes from. */
 export interface MemorySource {
   length: number;
-  /** How far into its first page it starts. */
-  pageOffset: number;
+  /** How far into its first page it starts. Undefined for memory that is not the host's. */
+  pageOffset: number | undefined;
   /** Undefined for new pages, whose Buffer the addon makes. */
   buffer?: Buffer;
   /** Whether JavaScript owns the memory, and can therefore take it away. */
@@ -69,6 +82,17 @@ export function borrowedMemory(buffer: Buffer): MemorySource {
 }
 
 /** @internal */
+export function dmaBuf(fd: number, offset: number, length: number): MemorySource {
+  return {
+    length,
+    pageOffset: undefined,
+    buffer: Buffer.alloc(0),
+    borrowed: false,
+    register: (...common) => native().registerDmaBuf(...common, fd, offset, length),
+  };
+}
+
+/** @internal */
 export function sharedPages(owner: Registration, offset: number, length: number): MemorySource {
   return {
     length,
@@ -84,12 +108,11 @@ export function sharedPages(owner: Registration, offset: number, length: number)
  * One `ibv_mr`. Its protection domain holds this, not the MemoryRegion that the user sees, so that
  * the collector can tell when a region is no longer wanted.
  */
-export class Registration extends Resource {
+export class Registration extends HeldResource {
   /** The domain whose queue pairs may use it. Undefined before it is ready and once it closes. */
   usableIn: ProtectionDomain | undefined;
-  /** The operations that use it. */
-  holds = 0;
-  onIdle: (() => void) | undefined;
+  /** Those that lend a part of it. */
+  readonly windows = new Set<HeldResource>();
   readonly borrowed: boolean;
   readonly writable: boolean;
   buffer!: Buffer;
@@ -103,14 +126,19 @@ export class Registration extends Resource {
   readonly #charges = new Charges();
   readonly #source: MemorySource;
   #sink: Registration | undefined;
-  #stopWaiting: (() => void) | undefined;
 
   constructor(
-    readonly pd: ProtectionDomain,
+    pd: ProtectionDomain,
     source: MemorySource,
     readonly access: Readonly<Required<Access>>,
   ) {
-    super('memory region', [pd]);
+    if (access.onDemand) requireCapability(pd.context, 'onDemandPaging');
+    if (access.windows)
+      requireCapability(
+        pd.context,
+        pd.context.capabilities.memoryWindowsType1 ? 'memoryWindowsType1' : 'memoryWindowsType2',
+      );
+    super('memory region', pd);
     this.#source = source;
     this.borrowed = source.borrowed;
     this.writable = access.localWrite;
@@ -151,12 +179,9 @@ export class Registration extends Resource {
     this.sinkHandle = this.#sink.handle;
   }
 
-  dropHold(): void {
-    if (--this.holds === 0) this.onIdle?.();
-  }
-
   /** Each page that it touches is pinned, and counted again if another registration has it. */
   get #pinnedBytes(): number {
+    if (this.access.onDemand || this.#source.pageOffset === undefined) return 0;
     const { pageSize } = native();
     return Math.ceil((this.#source.pageOffset + this.#source.length) / pageSize) * pageSize;
   }
@@ -192,20 +217,11 @@ export class Registration extends Resource {
 
   protected override async windDown(timeout: number): Promise<void> {
     this.usableIn = undefined;
-    if (this.holds > 0) {
-      const [idle, hurried] = [new Deferred(), new Deferred()];
-      this.onIdle = idle.resolve;
-      this.#stopWaiting = hurried.resolve;
-      await within(timeout, Promise.race([idle.promise, hurried.promise]));
-      if (this.holds > 0) this.pd.failQueuePairsThatHold(this, this.failure ?? stillInUse(timeout));
-      await idle.promise;
-    }
+    await super.windDown(timeout);
+    // A region cannot be released while a window is bound to it.
+    await Promise.all([...this.windows].map((window) => window.close({ timeout })));
     this.#sink?.dropHold();
     this.#sink?.startClosing(0);
-  }
-
-  protected override hurry(): void {
-    this.#stopWaiting?.();
   }
 
   protected override async release(): Promise<void> {
@@ -215,12 +231,4 @@ export class Registration extends Resource {
     this.#charges.refund();
     await this.#sink?.closed;
   }
-}
-
-function stillInUse(timeout: number): RdmaError {
-  return new RdmaError(
-    'ERR_RDMA_CLOSED',
-    `A memory region was closed while work on this queue pair still used it after ${timeout} ms.`,
-    { hint: 'Wait for its operations, or close the connection, before closing a region.' },
-  );
 }

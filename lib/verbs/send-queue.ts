@@ -2,7 +2,7 @@ import { RdmaError, rethrowLater } from '../core/errors';
 import { formatBytes } from '../core/format';
 import { Opcode, Status } from './completion';
 import { CopyRing } from './copy-ring';
-import { findWork, type Operation, type Request, Work } from './ledger';
+import { type Extras, findWork, type Operation, type Request, Work } from './ledger';
 import type { MemorySlice } from './memory-region';
 import { isUint32, type Operands } from './operands';
 import type { ProtectionDomain } from './protection-domain';
@@ -24,6 +24,7 @@ const rotation = { lastLane: 0 };
 
 export interface SendQueueOwner extends QueueOwner {
   readonly pd: ProtectionDomain;
+  readonly type: string;
   readonly operands: Operands;
   readonly onDrain: (() => void) | undefined;
 }
@@ -187,6 +188,14 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     this.admitRequest(request);
     this.backlog.add(request);
     this.backlogChanged();
+    const { extras } = request;
+    extras?.awaited?.then(
+      () => {
+        extras.awaited = undefined;
+        this.flush();
+      },
+      (error: Error) => this.withdraw(request, error),
+    );
     this.commit();
   }
 
@@ -212,7 +221,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     this.completions++;
     this.completedBytes += work.length;
     if (work.outcome === undefined) this.report(work, work.length, -1, work.opcode);
-    else this.fulfil(work, undefined);
+    else this.fulfil(work, work.extras?.result?.());
     if (this.waiting > 0 || this.owesDrain === true) atTurnEnd(this);
     if (this.onEmpty !== undefined && this.size === 0) this.onEmpty();
   }
@@ -291,11 +300,11 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
 
   private stageBacklog(): void {
     if (!this.ready || this.size - this.backlog.size === this.depth) return;
-    const { words, request: layout, shift, batchSize } = shared;
     for (const request of this.backlog) {
-      if (this.staged === batchSize) this.post();
+      if (this.staged === shared.batchSize) this.post();
       if (!this.ready || this.size - this.backlog.size === this.depth) break;
       const { opcode, length, remote, remoteOffset, immediate, extras } = request;
+      if (extras?.awaited !== undefined) break;
       if (extras?.copy !== undefined && !this.moveToRing(request, extras.copy)) {
         if (this.backlog.has(request)) break;
         continue;
@@ -311,15 +320,28 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
         immediate,
       );
       work.id = request.id;
-      const control = this.adopt(work, request) | ((extras?.flags ?? 0) << shift.flags);
-      words[placeIn(this.lane, this.staged - 1) + layout.control] |= control;
+      this.adopt(work, request);
+      if (extras !== undefined)
+        this.encodeExtras(placeIn(this.lane, this.staged - 1), opcode, extras);
     }
     this.backlogChanged();
   }
 
+  private encodeExtras(at: number, opcode: number, { list, flags, encode }: Extras): void {
+    const { words, request, shift } = shared;
+    const nativeOpcode = encode?.(at);
+    let control = words[at + request.control] | (flags << shift.flags);
+    if (nativeOpcode !== undefined)
+      control = ((control >> shift.flags) << shift.flags) | nativeOpcode;
+    words[at + request.control] =
+      list === undefined ? control : control | this.appendList(opcode, list);
+  }
+
   private backlogChanged(): void {
     this.waiting = this.backlog.size;
-    this.directLimit = this.accepting && this.ready && this.waiting === 0 ? this.depth : 0;
+    // A datagram needs a destination, which only a Request can carry.
+    const direct = this.accepting && this.ready && this.waiting === 0 && this.owner.type !== 'ud';
+    this.directLimit = direct ? this.depth : 0;
   }
 
   /** False if it must wait for room in the ring, or has failed for want of a ring. */

@@ -7,17 +7,19 @@
 import type { Addon, FastCall, Handle } from '../binding';
 import { native } from '../core/native';
 
+// eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- it defines the type
 function describe(addon: Addon) {
   return {
     words: new Int32Array(addon.sharedArrays),
     doubles: new Float64Array(addon.sharedArrays),
+    longs: new BigUint64Array(addon.sharedArrays),
     call: { ...addon.callLayout },
     request: { ...addon.requestLayout },
     shift: { ...addon.controlShift },
     segment: { ...addon.segmentLayout },
     completion: { ...addon.completionLayout },
     opcodes: { ...addon.requestOpcode },
-    withImmediate: addon.completionFlag.withImmediate,
+    ...addon.completionFlag,
     woken: addon.wokenLayout.start,
     batchSize: addon.limits.batchSize,
     indexMask: addon.limits.indexMask,

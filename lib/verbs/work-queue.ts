@@ -14,6 +14,7 @@ import {
   type Request,
   Work,
 } from './ledger';
+import type { HeldResource } from './held-resource';
 import type { MemorySlice } from './memory-region';
 import type { Registration } from './registration';
 import { sharedArrays } from './shared-arrays';
@@ -67,6 +68,7 @@ export abstract class WorkQueue {
   /** How many the device has completed, and their bytes. */
   completions = 0;
   completedBytes = 0;
+  failures = 0;
   declare readonly depth: number;
 
   declare protected readonly owner: QueueOwner;
@@ -97,9 +99,11 @@ export abstract class WorkQueue {
     return oldest && describe(oldest);
   }
 
-  holds(registration: Registration): boolean {
-    return this.unsettled().some((each) =>
-      (each.extras?.list ?? [each]).some((user) => user.registration === registration),
+  holds(resource: HeldResource): boolean {
+    return this.unsettled().some(
+      (each) =>
+        each.extras?.held === resource ||
+        (each.extras?.list ?? [each]).some((user) => user.registration === resource),
     );
   }
 
@@ -143,6 +147,7 @@ export abstract class WorkQueue {
   protected admitRequest(request: Request): void {
     this.admit((request.registration = request.local?.registration));
     request.extras?.list?.forEach((slice) => slice.registration.holds++);
+    if (request.extras?.held !== undefined) request.extras.held.holds++;
   }
 
   /** Takes a Work, and writes its identity into the request at word `at`. */
@@ -179,17 +184,25 @@ export abstract class WorkQueue {
     return work;
   }
 
-  /** Hands a request over to its Work, and returns the bits that a list adds to its control word. */
-  protected adopt(work: Work, { outcome, extras }: Request): number {
+  protected adopt(work: Work, { outcome, extras }: Request): void {
     work.outcome = outcome;
     work.extras = extras;
-    if (extras?.list === undefined) return 0;
-    const { segment, shift } = shared;
-    for (const slice of extras.list) {
-      const at = segment.start + this.listedSegments++ * segment.stride;
-      encodeSegment(at, work.opcode, slice, 0, slice.length);
-    }
-    return extras.list.length << shift.segments;
+  }
+
+  protected appendSegment(
+    opcode: number,
+    slice: MemorySlice,
+    offset: number,
+    length: number,
+  ): void {
+    const { start, stride } = shared.segment;
+    encodeSegment(start + this.listedSegments++ * stride, opcode, slice, offset, length);
+  }
+
+  /** Returns the bits that the list adds to its request's control word. */
+  protected appendList(opcode: number, list: MemorySlice[]): number {
+    for (const slice of list) this.appendSegment(opcode, slice, 0, slice.length);
+    return list.length << shared.shift.segments;
   }
 
   /** Ends the queue's part in a Work that is about to be settled. */
@@ -209,6 +222,7 @@ export abstract class WorkQueue {
 
   protected releaseExtras(operation: Operation): void {
     operation.extras!.list?.forEach((slice) => slice.registration.dropHold());
+    operation.extras!.held?.dropHold();
     operation.extras!.unwatchSignal?.();
     operation.extras = undefined;
   }
@@ -236,6 +250,7 @@ export abstract class WorkQueue {
   protected fail(operation: Operation, status: number, error: Error): void {
     const { id, opcode, outcome, extras } = operation;
     operation.outcome = undefined;
+    this.failures++;
     if (operation instanceof Work) this.retire(operation);
     else this.letGo(operation);
     if (outcome !== undefined) return outcome.reject(extras?.abortError ?? error);
@@ -265,7 +280,8 @@ export abstract class WorkQueue {
 }
 
 function describe({ opcode, length, remote, remoteOffset }: Operation): string {
-  const name = opcode === Opcode.RECV ? 'receive' : nameOf(Opcode, opcode)!.toLowerCase();
+  const name =
+    opcode === Opcode.RECV ? 'receive' : nameOf(Opcode, opcode)!.toLowerCase().replace('_', '-');
   const operation = `${name} of ${plural(length, 'byte')}`;
   if (remote === undefined) return operation;
   const address = (remote.address + BigInt(remoteOffset)).toString(16);

@@ -13,16 +13,15 @@ const IDLE_MS = 1000;
 const BUSY: Workload = { kind: 'write', size: 64, operations: 20_000 };
 
 async function footprint(): Promise<{
-  heap: number;
   resident: number;
   descriptors: number;
   queues: number;
 }> {
   globalThis.gc!();
   await sleep(500); // for finalizers and the collector's own threads
-  const { heapUsed: heap, rss: resident } = process.memoryUsage();
+  const resident = process.memoryUsage.rss();
   const descriptors = readdirSync('/proc/self/fd').length;
-  return { heap, resident, descriptors, queues: budget.usage().queueBytes.used };
+  return { resident, descriptors, queues: budget.usage().queueBytes.used };
 }
 
 /** The share of the time in which the event loop was awake. */
@@ -51,7 +50,6 @@ async function main(): Promise<Table[]> {
       const each = (key: keyof typeof now): number => (now[key] - empty[key]) / idle.length;
       runs[index].push({
         'connects/s': rate,
-        'heap KiB each': each('heap') / 1024,
         'resident KiB each': each('resident') / 1024,
         'queue KiB each': each('queues') / 1024,
         'descriptors each': each('descriptors'),
@@ -70,7 +68,13 @@ async function main(): Promise<Table[]> {
     ...Object.fromEntries(
       Object.keys(runs[index][0])
         .filter((key) => key !== 'time')
-        .map((key) => [key, sampleOf(runs[index].map((run) => run[key])).median]),
+        // Later rounds reuse the memory that the first has freed.
+        .map((key) => [
+          key,
+          key.includes('KiB')
+            ? runs[index][0][key]
+            : sampleOf(runs[index].map((run) => run[key])).median,
+        ]),
     ),
   }));
   return [

@@ -126,7 +126,7 @@ async function growth(qp: QueuePair): Promise<Table> {
     10: withQueuePairs(10),
     100: withQueuePairs(100),
     1000: withQueuePairs(1000),
-  } as Record<string, () => Promise<number>>);
+  });
   return {
     title: 'A. The same for `postWrite`, among idle queue pairs: median (range) of 5',
     rows: Object.entries(times).map(([count, ns]) => ({

@@ -61,3 +61,19 @@ eachDevice(({ device }) => {
     });
   });
 });
+
+test('a port that goes down and up is reported as typed events', async () => {
+  const events = await inChild(async ({ eventually, rdma, shell }) => {
+    shell('ip link add flappy type dummy; ip link set flappy up');
+    shell('rdma link add rxe8 type rxe netdev flappy');
+    const context = rdma.openDevice('rxe8');
+    const events = [];
+    context.on('event', (event) => event.type.startsWith('port') && events.push(event));
+    shell('ip link set flappy down; ip link set flappy up');
+    await eventually(() => events.at(-1)?.type === 'portActive');
+    await context.close();
+    shell('rdma link delete rxe8; ip link delete flappy');
+    return events;
+  });
+  expect(events).toContainEqual({ type: 'portError', port: 1 });
+});

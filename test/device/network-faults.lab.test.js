@@ -108,3 +108,19 @@ eachDeviceButIwarp((target) => {
     });
   });
 });
+
+test('a datagram to an absent neighbour fails alone, and so does joining one by hand', async () => {
+  const pd = own(rdma.openDevice('rxe1')).createProtectionDomain();
+  const qp = await pd.createQueuePair({ type: 'ud', messages: { size: 8, count: 1 } });
+  const gid = '203.0.113.77';
+  const lost = failureOf(qp.send(Buffer.from('lost'), { to: { gid, qpNumber: 5 } }));
+  await qp.send(Buffer.from('found'), { to: qp.endpoint });
+  expect([(await lost).code, String((await qp.messages().next()).value.data)]).toEqual([
+    'ERR_RDMA_NO_ROUTE',
+    'found',
+  ]);
+  const reliable = await pd.createQueuePair();
+  expect((await failureOf(reliable.connect({ ...reliable.endpoint, gid }))).code).toBe(
+    'ERR_RDMA_NO_ROUTE',
+  );
+});

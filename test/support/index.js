@@ -21,10 +21,15 @@ function findTargets() {
   return [{ device: String(device).trim(), host }];
 }
 
+const opened = [];
+
 const targets = findTargets().map((target) => {
   const info = rdma.listDevices().find(({ name }) => name === target.device);
   if (info === undefined) throw new Error(`The device ${target.device} is missing.`);
-  return { ...target, transport: info.transport, iwarp: info.transport === 'iwarp' };
+  const context = rdma.openDevice(target.device);
+  opened.push(context.close());
+  const { transport, capabilities } = context;
+  return { ...target, transport, capabilities, iwarp: transport === 'iwarp' };
 });
 
 function eachDevice(defineTests, filter = () => true) {
@@ -36,6 +41,12 @@ function eachDeviceButIwarp(defineTests) {
   const filter = ({ iwarp }) => !iwarp;
   if (targets.some(filter)) eachDevice(defineTests, filter);
   else test.skip('not on iWARP', () => {});
+}
+
+function eachDeviceWith(capability, defineTests) {
+  const filter = ({ capabilities }) => capabilities[capability];
+  if (targets.some(filter)) eachDevice(defineTests, filter);
+  else test.skip(`the device reports no ${capability}`, () => {});
 }
 
 const owned = [];
@@ -58,7 +69,7 @@ function takeBaseline() {
   baseline = kernelObjects();
 }
 
-beforeAll(takeBaseline);
+beforeAll(() => Promise.all(opened).then(takeBaseline));
 
 afterEach(async () => {
   await processes.stopProcesses();
@@ -80,6 +91,7 @@ module.exports = {
   ...processes,
   eachDevice,
   eachDeviceButIwarp,
+  eachDeviceWith,
   own,
   pair,
   takeBaseline,

@@ -1,0 +1,268 @@
+import type { CmEvent } from '../binding';
+import { duration, integer, optionalInteger, options, wrongValue } from '../core/arguments';
+import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
+import { formatHostPort } from '../core/format';
+import { native } from '../core/native';
+import { ProcessHold } from '../core/process-hold';
+import type { CloseOptions } from '../core/resource';
+import { checkSignal, liveSignal, type WaitOptions } from '../core/waiting';
+import { requireCapability } from '../verbs/capabilities';
+import { createQueuePair } from '../verbs/create-queue-pair';
+import type { Destination } from '../verbs/datagrams';
+import type { Message } from '../verbs/mailbox';
+import type { Local } from '../verbs/operands';
+import type { SendOptions } from '../verbs/operations';
+import { checkGid } from '../verbs/path';
+import type { ProtectionDomain } from '../verbs/protection-domain';
+import type { QueuePair } from '../verbs/queue-pair';
+import { checkQueuePairOptions, type QueuePairOptions } from '../verbs/queue-pair-options';
+import { type AddressInfo, checkHost, isWildcard } from './address';
+import { bindIds } from './bind';
+import type { CmId } from './cm-id';
+import { resolveAddress, resolveRoute, type Route, tryAddresses } from './connect';
+import { DEFAULT_HANDSHAKE, rejectedError, timeoutError } from './handshake';
+
+export interface DatagramEndpointOptions extends WaitOptions {
+  /** An address of the local RDMA interface. It picks the device. */
+  host: string;
+  /** Where peers find this endpoint with `resolve()`. Default: a free port. */
+  port?: number;
+  queuePair?: QueuePairOptions;
+}
+
+export interface LookupOptions extends WaitOptions {
+  /** Milliseconds. Default 10,000. */
+  timeout?: number;
+}
+
+/** The key of every datagram queue pair that the connection manager knows of. */
+const CM_QKEY = 0x0123_4567;
+const RECEIVE_BUFFERS = 64;
+const NO_DATA = new Uint8Array(0);
+
+interface Membership {
+  id: CmId;
+  destination: Destination;
+}
+
+/** A UD queue pair with an IP address and port. Datagrams may be lost, and fit in one packet. */
+export class DatagramEndpoint implements AsyncDisposable {
+  readonly qp: QueuePair;
+  readonly pd: ProtectionDomain;
+  /** The largest datagram, in bytes. */
+  readonly mtu: number;
+
+  readonly #address: AddressInfo;
+  readonly #hold = new ProcessHold();
+  /** Every id that must go when the queue pair does. */
+  readonly #ids = new Set<CmId>();
+  readonly #groups = new Map<string, Promise<Membership>>();
+
+  /** @internal */
+  constructor(id: CmId, qp: QueuePair) {
+    this.qp = qp;
+    this.pd = qp.pd;
+    this.mtu = qp.operands.maxBytes;
+    this.#address = id.describe().local;
+    this.#own(id);
+    id.onClosing = () => qp.destroy(id.failure);
+    id.onRequest = (_, child) => this.#answer(child);
+    qp.link = {
+      onClosing: ignore,
+      onFlushed: () => qp.destroy(),
+      onEarlyPacket: ignore,
+      disconnect: () => Promise.resolve(),
+      release: async () => {
+        id.onClosing = ignore;
+        await Promise.all([...this.#ids].map((each) => each.close()));
+      },
+    };
+    qp.sends.stopHoldingProcess();
+    qp.receives.stopHoldingProcess();
+    void qp.closed.then(() => this.#hold.end());
+  }
+
+  address(): AddressInfo {
+    return { ...this.#address };
+  }
+
+  get closed(): Promise<Error | undefined> {
+    return this.qp.closed;
+  }
+
+  /** Asks the endpoint at an address and port where datagrams for it go. */
+  async resolve(target: { host: string; port: number } & LookupOptions): Promise<Destination> {
+    const { host, port, ...rest } = options('options', target, [
+      'host',
+      'port',
+      'timeout',
+      'signal',
+    ]);
+    const route = this.#route(host, integer('port', port, 1, 65535), rest);
+    return tryAddresses(route, async (id, address) => {
+      this.#own(id);
+      await resolveRoute(id, address, route);
+      const action = `resolve ${formatHostPort(address, route.port)}`;
+      const request = { privateData: NO_DATA, qpNumber: this.qp.number };
+      const answer = await id.exchange(() =>
+        id.run(action, (handle) => native().connect(handle, request)),
+      );
+      if (answer.status === -errno.ETIMEDOUT) throw timeoutError(action, 'in the kernel');
+      if (answer.status !== 0) throw rejectedError(action, -errno.ECONNREFUSED);
+      await id.close();
+      return destinationIn(answer);
+    });
+  }
+
+  /** Receives a multicast group's datagrams from now on, and gives the destination for sending to it. */
+  async join(group: string, lookup?: LookupOptions): Promise<Destination> {
+    const route = this.#route(group, 0, options('options', lookup, ['timeout', 'signal']));
+    requireCapability(this.pd.context, 'multicast');
+    if (!/^(2(2[4-9]|3\d)\.[\d.]+|ff[\da-f]{2}:.*)$/i.test(route.host)) {
+      throw wrongValue(`group must be a multicast IP address, but is '${route.host}'.`);
+    }
+    let joining = this.#groups.get(route.host);
+    if (joining === undefined) {
+      joining = tryAddresses(route, (id, address) => this.#join(id, address, route));
+      this.#groups.set(route.host, joining);
+      joining.catch(
+        () => this.#groups.get(route.host) === joining && this.#groups.delete(route.host),
+      );
+    }
+    return (await joining).destination;
+  }
+
+  /** Does nothing for a group that was not joined. */
+  async leave(group: string): Promise<void> {
+    const host = checkHost('group', group);
+    const joining = this.#groups.get(host);
+    this.#groups.delete(host);
+    const membership = await joining?.catch(() => undefined);
+    if (membership === undefined) return;
+    if (this.qp.isOpen) this.qp.detachMulticast(membership.destination);
+    await membership.id.close();
+  }
+
+  /** `to` comes from `resolve()` or `join()`, or is the `sender` of a message. */
+  send(
+    local: Local | Uint8Array,
+    to: Destination,
+    sendOptions?: Omit<SendOptions, 'to'>,
+  ): Promise<void> {
+    return this.qp.send(local, { ...sendOptions, to });
+  }
+
+  /** Datagrams that find every buffer full are dropped. */
+  messages(waitOptions?: WaitOptions): AsyncIterableIterator<Message> {
+    return this.qp.messages(waitOptions);
+  }
+
+  close(closeOptions?: CloseOptions): Promise<void> {
+    return this.qp.close(closeOptions);
+  }
+
+  destroy(error?: Error): void {
+    this.qp.destroy(error);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  ref(): this {
+    this.#hold.set(true);
+    return this;
+  }
+
+  unref(): this {
+    this.#hold.set(false);
+    return this;
+  }
+
+  #route(host: unknown, port: number, { timeout, signal }: LookupOptions): Route {
+    const route = {
+      host: checkHost('host', host),
+      port,
+      datagrams: true,
+      sourceAddress: this.#address.address,
+      handshake: {
+        timeout: duration('timeout', timeout, DEFAULT_HANDSHAKE.timeout),
+        signal: checkSignal(signal),
+      },
+    };
+    this.qp.assertUsable();
+    return route;
+  }
+
+  #own(id: CmId): void {
+    if (!this.qp.isOpen) id.destroy(this.qp.closedError());
+    this.#ids.add(id);
+    void id.closed.then(() => this.#ids.delete(id));
+  }
+
+  #answer(child: CmId): void {
+    this.#own(child);
+    const reply = { privateData: NO_DATA, qpNumber: this.qp.number };
+    const answered = child.run('answer a lookup', (handle) => {
+      child.stage = 'ended';
+      return native().accept(handle, reply);
+    });
+    void answered.catch(ignore).then(() => child.destroy());
+  }
+
+  async #join(id: CmId, address: string, route: Route): Promise<Membership> {
+    this.#own(id);
+    await resolveAddress(id, address, route);
+    const action = `join ${address}`;
+    const answer = await id.exchange(() =>
+      id.run(action, (handle) => native().joinMulticast(handle, { address, port: 0 })),
+    );
+    if (answer.type !== native().cmEvent.multicastJoin) {
+      const message = `Cannot ${action}: ${describeErrno(Math.abs(answer.status))}.`;
+      throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint: 'RoCE v2 takes only IPv4 groups.' });
+    }
+    const destination = destinationIn(answer);
+    this.qp.attachMulticast(destination);
+    return { id, destination };
+  }
+}
+
+function destinationIn({ destination }: CmEvent): Destination {
+  const { gid, lid, serviceLevel, trafficClass, hopLimit, qpNumber, qkey } = destination!;
+  return Object.freeze({ gid, lid, serviceLevel, trafficClass, hopLimit, qpNumber, qkey });
+}
+
+export async function createDatagramEndpoint(
+  endpointOptions: DatagramEndpointOptions,
+): Promise<DatagramEndpoint> {
+  const given = options('options', endpointOptions, ['host', 'port', 'queuePair', 'signal']);
+  const host = checkHost('host', given.host);
+  if (isWildcard(host))
+    throw wrongValue(`host must be the address of one RDMA interface, not ${host}.`);
+  const port = optionalInteger('port', given.port, 0, 65535) ?? 0;
+  const settings = checkQueuePairOptions(given.queuePair, 'connection');
+  const signal = liveSignal(given.signal);
+  return bindIds({ host, port, signal, datagrams: true }, async ([id]) => {
+    const { device, port: devicePort, local } = id.describe();
+    const qp = await createQueuePair(
+      { ...settings, type: 'ud', qkey: CM_QKEY },
+      { device: device!, port: devicePort },
+    );
+    try {
+      if (qp.pd.context.transport === 'roce')
+        qp.sourceGid = checkGid('host', local.address.split('%')[0]);
+      // Anyone can send a full packet, and one that did not fit would fail the queue pair.
+      const { maxBytes } = qp.operands;
+      if (settings.messages === undefined)
+        qp.messages({
+          size: maxBytes,
+          count: Math.min(RECEIVE_BUFFERS, settings.capacity.maxRecvWr),
+        });
+      liveSignal(signal);
+      return new DatagramEndpoint(id, qp);
+    } catch (error) {
+      await qp.close();
+      throw error;
+    }
+  });
+}

@@ -1,0 +1,193 @@
+#include "shared_listener.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "addon.h"
+#include "cm_id.h"
+#include "socket_address.h"
+
+namespace rdma {
+
+class SharedPort {
+ public:
+  // Addresses after the first are left out if the machine lacks them.
+  void Open(std::vector<SocketAddress> addresses) {
+    channel = Create("rdma_create_event_channel", rdma_create_event_channel);
+    fcntl(channel->fd, F_SETFL, O_NONBLOCK);
+    for (SocketAddress& address : addresses) {
+      rdma_cm_id* id;
+      Check("rdma_create_id", rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP));
+      ids.push_back(id);
+      try {
+        ListenOn(id, address);
+      } catch (const SystemError& error) {
+        if (ids.size() == 1 || error.code == EADDRINUSE) throw;
+        rdma_destroy_id(id);
+        ids.pop_back();
+      }
+    }
+  }
+
+  ~SharedPort() {
+    for (DealtRequest& request : unclaimed) rdma_destroy_id(request.id);
+    for (rdma_cm_id* id : ids) rdma_destroy_id(id);
+    if (channel != nullptr) rdma_destroy_event_channel(channel);
+  }
+
+  // The rest is used with the mutex held.
+  void ReadEvents() {
+    rdma_cm_event* event;
+    for (int count = 0; count < 64 && rdma_get_cm_event(channel, &event) == 0; ++count) {
+      if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+        const auto* data = static_cast<const uint8_t*>(event->param.conn.private_data);
+        const size_t length = data == nullptr ? 0 : event->param.conn.private_data_len;
+        unclaimed.push_back({event->id, event->param.conn, {data, data + length}});
+      } else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        device_removed = true;
+        for (SharedListener* member : members) eventfd_write(member->doorbell, 1);
+      }
+      rdma_ack_cm_event(event);
+    }
+    Deal();
+  }
+
+  void Deal() {
+    for (; !unclaimed.empty() && !members.empty(); unclaimed.pop_front()) {
+      SharedListener* member = members[turn++ % members.size()];
+      member->dealt.push_back(std::move(unclaimed.front()));
+      eventfd_write(member->doorbell, 1);
+    }
+  }
+
+  std::mutex mutex;
+  rdma_event_channel* channel = nullptr;
+  std::vector<rdma_cm_id*> ids;
+  std::vector<SharedListener*> members;
+  std::deque<DealtRequest> unclaimed;
+  size_t turn = 0;
+  bool device_removed = false;
+};
+
+namespace {
+
+// Ports open and close under this mutex, so that one who joins never finds a port half closed.
+struct Registry {
+  std::mutex mutex;
+  std::map<std::string, std::weak_ptr<SharedPort>> ports;
+  uint32_t generation = fork_generation;
+};
+
+Registry& TheRegistry() {
+  static Registry* registry = new Registry;
+  if (registry->generation != fork_generation) registry = new Registry;
+  return *registry;
+}
+
+// (key, addresses). Resolves to a member's handle.
+Napi::Value JoinSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
+  const std::string key = info[0].As<Napi::String>();
+  Napi::Array list = info[1].As<Napi::Array>();
+  std::vector<SocketAddress> addresses;
+  for (uint32_t i = 0; i < list.Length(); ++i) addresses.emplace_back(list.Get(i));
+  addon.pool.RenewThreads();
+  return addon.pool.Run([&addon, key, addresses]() -> ThreadPool::Finish {
+    auto member = Make<SharedListener>();
+    Registry& registry = TheRegistry();
+    std::lock_guard lock(registry.mutex);
+    std::shared_ptr<SharedPort> port = registry.ports[key].lock();
+    if (!port) {
+      registry.ports.erase(key);
+      port = std::make_shared<SharedPort>();
+      port->Open(addresses);
+      registry.ports[key] = port;
+    }
+    member->port = std::move(port);
+    return [&addon, member](Napi::Env env) { return Number(env, addon.handles.Add(member)); };
+  });
+}
+
+// From here on the member is dealt requests. Returns the port's address.
+Napi::Value WatchSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
+  auto member = addon.handles.Get<SharedListener>(info[0]);
+  SharedPort& port = *member->port;
+  if (member->doorbell >= 0) throw SystemError{"eventfd", EEXIST};
+  if ((member->doorbell = eventfd(0, EFD_CLOEXEC)) < 0) throw SystemError{"eventfd", errno};
+  member->port_fd = fcntl(port.channel->fd, F_DUPFD_CLOEXEC, 0);
+  if (member->port_fd < 0) throw SystemError{"fcntl", errno};
+  member->doorbell_watcher = Watcher::Start(member->doorbell, info[1].As<Napi::Function>());
+  member->port_watcher = Watcher::Start(member->port_fd, info[1].As<Napi::Function>());
+  {
+    std::lock_guard lock(port.mutex);
+    port.members.push_back(member.get());
+    port.Deal();
+  }
+  return SocketAddressToJs(info.Env(), rdma_get_local_addr(port.ids.back()));
+}
+
+// (member, channel). The next request dealt to this member, moved to its channel, or undefined.
+Napi::Value TakeSharedRequest(Addon& addon, const Napi::CallbackInfo& info) {
+  auto member = addon.handles.Get<SharedListener>(info[0]);
+  auto events = addon.handles.Get<EventChannel>(info[1]);
+  if (member->Refused()) throw SystemError{"rdma_get_cm_event", EACCES};
+  SharedPort& port = *member->port;
+  std::unique_lock lock(port.mutex);
+  port.ReadEvents();
+  if (port.device_removed) throw SystemError{"rdma_get_cm_event", ENODEV};
+  if (member->dealt.empty()) {
+    eventfd_t rings;
+    eventfd_read(member->doorbell, &rings);
+    return info.Env().Undefined();
+  }
+  DealtRequest request = std::move(member->dealt.front());
+  member->dealt.pop_front();
+  lock.unlock();
+  if (rdma_migrate_id(request.id, events->channel) != 0) {
+    rdma_destroy_id(request.id);  // rejects it
+    return info.Env().Undefined();
+  }
+  const uint32_t child = AdoptCmId(addon, events, request.id);
+  request.offer.private_data = request.private_data.data();
+  Napi::Object event = OfferToJs(info.Env(), request.offer);
+  event["child"] = child;
+  return event;
+}
+
+}  // namespace
+
+// What it was dealt and has not taken goes to the others.
+void SharedListener::Detach() {
+  doorbell_watcher.reset();
+  port_watcher.reset();
+  if (Inherited() || !port) return;
+  std::lock_guard lock(port->mutex);
+  auto& members = port->members;
+  members.erase(std::remove(members.begin(), members.end(), this), members.end());
+  for (DealtRequest& request : dealt) port->unclaimed.push_back(std::move(request));
+  dealt.clear();
+  port->Deal();
+}
+
+void SharedListener::Destroy() {
+  for (int* fd : {&doorbell, &port_fd}) {
+    if (*fd >= 0) close(std::exchange(*fd, -1));
+  }
+  if (!port) return;
+  std::lock_guard lock(TheRegistry().mutex);
+  port.reset();
+}
+
+bool SharedListener::Refused() const { return RefusesThisThread(port->channel->fd); }
+
+void ExportSharedListener(Exports& exports) {
+  exports.Function<JoinSharedPort>("joinSharedPort");
+  exports.Function<WatchSharedPort>("watchSharedPort");
+  exports.Function<TakeSharedRequest>("takeSharedRequest");
+}
+
+}  // namespace rdma

@@ -1,0 +1,90 @@
+const support = require('../support');
+const { eachDevice, eachDeviceWith, eventually, own, rdma, shell, start } = support;
+
+// What ucmatose, udaddy and mckey exchange by default.
+const [COUNT, SIZE] = [10, 100];
+const queuePair = { messages: { size: SIZE, count: COUNT } };
+const SUCCESS = { code: 0, stdout: expect.stringContaining('return status 0') };
+let nextPort = 7700;
+
+const listening = (port) =>
+  eventually(() => RegExp(`LISTEN.*:${port}\\b`).test(shell('rdma res show cm_id')));
+
+async function receiveAll(source) {
+  const messages = [];
+  for await (const message of source.messages()) if (messages.push(message) === COUNT) break;
+  expect(messages.map(({ byteLength }) => byteLength)).toEqual(Array(COUNT).fill(SIZE));
+  return messages;
+}
+
+async function sendAll(send) {
+  for (let i = 0; i < COUNT; i++) await send(Buffer.alloc(SIZE));
+}
+
+eachDevice(({ host }) => {
+  test('Node serves ucmatose, and sends first', async () => {
+    const listener = own(await rdma.listen({ host, port: 0, queuePair }));
+    const peer = start(['ucmatose', '-s', host, '-p', String(listener.address().port)]);
+    const conn = own(await listener.getRequest());
+    await conn.accept();
+    await sendAll((bytes) => conn.send(bytes));
+    await receiveAll(conn);
+    await conn.close();
+    expect(await peer.exited).toMatchObject(SUCCESS);
+  });
+
+  test('Node is a client of ucmatose', async () => {
+    const port = nextPort++;
+    const peer = start(['ucmatose', '-b', host, '-p', String(port)]);
+    await listening(port);
+    const conn = own(await rdma.connect({ host, port, queuePair }));
+    await receiveAll(conn);
+    await Promise.allSettled(Array.from({ length: COUNT }, () => conn.send(Buffer.alloc(SIZE))));
+    expect(await peer.exited).toMatchObject(SUCCESS);
+  });
+});
+
+eachDeviceWith('unreliable', ({ host }) => {
+  const port = 7174; // udaddy has no option for it
+
+  test('Node serves udaddy', async () => {
+    const endpoint = own(await rdma.createDatagramEndpoint({ host, port }));
+    const peer = start(['udaddy', '-s', host]);
+    const [{ sender, immediate }] = await receiveAll(endpoint);
+    expect(sender.qpNumber).toBe(immediate);
+    await sendAll((bytes) => endpoint.send(bytes, sender));
+    expect(await peer.exited).toMatchObject(SUCCESS);
+  });
+
+  test('Node is a client of udaddy', async () => {
+    const peer = start(['udaddy', '-b', host]);
+    await listening(port);
+    const endpoint = own(await rdma.createDatagramEndpoint({ host }));
+    const to = await endpoint.resolve({ host, port });
+    await sendAll((bytes) => endpoint.send(bytes, to, { immediate: endpoint.qp.number }));
+    await receiveAll(endpoint);
+    expect(await peer.exited).toMatchObject(SUCCESS);
+  });
+});
+
+eachDeviceWith('multicast', ({ host }) => {
+  const group = '239.8.8.8';
+
+  test('Node receives from mckey', async () => {
+    const endpoint = own(await rdma.createDatagramEndpoint({ host }));
+    await endpoint.join(group);
+    // It exits without waiting for its last sends, so it is asked for more than are needed.
+    const peer = start(['mckey', '-s', '-C', '500', '-m', group, '-b', host]);
+    await receiveAll(endpoint);
+    expect(await peer.exited).toMatchObject(SUCCESS);
+  });
+
+  test('mckey receives from Node', async () => {
+    const endpoint = own(await rdma.createDatagramEndpoint({ host }));
+    const to = await endpoint.join(group);
+    const peer = start(['stdbuf', '-oL', 'mckey', '-m', group, '-b', host]);
+    await peer.printed(/receiving data/);
+    await sendAll((bytes) => endpoint.send(bytes, to));
+    expect(await peer.exited).toMatchObject(SUCCESS);
+  });
+});
