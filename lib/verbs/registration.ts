@@ -48,7 +48,7 @@ export function checkAccess(access: Access | undefined): Readonly<Required<Acces
 
 export const LOCAL_ACCESS = checkAccess(undefined);
 
-/** @internal Where the memory of a registration comes from. */
+/** Where the memory of a registration comes from. */
 export interface MemorySource {
   length: number;
   /** How far into its first page it starts. Undefined for memory that is not the host's. */
@@ -104,7 +104,6 @@ export function sharedPages(owner: Registration, offset: number, length: number)
 }
 
 /**
- * @internal
  * One `ibv_mr`. Its protection domain holds this, not the MemoryRegion that the user sees, so that
  * the collector can tell when a region is no longer wanted.
  */

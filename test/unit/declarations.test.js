@@ -1,0 +1,23 @@
+const ts = require('typescript');
+
+test('the published declarations compile by themselves, and have no any', () => {
+  const program = ts.createProgram([require.resolve('../../dist/lib/index.d.ts')], {
+    strict: true,
+    module: ts.ModuleKind.Node16,
+    target: ts.ScriptTarget.ES2022,
+    types: ['node'],
+  });
+  const ours = program.getSourceFiles().filter(({ fileName }) => fileName.includes('/dist/lib/'));
+  const faults = ours.flatMap((file) =>
+    program.getSemanticDiagnostics(file).map(({ messageText }) => messageText),
+  );
+  for (const file of ours) {
+    const visit = (node) => {
+      if (node.kind === ts.SyntaxKind.AnyKeyword) faults.push(`any in ${file.fileName}`);
+      ts.forEachChild(node, visit);
+    };
+    visit(file);
+  }
+  expect(ours.length).toBeGreaterThan(20);
+  expect(faults).toEqual([]);
+});
