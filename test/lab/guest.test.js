@@ -17,7 +17,7 @@ echo "$(id -u) $RDMA_LAB $PWD" > identity
 printf %s "$AWKWARD" > variable
 printf '[%s]' "$@" > arguments
 cat "$OUTSIDE/visible" > seen
-echo changed > "$OUTSIDE/visible" && echo new > /tmp/new && cat "$OUTSIDE/visible" /tmp/new > overlay
+echo changed > "$OUTSIDE/visible" && echo new > "$OUTSIDE/new" && cat "$OUTSIDE/visible" "$OUTSIDE/new" > overlay
 for address in 192.0.2.1 198.51.100.1; do
   rping -s -a $address -C 1 > /dev/null 2>&1 &
   until rdma resource show cm_id | grep -q "LISTEN.*$address"; do sleep 0.1; done
