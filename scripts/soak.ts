@@ -10,6 +10,8 @@ import { connect, type Connection, listen } from '../lib';
 import { onEachDevice } from './devices';
 
 const SIMULTANEOUS = 1000;
+/** siw gives a handshake 10 s, and under emulation 1,000 of them take longer. */
+const DIALLED_AT_ONCE = 100;
 const CYCLES = 10_000;
 const SAMPLES = 5;
 const MIB = 2 ** 20;
@@ -54,7 +56,12 @@ async function soak(host: string): Promise<void> {
     }
   })();
 
-  const clients = await Promise.all(Array.from({ length: SIMULTANEOUS }, () => connect(target)));
+  const clients: Connection[] = [];
+  while (clients.length < SIMULTANEOUS) {
+    clients.push(
+      ...(await Promise.all(Array.from({ length: DIALLED_AT_ONCE }, () => connect(target)))),
+    );
+  }
   await Promise.all(clients.map((conn, i) => greet(conn, `client ${i}`)));
   console.log(`${host}: ${served.size} simultaneous connections each passed a message`);
   await Promise.all(clients.splice(0).map((conn) => conn.close()));

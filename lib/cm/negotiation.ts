@@ -134,12 +134,25 @@ export class Negotiation implements Link {
   async #accept(handshake: Handshake): Promise<void> {
     const terms = this.#terms(handshake, this.#request);
     this.#qp.operands.initiatorDepth = terms.initiatorDepth;
-    // An iWARP driver moves the queue pair itself.
-    if (!this.#iwarp) await this.#makeReadyToSend(terms);
-    await this.#run((id) => {
-      this.#id.stage = 'handshake';
-      return native().accept(id, terms);
-    });
+    try {
+      // An iWARP driver moves the queue pair itself.
+      if (!this.#iwarp) await this.#makeReadyToSend(terms);
+      await this.#run((id) => {
+        this.#id.stage = 'handshake';
+        return native().accept(id, terms);
+      });
+    } catch (error) {
+      // A request gets no events, so a client that has left shows only as these refusals.
+      const { errno: code, syscall } = error as RdmaError;
+      const left =
+        code === errno.ECONNRESET || (code === errno.EINVAL && syscall !== 'ibv_modify_qp');
+      if (!left) throw error;
+      throw new RdmaError('ERR_RDMA_DISCONNECTED', `Cannot ${this.#action}: it has given up.`, {
+        errno: code,
+        syscall,
+        hint: 'Take and accept requests sooner. A siw client waits 10 s at most.',
+      });
+    }
   }
 
   async #handle(event: CmEvent): Promise<void> {

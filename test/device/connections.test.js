@@ -178,7 +178,7 @@ eachDeviceButIwarp(({ host }) => {
     abort.abort();
     await attempt;
     await sleep(50);
-    expect((await failureOf(server.accept({ timeout: 1000 }))).name).toBe('RdmaError');
+    expect((await failureOf(server.accept({ timeout: 1000 }))).code).toBe('ERR_RDMA_DISCONNECTED');
     expect(await server.closed).toBeInstanceOf(rdma.RdmaError);
   });
 });
