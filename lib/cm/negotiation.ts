@@ -36,6 +36,8 @@ export class Negotiation implements Link {
   /** Events are handled one at a time, each after the calls that the one before has made. */
   #steps: Promise<void> = Promise.resolve();
   #flushedInHandshake = false;
+  /** The peer's reply to this side's disconnection. */
+  #reply: Deferred | undefined;
   #stopProbing: () => void = ignore;
 
   /** `request` is the event that brought a server its id. */
@@ -192,6 +194,7 @@ export class Negotiation implements Link {
   }
 
   #onPeerLeft(): void {
+    if (this.#reply !== undefined) return this.#reply.resolve();
     const qp = this.#qp;
     const unfinished = qp.sends.describeOldest();
     qp.peerGone ??= new RdmaError(
@@ -223,8 +226,17 @@ export class Negotiation implements Link {
     this.#run((id) => native().notifyEstablished(id)).catch(ignore);
   }
 
-  disconnect(): Promise<void> {
-    return this.#id.takeLeave();
+  /**
+   * A message can complete here before its acknowledgement has left, and a queue pair in error
+   * sends none. So an orderly close waits for the peer's reply, which follows its last send.
+   */
+  async disconnect(): Promise<void> {
+    const qp = this.#qp;
+    const orderly =
+      !qp.isDestroyed && !qp.failure && !qp.peerGone && this.#id.stage === 'established';
+    if (orderly && !this.#iwarp) this.#reply = new Deferred();
+    await this.#id.takeLeave();
+    if (this.#reply !== undefined) await within(2 * LATE_ACKNOWLEDGEMENT_MS, this.#reply.promise);
   }
 
   release(): Promise<void> {

@@ -68,13 +68,7 @@ async function main(): Promise<Table[]> {
     ...Object.fromEntries(
       Object.keys(runs[index][0])
         .filter((key) => key !== 'time')
-        // Later rounds reuse the memory that the first has freed.
-        .map((key) => [
-          key,
-          key.includes('KiB')
-            ? runs[index][0][key]
-            : sampleOf(runs[index].map((run) => run[key])).median,
-        ]),
+        .map((key) => [key, sampleOf(runs[index].map((run) => run[key])).median]),
     ),
   }));
   return [
