@@ -69,8 +69,8 @@ eachDevice(({ device, host }) => {
       const peer = startScenario(
         async ({ rdma, roundTrip }, target) => {
           const conn = await rdma.connect(target);
-          console.log(await roundTrip(conn, 'ready'));
           process.on('SIGUSR2', () => process.exit(3));
+          console.log(await roundTrip(conn, 'ready'));
         },
         { host, port },
       );
