@@ -16,6 +16,17 @@ const importsGoOneWay = layers.slice(0, -1).map((layer, index) => ({
   },
 }));
 
+/** Beyond it, they may use the argument checks and the helpers for waiting. */
+const streamsUseThePublicApi = {
+  files: ['lib/net/**'],
+  rules: {
+    'no-restricted-imports': [
+      'error',
+      { patterns: [{ regex: '/(binding|verbs|cm|cli|lab|core/(?!arguments$|waiting$).*)(/|$)' }] },
+    ],
+  },
+};
+
 module.exports = defineConfig(
   { ignores: ['dist', 'build', 'build-*', 'coverage'] },
   js.configs.recommended,
@@ -30,4 +41,5 @@ module.exports = defineConfig(
     },
   },
   importsGoOneWay,
+  streamsUseThePublicApi,
 );

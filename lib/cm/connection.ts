@@ -22,6 +22,7 @@ import type { CmId, IdDescription } from './cm-id';
 import {
   assertPrivateDataFits,
   checkHandshake,
+  checkKeepAlive,
   checkPrivateData,
   type Handshake,
   HANDSHAKE_KEYS,
@@ -121,6 +122,12 @@ export class Connection implements AsyncDisposable {
 
   stats(): Stats {
     return this.qp.stats();
+  }
+
+  /** Changes the handshake option `keepAlive`, at any time. */
+  setKeepAlive(keepAlive: number | boolean): this {
+    this.#negotiation.setKeepAlive(checkKeepAlive(keepAlive));
+    return this;
   }
 
   /** Connects a connection from `resolve()`. If that fails, the connection is closed. */

@@ -1,7 +1,7 @@
 /** The options of connecting and accepting, and the wording of their failures. */
 import { types } from 'node:util';
 import { type CmEvent, nameOf } from '../binding';
-import { duration, optionalInteger, outOfRange, wrongType } from '../core/arguments';
+import { duration, integer, optionalInteger, outOfRange, wrongType } from '../core/arguments';
 import { describeErrno, errno, RdmaError, type RejectionReason } from '../core/errors';
 import { native } from '../core/native';
 import { checkSignal, type WaitOptions } from '../core/waiting';
@@ -91,6 +91,12 @@ export function assertPrivateDataFits(
   );
 }
 
+/** Returns the interval, or 0 for never. */
+export function checkKeepAlive(keepAlive: number | boolean): number {
+  if (typeof keepAlive === 'boolean') return Number(keepAlive) * DEFAULT_KEEP_ALIVE_MS;
+  return integer('keepAlive', keepAlive, 0, 2 ** 29);
+}
+
 /** @internal */
 export function checkHandshake(given: HandshakeOptions, defaults: Handshake): Handshake {
   const { privateData, keepAlive } = given;
@@ -99,10 +105,7 @@ export function checkHandshake(given: HandshakeOptions, defaults: Handshake): Ha
   return {
     privateData: privateData === undefined ? defaults.privateData : checkPrivateData(privateData),
     timeout: duration('timeout', given.timeout, defaults.timeout),
-    keepAlive:
-      typeof keepAlive === 'boolean'
-        ? Number(keepAlive) * DEFAULT_KEEP_ALIVE_MS
-        : count('keepAlive', 2 ** 29),
+    keepAlive: keepAlive === undefined ? defaults.keepAlive : checkKeepAlive(keepAlive),
     responderResources: count('responderResources', 255),
     initiatorDepth: count('initiatorDepth', 255),
     retryCount: count('retryCount', 7),

@@ -38,6 +38,7 @@ export class Negotiation implements Link {
   #flushedInHandshake = false;
   /** The peer's reply to this side's disconnection. */
   #reply: Deferred | undefined;
+  #keepAlive: number | undefined;
   #stopProbing: () => void = ignore;
 
   /** `request` is the event that brought a server its id. */
@@ -186,11 +187,18 @@ export class Negotiation implements Link {
     this.#pending = undefined;
     this.#id.stage = 'established';
     this.#qp.advanceTo('connected');
-    if (handshake.keepAlive > 0 && this.#qp.isOpen) {
-      this.#stopProbing = keepAlive(this.#qp, handshake.keepAlive);
-    }
+    this.setKeepAlive(this.#keepAlive ?? handshake.keepAlive);
     established.resolve();
     if (this.#flushedInHandshake) this.#onPeerLeft();
+  }
+
+  /** It takes effect once connected, and overrides the handshake's option. */
+  setKeepAlive(interval: number): void {
+    if (interval === this.#keepAlive && this.#stopProbing !== ignore) return;
+    this.#keepAlive = interval;
+    this.#stopProbing();
+    const probes = interval > 0 && this.#qp.state === 'connected';
+    this.#stopProbing = probes ? keepAlive(this.#qp, interval) : ignore;
   }
 
   #onPeerLeft(): void {

@@ -1,20 +1,10 @@
 const { join } = require('node:path');
-const { eachDevice, eventually, own, rdma, shell, start } = require('../support');
+const { eachDevice, own, rdma, start, startStockServer } = require('../support');
 
 const example = (name, ...args) =>
   start([process.execPath, join(__dirname, `../../dist/examples/${name}.js`), ...args]);
 const portOf = async (server) => (await server.printed(/listening on port (\d+)/))[1];
 const succeeded = (stdout) => ({ code: 0, stdout: expect.stringMatching(stdout) });
-
-let nextPort = 7600;
-
-/** Asks the kernel, because probing the port by TCP can kill a siw listener. */
-async function startStockServer(command) {
-  const port = nextPort++;
-  const server = start([...command, '-p', String(port)]);
-  await eventually(() => RegExp(`LISTEN.*:${port}\\b`).test(shell('rdma res show cm_id')));
-  return { server, port };
-}
 
 eachDevice(({ host }) => {
   test('the rping example serves stock rping -c -V', async () => {

@@ -1,6 +1,6 @@
 const { spawn } = require('node:child_process');
 const { once } = require('node:events');
-const { eventually, toolEnvironment } = require('./toolkit');
+const { eventually, shell, toolEnvironment } = require('./toolkit');
 
 const running = new Set();
 
@@ -47,9 +47,19 @@ function inChild(scenario, input, options) {
   return startScenario(scenario, input, options).result();
 }
 
+let nextPort = 7600;
+
+/** Asks the kernel, because probing the port by TCP can kill a siw listener. */
+async function startStockServer(command) {
+  const port = nextPort++;
+  const server = start([...command, '-p', String(port)]);
+  await eventually(() => RegExp(`LISTEN.*:${port}\\b`).test(shell('rdma res show cm_id')));
+  return { server, port };
+}
+
 async function stopProcesses() {
   for (const { child } of running) child.kill('SIGKILL');
   await Promise.all([...running].map(({ exited }) => exited));
 }
 
-module.exports = { inChild, sourceOf, start, startScenario, stopProcesses };
+module.exports = { inChild, sourceOf, start, startScenario, startStockServer, stopProcesses };

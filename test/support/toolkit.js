@@ -2,6 +2,7 @@
 const { execFileSync } = require('node:child_process');
 const { setTimeout: sleep } = require('node:timers/promises');
 const rdma = require('../..');
+const rdmaNet = require('../../dist/lib/net');
 
 /** Stock tools run without the sanitizer that may be preloaded for the addon. */
 const toolEnvironment = { ...process.env, LD_PRELOAD: '' };
@@ -113,6 +114,7 @@ module.exports = {
   kernelObjects,
   MESSAGES,
   rdma,
+  rdmaNet,
   report,
   roundTrip,
   seededRandom,

@@ -1,7 +1,10 @@
 const ts = require('typescript');
 
 test('the published declarations compile by themselves, and have no any', () => {
-  const program = ts.createProgram([require.resolve('../../dist/lib/index.d.ts')], {
+  const entries = ['index', 'net/index'].map((name) =>
+    require.resolve(`../../dist/lib/${name}.d.ts`),
+  );
+  const program = ts.createProgram(entries, {
     strict: true,
     module: ts.ModuleKind.Node16,
     target: ts.ScriptTarget.ES2022,

@@ -1,0 +1,47 @@
+/** Gives RDMA's failures the codes and shape that users of `node:net` already handle. */
+import { constants } from 'node:os';
+import { RdmaError, type RdmaErrorCode } from '..';
+
+type Code = keyof typeof constants.errno;
+type Call = 'connect' | 'listen' | 'accept' | 'read' | 'write';
+
+const CODES: Partial<Record<RdmaErrorCode, Code>> = {
+  ERR_RDMA_ADDRESS: 'EADDRNOTAVAIL',
+  ERR_RDMA_ADDRESS_IN_USE: 'EADDRINUSE',
+  ERR_RDMA_BUDGET: 'ENOBUFS',
+  ERR_RDMA_MEMLOCK: 'ENOBUFS',
+  ERR_RDMA_NO_DEVICE: 'ENODEV',
+  ERR_RDMA_NO_ROUTE: 'EHOSTUNREACH',
+  ERR_RDMA_PROTOCOL: 'EPROTO',
+  ERR_RDMA_QP_CREATE: 'ENOBUFS',
+  ERR_RDMA_REJECTED: 'ECONNREFUSED',
+  ERR_RDMA_TIMEOUT: 'ETIMEDOUT',
+};
+
+function codeFor(call: Call, cause: RdmaError): Code {
+  if (cause.errno === constants.errno.EACCES) return 'EACCES';
+  const known = CODES[cause.code];
+  if (known !== undefined) return known;
+  if (cause.code !== 'ERR_RDMA_SYSTEM') return call === 'listen' ? 'ENETDOWN' : 'ECONNRESET';
+  const codes = Object.keys(constants.errno) as Code[];
+  return codes.find((name) => constants.errno[name] === cause.errno) ?? 'EIO';
+}
+
+/** Errors that are not RDMA's pass through. */
+export function streamError(
+  syscall: Call,
+  cause: Error,
+  detail?: Code | { address: string; port: number },
+): Error {
+  if (!(cause instanceof RdmaError)) return cause;
+  const code = typeof detail === 'string' ? detail : codeFor(syscall, cause);
+  const place = typeof detail === 'object' ? detail : undefined;
+  const where = place ? ` ${place.address}:${place.port}` : '';
+  const error = new Error(`${syscall} ${code}${where}: ${cause.message}`, { cause });
+  return Object.assign(error, { errno: -constants.errno[code], code, syscall }, place);
+}
+
+/** For what `node:net` reports under a code of its own. */
+export function codedError(code: string, message: string, Kind = Error): Error {
+  return Object.assign(new Kind(message), { code });
+}

@@ -1,0 +1,89 @@
+/**
+ * iWARP runs on TCP's ports, and a siw client that a plain TCP server answers can crash its own
+ * kernel. Probing first is no help, since a TCP probe can crash a siw server. These two guards
+ * cover what can be known: servers on this machine, and this module's own TCP servers.
+ */
+import { createReadStream } from 'node:fs';
+import type { Socket } from 'node:net';
+import { createInterface } from 'node:readline';
+import { type Connection, listen, RdmaError } from '..';
+import { isLoopback } from './channel';
+
+const TCP_LISTEN = '0A';
+
+/** The kernel lists the listeners first. */
+async function tableHasListener(table: string, port: number): Promise<boolean> {
+  const input = createReadStream(table, { highWaterMark: 4096 });
+  try {
+    for await (const line of createInterface({ input })) {
+      const [number, local, , state] = line.trim().split(/\s+/);
+      if (number === 'sl') continue;
+      if (state !== TCP_LISTEN) break;
+      if (parseInt(local.split(':')[1], 16) === port) return true;
+    }
+  } catch {
+    // A kernel without IPv6 has no table for it.
+  } finally {
+    input.destroy();
+  }
+  return false;
+}
+
+/** Whether `conn`, which is resolved, would reach a plain TCP server on this machine. */
+export async function facesLocalTcpServer(conn: Connection): Promise<boolean> {
+  const { transport, localAddress, remoteAddress: host, remotePort: port } = conn;
+  if (transport !== 'iwarp' || localAddress !== host) return false;
+  const tables = ['tcp', 'tcp6'].map((name) => tableHasListener(`/proc/net/${name}`, port));
+  if (!(await Promise.all(tables)).includes(true)) return false;
+  // siw's listeners are in those tables too, but only they hold the connection manager's port.
+  try {
+    await (await listen({ host, port })).close();
+    return false;
+  } catch (error) {
+    const { code, syscall } = error as RdmaError;
+    return code !== 'ERR_RDMA_ADDRESS_IN_USE' || syscall !== 'rdma_bind_addr';
+  }
+}
+
+// The frames of iWARP's handshake, from RFC 5044: a key, flags, a revision, and private data.
+const REQUEST_KEY = 'MPA ID Req Frame';
+const TCP_ONLY = 'node-rdma: TCP only';
+const REJECTION = Buffer.concat([
+  Buffer.from('MPA ID Rep Frame'),
+  Buffer.from([0x20, 1, 0, TCP_ONLY.length]),
+  Buffer.from(TCP_ONLY),
+]);
+
+/** An iWARP client speaks as soon as it has connected. */
+const FIRST_BYTES_WAIT_MS = 250;
+const HANG_UP_WAIT_MS = 10_000;
+
+/** Calls `serve` for a new TCP connection, unless it is from an iWARP client, which is rejected. */
+export function screenForIwarp(socket: Socket, serve: (socket: Socket) => void): void {
+  if (isLoopback(socket.remoteAddress ?? '')) return serve(socket);
+  const decide = (): void => {
+    clearTimeout(timer);
+    socket.off('readable', decide).off('close', decide);
+    if (socket.destroyed) return;
+    const head = socket.readableLength > 0 ? (socket.read(socket.readableLength) as Buffer) : null;
+    if (head?.toString('latin1', 0, REQUEST_KEY.length) === REQUEST_KEY) {
+      socket.setTimeout(HANG_UP_WAIT_MS, () => socket.destroy());
+      socket.on('end', () => socket.destroy()).resume();
+      return void socket.unref().write(REJECTION);
+    }
+    if (head !== null) socket.unshift(head);
+    serve(socket);
+  };
+  // The immediate lets bytes that came while the event loop was busy be read first.
+  const onSilence = (): void => {
+    setImmediate(() => socket.listenerCount('readable') > 0 && decide());
+  };
+  const timer = setTimeout(onSilence, FIRST_BYTES_WAIT_MS);
+  socket.on('readable', decide).on('close', decide);
+  socket.on('error', () => {}); // A client that fails so early was never a connection.
+}
+
+/** Whether a connect failed because `screenForIwarp` rejected it. */
+export function wasToldToUseTcp(error: RdmaError): boolean {
+  return error.privateData?.includes(TCP_ONLY) ?? false;
+}

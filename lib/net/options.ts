@@ -1,0 +1,144 @@
+/** The options and overloads of `node:net`. As there, unknown options are ignored. */
+import type { BlockList, LookupFunction } from 'node:net';
+import {
+  duration,
+  oneOf,
+  optionalInteger,
+  outOfRange,
+  wrongType,
+  wrongValue,
+} from '../core/arguments';
+import { codedError } from './errors';
+
+/** What this module adds to the options of `node:net`. */
+export interface RdmaOptions {
+  /** Use TCP where RDMA cannot reach. Default: fail. */
+  fallback?: 'tcp';
+  /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default 128 KiB. */
+  sendBufferSize?: number;
+  /** Pinned bytes for incoming data, from 4 KiB to 256 MiB. Default 128 KiB. */
+  receiveBufferSize?: number;
+  /** Milliseconds for an RDMA handshake. Default 10,000. */
+  connectTimeout?: number;
+  /** Microseconds to keep polling after activity before sleeping. Default 0. */
+  spin?: number;
+}
+
+interface TuningOptions {
+  noDelay?: boolean;
+  keepAlive?: boolean;
+  keepAliveInitialDelay?: number;
+  /** Addresses that may not be dialled, or may not connect. */
+  blockList?: BlockList;
+}
+
+export interface SocketOptions extends RdmaOptions, TuningOptions {
+  allowHalfOpen?: boolean;
+  highWaterMark?: number;
+  readableHighWaterMark?: number;
+  writableHighWaterMark?: number;
+  signal?: AbortSignal;
+}
+
+export interface SocketConnectOptions extends RdmaOptions, TuningOptions {
+  port: number | string;
+  /** Default 'localhost', which stands for this machine's RDMA address. */
+  host?: string;
+  localAddress?: string;
+  family?: number;
+  hints?: number;
+  lookup?: LookupFunction;
+}
+
+export interface ConnectOptions extends SocketOptions, SocketConnectOptions {
+  /** As for `setTimeout()`. */
+  timeout?: number;
+}
+
+export interface ServerOptions extends RdmaOptions, TuningOptions {
+  allowHalfOpen?: boolean;
+  highWaterMark?: number;
+  pauseOnConnect?: boolean;
+}
+
+export interface ListenOptions extends Pick<RdmaOptions, 'fallback'> {
+  port?: number | string;
+  host?: string;
+  /** Requests that may wait to be accepted. Default 1024. */
+  backlog?: number;
+  ipv6Only?: boolean;
+  /** Closes the server. */
+  signal?: AbortSignal;
+}
+
+export type RdmaSettings = Required<Omit<RdmaOptions, 'fallback'>> & Pick<RdmaOptions, 'fallback'>;
+
+const DEFAULTS: RdmaSettings = {
+  sendBufferSize: 128 << 10,
+  receiveBufferSize: 128 << 10,
+  connectTimeout: 10_000,
+  spin: 0,
+};
+
+export function checkRdmaOptions(given: RdmaOptions, defaults = DEFAULTS): RdmaSettings {
+  const size = (name: 'sendBufferSize' | 'receiveBufferSize'): number =>
+    optionalInteger(name, given[name], 4 << 10, 256 << 20) ?? defaults[name];
+  const { fallback } = given;
+  return {
+    fallback:
+      fallback === undefined ? defaults.fallback : oneOf<'tcp'>('fallback', fallback, ['tcp']),
+    sendBufferSize: size('sendBufferSize'),
+    receiveBufferSize: size('receiveBufferSize'),
+    connectTimeout: duration('connectTimeout', given.connectTimeout, defaults.connectTimeout),
+    spin: duration('spin', given.spin, defaults.spin),
+  };
+}
+
+export function checkObject<T extends object>(name: string, value: T): T {
+  if (typeof value !== 'object' || value === null) throw wrongType(name, 'an object', value);
+  return value;
+}
+
+/** Ignoring one of these would change what the program does. */
+export function refuseUnsupported(given: object): void {
+  const values = given as Record<string, unknown>;
+  for (const name of ['path', 'fd', 'handle', '_handle', 'onread', 'localPort', 'reusePort']) {
+    if (values[name] || (name === 'fd' && values[name] === 0)) {
+      throw wrongValue(`node-rdma/net does not support the option ${name}. Use node:net for it.`);
+    }
+  }
+}
+
+export function checkPort(port: unknown): number {
+  if (typeof port !== 'number' && typeof port !== 'string') {
+    throw wrongType('port', 'a number or a string', port);
+  }
+  const value = String(port).trim() === '' ? NaN : Number(port);
+  if (Number.isInteger(value) && value >= 0 && value <= 65535) return value;
+  const message = `port must be an integer from 0 to 65535, but is ${port}.`;
+  throw codedError('ERR_SOCKET_BAD_PORT', message, RangeError);
+}
+
+export function checkHost(name: string, host: unknown): string | undefined {
+  if (host === undefined || host === null || host === '') return undefined;
+  if (typeof host !== 'string') throw wrongType(name, 'a string', host);
+  return host;
+}
+
+/** As in `node:net`, a time too long for a timer is cut to fit. */
+export function checkTimeout(name: string, value: unknown): number {
+  if (typeof value !== 'number') throw wrongType(name, 'a number', value);
+  if (value >= 0 && Number.isFinite(value)) return Math.min(value, 2 ** 31 - 1);
+  throw outOfRange(`${name} must be a finite number that is not negative, but is ${value}.`);
+}
+
+/** Turns `(port, host?, backlog?, callback?)` and its shorter forms into options. */
+export function readOverloads<T extends object>(args: unknown[]): [T, (() => void) | undefined] {
+  const callback = typeof args.at(-1) === 'function' ? (args.at(-1) as () => void) : undefined;
+  const [first, ...rest] = callback ? args.slice(0, -1) : args;
+  if (typeof first === 'object' && first !== null) return [first as T, callback];
+  if (typeof first === 'string' && !(Number(first) >= 0)) return [{ path: first } as T, callback];
+  const host = typeof rest[0] === 'string' ? rest[0] : undefined;
+  const backlog = rest.find((each) => typeof each === 'number');
+  return [{ port: first, host, backlog } as T, callback];
+}

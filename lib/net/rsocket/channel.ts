@@ -1,0 +1,339 @@
+import { type Connection, type QueuePairOptions, RdmaError, type RemoteRegion } from '../..';
+import { Deferred, within } from '../../core/waiting';
+import { addressOf, type Channel, type Done, type Reader } from '../channel';
+import { streamError } from '../errors';
+import type { RdmaSettings } from '../options';
+import { Inbound } from './inbound';
+import { Outbound } from './outbound';
+import {
+  type ConnectionRecord,
+  Control,
+  decodeRecord,
+  encodeRecord,
+  Kind,
+  kindOf,
+  protocolError,
+  valueOf,
+  wordOf,
+} from './protocol';
+import { QUEUE_DEPTH, Wire, type WireListener } from './wire';
+
+/** Unless `noDelay` is set, a message this small waits for those before it to complete. */
+const SMALL_MESSAGE_BYTES = 2048;
+/** How long a closed socket may go on delivering what was written to it. */
+const LINGER_MS = 5000;
+/** How much of that its 'close' event waits for. */
+const CLOSE_WAIT_MS = 500;
+const MIN_KEEP_ALIVE_MS = 1000;
+
+export function queuePairFor({ spin }: RdmaSettings): QueuePairOptions {
+  return { maxSendWr: QUEUE_DEPTH, maxRecvWr: QUEUE_DEPTH, spin };
+}
+
+interface Write {
+  chunks: Buffer[];
+  index: number;
+  offset: number;
+  done: Done;
+}
+
+/**
+ * A byte stream over a connection, by the rsockets protocol. Completions only update its counts.
+ * What follows from them is done once for each batch, in `#service`.
+ */
+export class RsocketChannel implements Channel, WireListener {
+  readonly transport = 'rdma';
+  readonly local;
+  readonly remote;
+
+  readonly #conn: Connection;
+  readonly #wire: Wire;
+  readonly #inbound: Inbound;
+  #outbound!: Outbound;
+  #peerTable: RemoteRegion | undefined;
+  /** A grant can arrive before the record that it adds to. */
+  #earlyGrant: number | undefined;
+
+  #reader: Reader | undefined;
+  #reading = false;
+  #endDelivered = false;
+  #write: Write | undefined;
+  #noDelay = false;
+  #held = true;
+  #postedThisTurn = false;
+  #serviceIsDue = false;
+  /** Control words that follow the data. */
+  readonly #controls: number[] = [];
+  #onIdle: Done | undefined;
+  #peer: 'open' | 'ended' | 'closed' = 'open';
+  readonly #peerClosed = new Deferred();
+  #failure: Error | undefined;
+  #closing = false;
+  /** What may yet be written to a peer that has closed. */
+  #discardable: number;
+
+  /** Shakes hands on a connection from `resolve()` or a listener, which is closed if that fails. */
+  static async open(
+    conn: Connection,
+    settings: RdmaSettings,
+    signal?: AbortSignal,
+  ): Promise<RsocketChannel> {
+    try {
+      const channel = new RsocketChannel(conn, settings);
+      const privateData = encodeRecord(channel.#inbound.record);
+      const handshake = { privateData, signal, timeout: settings.connectTimeout };
+      const accepting = conn.state === 'requested';
+      if (accepting) channel.#meet(decodeRecord(conn.privateData));
+      await (accepting ? conn.accept(handshake) : conn.connect(handshake));
+      if (!accepting) channel.#meet(decodeRecord(conn.privateData));
+      return channel;
+    } catch (error) {
+      conn.destroy();
+      await within(CLOSE_WAIT_MS, conn.closed);
+      throw error;
+    }
+  }
+
+  private constructor(conn: Connection, settings: RdmaSettings) {
+    this.#conn = conn;
+    this.local = addressOf(conn.localAddress, conn.localPort);
+    this.remote = addressOf(conn.remoteAddress, conn.remotePort);
+    this.#inbound = new Inbound(conn.pd, settings.receiveBufferSize);
+    this.#wire = new Wire(conn, settings.sendBufferSize, this);
+    this.#discardable = settings.sendBufferSize;
+    void conn.closed.then((error) => this.#onClosed(error));
+  }
+
+  #meet(peer: ConnectionRecord): void {
+    this.#wire.littleEndian = peer.littleEndian;
+    this.#outbound = new Outbound(this.#wire, this.#inbound.table, peer);
+    this.#peerTable = peer.table;
+    if (this.#earlyGrant !== undefined) this.#outbound.onGrant(this.#earlyGrant);
+  }
+
+  attach(reader: Reader): void {
+    this.#reader = reader;
+    this.#schedule();
+  }
+
+  resume(): void {
+    this.#reading = true;
+    if (this.#inbound.unread > 0 || this.#peer !== 'open') this.#schedule();
+  }
+
+  write(chunks: Buffer[], done: Done): void {
+    this.#write = { chunks, index: 0, offset: 0, done };
+    // A turn's first write is posted at once. Later ones are gathered until the turn ends.
+    this.#pump(!this.#postedThisTurn);
+    this.#postedThisTurn = true;
+    this.#schedule();
+  }
+
+  shutdown(done: Done): void {
+    this.#sendLast(Control.SHUTDOWN, done);
+  }
+
+  async close(): Promise<void> {
+    this.#closing = true;
+    this.#write = undefined;
+    const idle = new Deferred();
+    this.#sendLast(Control.DISCONNECT, () => idle.resolve());
+    // On iWARP a send completes once TCP has it, so only the peer's closing shows that it arrived.
+    const delivered = this.#conn.transport === 'iwarp' ? this.#peerClosed : idle;
+    void within(LINGER_MS, delivered.promise).then(() => this.#conn.close({ timeout: 0 }));
+    await within(CLOSE_WAIT_MS, this.#conn.closed);
+  }
+
+  async reset(): Promise<void> {
+    this.#closing = true;
+    this.#conn.destroy();
+    await within(CLOSE_WAIT_MS, this.#conn.closed);
+  }
+
+  setNoDelay(noDelay: boolean): void {
+    this.#noDelay = noDelay;
+    this.#schedule();
+  }
+
+  setKeepAlive(enable: boolean, delay: number): void {
+    this.#conn.setKeepAlive(enable && (delay === 0 || Math.max(delay, MIN_KEEP_ALIVE_MS)));
+  }
+
+  setRef(held: boolean): void {
+    this.#held = held;
+    this.#updateHold();
+  }
+
+  /** As in `node:net`, unfinished writes hold the process whatever `unref()` says. */
+  #updateHold(): void {
+    const writing = this.#write !== undefined || this.#onIdle !== undefined || this.#outbound.busy;
+    if (this.#held || writing) this.#conn.ref();
+    else this.#conn.unref();
+  }
+
+  onWord(word: number, written: number | undefined): void {
+    if (this.#failure !== undefined || this.#peer === 'closed') return;
+    try {
+      this.#handle(kindOf(word), valueOf(word), written);
+    } catch (error) {
+      this.#fail(error as Error);
+    }
+    this.#schedule();
+  }
+
+  onMalformed(fault: string): void {
+    this.#fail(protocolError(fault));
+  }
+
+  onSent(bytes: number): void {
+    this.#outbound.onSent(bytes);
+    this.#schedule();
+  }
+
+  #handle(kind: number, value: number, written: number | undefined): void {
+    if (kind === Kind.DATA) {
+      if (this.#peer !== 'open') throw protocolError('it sent data after its shutdown');
+      if ((written ?? value) !== value) {
+        throw protocolError(`it wrote ${written} bytes and announced ${value}`);
+      }
+      this.#inbound.onData(value);
+    } else if (kind === Kind.GRANT) {
+      if (this.#peerTable === undefined) this.#earlyGrant = value;
+      else this.#outbound.onGrant(value);
+    } else if (kind === Kind.CONTROL && value === Control.SHUTDOWN) {
+      this.#peer = 'ended';
+    } else if (kind === Kind.CONTROL && value === Control.DISCONNECT) {
+      this.#peer = 'closed';
+      this.#peerClosed.resolve();
+      void this.#conn.close({ timeout: 0 }); // The ring stays readable.
+    } else if (kind !== Kind.MAPPING && !(kind === Kind.CONTROL && value === Control.KEEP_ALIVE)) {
+      throw protocolError(`it sent the unknown word 0x${wordOf(kind, value).toString(16)}`);
+    }
+  }
+
+  #fail(error: Error): void {
+    this.#failure ??= error;
+    this.#conn.destroy(error);
+    this.#schedule();
+  }
+
+  #onClosed(error: Error | undefined): void {
+    const peerLeft = error === undefined || (error as RdmaError).code === 'ERR_RDMA_DISCONNECTED';
+    // A peer that had ended its side has lost nothing by leaving, and later writes will fail.
+    if (this.#peer === 'open' || (this.#peer === 'ended' && !peerLeft)) {
+      this.#failure ??=
+        error ??
+        new RdmaError('ERR_RDMA_DISCONNECTED', 'The peer went away without ending the stream.');
+    }
+    this.#peer = 'closed';
+    this.#peerClosed.resolve();
+    this.#schedule();
+  }
+
+  #sendLast(control: number, onIdle: Done): void {
+    this.#controls.push(control);
+    this.#onIdle = onIdle;
+    this.#pump(true);
+    this.#updateHold();
+  }
+
+  #schedule(): void {
+    if (this.#serviceIsDue) return;
+    this.#serviceIsDue = true;
+    process.nextTick(this.#service);
+  }
+
+  readonly #service = (): void => {
+    this.#serviceIsDue = this.#postedThisTurn = false;
+    if (this.#reader === undefined && !this.#closing) return;
+    try {
+      this.#deliver();
+    } finally {
+      // Also after a handler has thrown, or the stream would stall.
+      if (this.#reading && this.#inbound.unread > 0 && !this.#closing) this.#schedule();
+      this.#grant();
+      this.#pump(true);
+      if (!this.#held) this.#updateHold();
+    }
+  };
+
+  #deliver(): void {
+    const inbound = this.#inbound;
+    const failed = this.#failure !== undefined;
+    while ((this.#reading || failed) && inbound.unread > 0 && !this.#closing) {
+      const chunk = inbound.take();
+      this.#grant();
+      this.#reading = this.#reader!.onData(chunk);
+    }
+    if (this.#closing) return;
+    if (failed) return this.#reader!.onError(streamError('read', this.#failure!));
+    if (this.#peer === 'open' || inbound.unread > 0 || this.#endDelivered) return;
+    this.#endDelivered = true;
+    this.#reader!.onEnd();
+  }
+
+  #grant(): void {
+    if (this.#peer === 'open' && !this.#closing) this.#inbound.grant(this.#wire, this.#peerTable!);
+  }
+
+  /** Callbacks come last, since they may write again. */
+  #pump(mayPost: boolean): void {
+    if (this.#failure !== undefined && !this.#closing) return;
+    if (this.#peer === 'closed') return this.#pumpToNobody();
+    const wire = this.#wire;
+    const outbound = this.#outbound;
+    const write = this.#write;
+    const written = write !== undefined && this.#gather(write);
+    if (written) this.#write = undefined;
+
+    const ending = this.#controls.length > 0;
+    const waits = !this.#noDelay && wire.inFlight > 0 && outbound.gathered < SMALL_MESSAGE_BYTES;
+    if (ending || (mayPost && !waits)) outbound.post();
+    if (ending && outbound.gathered === 0 && wire.maySend) {
+      for (const control of this.#controls.splice(0)) wire.sendWord(wordOf(Kind.CONTROL, control));
+    }
+
+    if (written) write.done();
+    if (wire.inFlight === 0 && this.#controls.length === 0) this.#reportIdle();
+  }
+
+  /** True once all of it is taken. */
+  #gather(write: Write): boolean {
+    const { chunks, index, offset } = write;
+    try {
+      for (; write.index < chunks.length; write.index++, write.offset = 0) {
+        write.offset = this.#outbound.gather(chunks[write.index], write.offset);
+        if (write.offset < chunks[write.index].length) break;
+      }
+    } catch (error) {
+      this.#fail(error as Error);
+    }
+    if (write.index === chunks.length) return true;
+    if (write.index !== index || write.offset !== offset) this.#reader!.onProgress();
+    return false;
+  }
+
+  /**
+   * TCP takes writes until the peer's reset comes back, and TLS and HTTP/2 count on that for their
+   * farewells. So one turn of the event loop may write a buffer's worth to a peer that has closed.
+   */
+  #pumpToNobody(): void {
+    const write = this.#write;
+    this.#write = undefined;
+    if (write === undefined) return this.#reportIdle();
+    const bytes = write.chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+    if (bytes <= this.#discardable) {
+      this.#discardable -= bytes;
+      setImmediate(() => (this.#discardable = 0));
+      return write.done();
+    }
+    const cause = new RdmaError('ERR_RDMA_CLOSED', 'The peer has closed the stream.');
+    write.done(streamError('write', cause, 'EPIPE'));
+  }
+
+  #reportIdle(): void {
+    const onIdle = this.#onIdle;
+    this.#onIdle = undefined;
+    onIdle?.();
+  }
+}

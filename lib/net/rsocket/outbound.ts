@@ -1,0 +1,113 @@
+import type { RemoteRegion } from '../..';
+import {
+  type ConnectionRecord,
+  ENTRY_BYTES,
+  ENTRY_LENGTH_AT,
+  Kind,
+  protocolError,
+  readEntry,
+  SEQUENCE_MASK,
+  wordOf,
+} from './protocol';
+import type { Wire } from './wire';
+
+const MAX_MESSAGE_BYTES = 64 << 10;
+const MAX_SPARE_CREDITS = 8;
+
+/**
+ * Gathers bytes into messages, in a ring of registered memory. It takes only what the peer has
+ * room and credit for, so nothing that it has taken waits for the peer's program.
+ */
+export class Outbound {
+  /** The bytes of the message that is not yet posted. */
+  gathered = 0;
+
+  readonly #wire: Wire;
+  readonly #table: DataView;
+  readonly #mostCredits: number;
+  /** librdmacm grants all its receives, and leaves none for words that take no credit. */
+  readonly #spareCredits: number;
+  #credits: number;
+  #sequence = 0;
+  #start = 0;
+  #bytesInFlight = 0;
+  #target: RemoteRegion;
+  #targetUsed = 0;
+  #nextEntryAt = ENTRY_BYTES;
+
+  /** `table` is the local one, into which the peer writes the buffers that it offers. */
+  constructor(wire: Wire, table: DataView, peer: ConnectionRecord) {
+    this.#wire = wire;
+    this.#table = table;
+    this.#credits = this.#mostCredits = peer.credits;
+    this.#spareCredits = Math.min(peer.credits >> 2, MAX_SPARE_CREDITS);
+    this.#target = peer.buffer;
+  }
+
+  /** Whether any of what it has taken is not yet sent. */
+  get busy(): boolean {
+    return this.gathered + this.#bytesInFlight > 0;
+  }
+
+  /** Throws for a limit that takes credits back, or exceeds the peer's receives. */
+  onGrant(limit: number): void {
+    const credits = (limit - this.#sequence) & SEQUENCE_MASK;
+    if (credits < this.#credits || credits > this.#mostCredits) {
+      const range = `from ${this.#credits} to ${this.#mostCredits}`;
+      throw protocolError(`it granted ${credits} credits, where ${range} were possible`);
+    }
+    this.#credits = credits;
+  }
+
+  onSent(bytes: number): void {
+    this.#bytesInFlight -= bytes;
+  }
+
+  /** Copies from `offset` on, posts each message that fills, and returns the offset reached. */
+  gather(chunk: Buffer, offset: number): number {
+    while (offset < chunk.length) {
+      const room = this.#room();
+      if (room === 0 && !this.post()) break;
+      const end = Math.min(offset + room, chunk.length);
+      this.gathered += chunk.copy(this.#wire.data, this.#start + this.gathered, offset, end);
+      offset = end;
+    }
+    return offset;
+  }
+
+  /** False if nothing is gathered, or the device has no room for it yet. */
+  post(): boolean {
+    const length = this.gathered;
+    if (length === 0 || !this.#wire.hasRoomFor('data')) return false;
+    const word = wordOf(Kind.DATA, length);
+    this.#wire.sendData(word, this.#start, length, this.#target, this.#targetUsed);
+    this.gathered = 0;
+    this.#start = (this.#start + length) % this.#wire.data.length;
+    this.#bytesInFlight += length;
+    this.#targetUsed += length;
+    this.#sequence = (this.#sequence + 1) & SEQUENCE_MASK;
+    this.#credits--;
+    return true;
+  }
+
+  #room(): number {
+    if (this.gathered === 0) {
+      if (this.#credits <= this.#spareCredits) return 0;
+      if (this.#targetUsed === this.#target.length) this.#takeNextTarget();
+      if (this.#bytesInFlight === 0) this.#start = 0;
+    }
+    const ringRoom = this.#wire.data.length - Math.max(this.#start, this.#bytesInFlight);
+    const targetRoom = this.#target.length - this.#targetUsed;
+    return Math.min(MAX_MESSAGE_BYTES, ringRoom, targetRoom) - this.gathered;
+  }
+
+  /** An entry's length is 0 from when it is taken until the peer writes it again. */
+  #takeNextTarget(): void {
+    const at = this.#nextEntryAt;
+    if (this.#table.getUint32(at + ENTRY_LENGTH_AT) === 0) return;
+    this.#target = readEntry(this.#table, at, true);
+    this.#targetUsed = 0;
+    this.#table.setUint32(at + ENTRY_LENGTH_AT, 0);
+    this.#nextEntryAt = (at + ENTRY_BYTES) % this.#table.byteLength;
+  }
+}

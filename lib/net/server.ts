@@ -1,0 +1,220 @@
+import { EventEmitter } from 'node:events';
+import type { AddressInfo } from '..';
+import { optionalFunction, optionalInteger } from '../core/arguments';
+import { checkSignal, onAbort } from '../core/waiting';
+import { Acceptor, type AcceptorOwner } from './acceptor';
+import type { Channel } from './channel';
+import { codedError } from './errors';
+import {
+  checkHost,
+  checkObject,
+  checkPort,
+  checkRdmaOptions,
+  type ListenOptions,
+  type RdmaSettings,
+  readOverloads,
+  refuseUnsupported,
+  type ServerOptions,
+} from './options';
+import { Socket } from './socket';
+
+export interface DroppedConnection {
+  localAddress: string;
+  localPort: number;
+  localFamily: string;
+  remoteAddress: string;
+  remotePort: number;
+  remoteFamily: string;
+}
+
+export interface ServerEvents {
+  listening: [];
+  connection: [socket: Socket];
+  /** A client was turned away because of `maxConnections`. */
+  drop: [connection: DroppedConnection];
+  /** One client could not be served. The server carries on. */
+  requestError: [error: Error, remote: AddressInfo];
+  error: [error: NodeJS.ErrnoException];
+  close: [];
+}
+
+export type ConnectionListener = (socket: Socket) => void;
+
+/** Used as a `net.Server` is. */
+export class Server extends EventEmitter<ServerEvents> implements AsyncDisposable {
+  maxConnections: number | undefined;
+
+  readonly #options: ServerOptions;
+  readonly #settings: RdmaSettings;
+  /** From `listen()` until its failure, or `close()`. */
+  #attempt: { acceptor?: Acceptor; unwatch: () => void } | undefined;
+  /** Opening and closing the port take turns. */
+  #portSettled: Promise<void> = Promise.resolve();
+  #connections = 0;
+  /** Those too that are destroyed but still pin memory. */
+  #unreleased = 0;
+  #owesClose = false;
+  #held = true;
+
+  constructor(onConnection?: ConnectionListener);
+  constructor(options?: ServerOptions, onConnection?: ConnectionListener);
+  constructor(first?: ServerOptions | ConnectionListener, second?: ConnectionListener) {
+    super();
+    const [options, onConnection] = typeof first === 'function' ? [{}, first] : [first, second];
+    this.#options = { ...checkObject('options', options ?? {}) };
+    this.#settings = checkRdmaOptions(this.#options);
+    optionalInteger('highWaterMark', this.#options.highWaterMark, 0, Number.MAX_SAFE_INTEGER);
+    if (optionalFunction('connectionListener', onConnection)) this.on('connection', onConnection!);
+  }
+
+  get listening(): boolean {
+    return this.#attempt?.acceptor !== undefined;
+  }
+
+  /** Null until 'listening'. */
+  address(): AddressInfo | null {
+    const address = this.#attempt?.acceptor?.address;
+    return address ? { ...address } : null;
+  }
+
+  listen(options: ListenOptions, onListening?: () => void): this;
+  listen(port?: number | string, host?: string, backlog?: number, onListening?: () => void): this;
+  listen(port?: number | string, hostOrBacklog?: string | number, onListening?: () => void): this;
+  listen(port?: number | string, onListening?: () => void): this;
+  listen(onListening?: () => void): this;
+  listen(...args: unknown[]): this {
+    const [options, onListening] = readOverloads<ListenOptions>(args);
+    if (this.#attempt !== undefined) {
+      throw codedError('ERR_SERVER_ALREADY_LISTEN', 'listen() was called again without close().');
+    }
+    refuseUnsupported(options);
+    const place = {
+      host: checkHost('host', options.host),
+      port: checkPort(options.port ?? 0),
+      backlog: optionalInteger('backlog', options.backlog, 0, 2 ** 20) || undefined,
+      ipv6Only: Boolean(options.ipv6Only),
+      settings: checkRdmaOptions({ fallback: options.fallback }, this.#settings),
+    };
+    const signal = checkSignal(options.signal);
+    if (onListening) this.once('listening', onListening);
+    const attempt = (this.#attempt = { unwatch: onAbort(signal, () => this.close()) });
+    this.#portSettled = this.#portSettled
+      .then(() => Acceptor.open(place, this.#asOwner()))
+      .then(
+        (acceptor) => (this.#attempt === attempt ? this.#onOpen(acceptor) : acceptor.close()),
+        (error: Error) => {
+          if (this.#attempt !== attempt) return;
+          this.#stopListening();
+          process.nextTick(() => this.emit('error', error));
+        },
+      );
+    return this;
+  }
+
+  #onOpen(acceptor: Acceptor): void {
+    this.#attempt!.acceptor = acceptor;
+    acceptor.setRef(this.#held);
+    acceptor.start();
+    process.nextTick(() => this.listening && this.emit('listening'));
+  }
+
+  #asOwner(): AcceptorOwner {
+    return {
+      admits: (local, remote, opening) => this.#admits(local, remote, opening),
+      onChannel: (channel) => this.#onChannel(channel),
+      onRequestError: (error, remote) => this.emit('requestError', error, remote),
+      onFailure: (error) => this.emit('error', error),
+    };
+  }
+
+  #admits(local: AddressInfo, remote: AddressInfo, opening: number): boolean {
+    const family = remote.family === 'IPv6' ? 'ipv6' : 'ipv4';
+    if (this.#options.blockList?.check(remote.address, family)) return false;
+    if (this.#connections + opening < (this.maxConnections ?? Infinity)) return true;
+    const dropped = {
+      localAddress: local.address,
+      localPort: local.port,
+      localFamily: local.family,
+      remoteAddress: remote.address,
+      remotePort: remote.port,
+      remoteFamily: remote.family,
+    };
+    process.nextTick(() => this.emit('drop', dropped));
+    return false;
+  }
+
+  #onChannel(channel: Channel): void {
+    const { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay } =
+      this.#options;
+    const options = { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay };
+    const socket = new Socket(options);
+    if (this.#options.pauseOnConnect) socket.pause();
+    this.#connections++;
+    this.#unreleased++;
+    socket.adopt(channel, (released) => {
+      this.#connections--;
+      void released.then(() => {
+        this.#unreleased--;
+        this.#emitCloseIfDrained();
+      });
+    });
+    this.emit('connection', socket);
+  }
+
+  /** Stops accepting. 'close' follows when the last connection has closed. */
+  close(onClose?: (error?: Error) => void): this {
+    if (typeof onClose === 'function') {
+      const wasRunning = this.#attempt !== undefined;
+      const notRunning = (): Error =>
+        codedError('ERR_SERVER_NOT_RUNNING', 'Server is not running.');
+      this.once('close', () => (wasRunning ? onClose() : onClose(notRunning())));
+    }
+    this.#stopListening();
+    this.#owesClose = true;
+    this.#emitCloseIfDrained();
+    return this;
+  }
+
+  #stopListening(): void {
+    const { acceptor, unwatch } = this.#attempt ?? {};
+    this.#attempt = undefined;
+    unwatch?.();
+    if (acceptor !== undefined) this.#portSettled = acceptor.close();
+  }
+
+  #emitCloseIfDrained(): void {
+    if (!this.#owesClose || this.#unreleased > 0) return;
+    this.#owesClose = false;
+    void this.#portSettled.then(() => process.nextTick(() => this.emit('close')));
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (this.#attempt !== undefined) await new Promise((resolve) => this.close(resolve));
+  }
+
+  getConnections(callback: (error: Error | null, count: number) => void): this {
+    process.nextTick(callback, null, this.#connections);
+    return this;
+  }
+
+  ref(): this {
+    this.#attempt?.acceptor?.setRef(true);
+    this.#held = true;
+    return this;
+  }
+
+  unref(): this {
+    this.#attempt?.acceptor?.setRef(false);
+    this.#held = false;
+    return this;
+  }
+}
+
+export function createServer(onConnection?: ConnectionListener): Server;
+export function createServer(options?: ServerOptions, onConnection?: ConnectionListener): Server;
+export function createServer(
+  first?: ServerOptions | ConnectionListener,
+  second?: ConnectionListener,
+): Server {
+  return new Server(first as ServerOptions, second);
+}

@@ -1,0 +1,364 @@
+import { isIP } from 'node:net';
+import { addAbortSignal, Duplex } from 'node:stream';
+import type { AddressInfo } from '..';
+import { optionalFunction, wrongValue } from '../core/arguments';
+import type { Channel, Done, StreamTransport } from './channel';
+import { dial } from './dial';
+import { codedError } from './errors';
+import {
+  checkHost,
+  checkObject,
+  checkPort,
+  checkRdmaOptions,
+  checkTimeout,
+  type ConnectOptions,
+  type RdmaSettings,
+  readOverloads,
+  refuseUnsupported,
+  type SocketConnectOptions,
+  type SocketOptions,
+} from './options';
+
+const MAX_KEEP_ALIVE_MS = 2 ** 29;
+
+/** Used as a `net.Socket` is. */
+export class Socket extends Duplex {
+  /** From `connect()` until it has succeeded or failed. */
+  connecting = false;
+  bytesRead = 0;
+  /** As last given to `setTimeout()`. */
+  timeout: number | undefined;
+
+  readonly #settings: RdmaSettings;
+  readonly #blockList: SocketOptions['blockList'];
+  readonly #signal: AbortSignal | undefined;
+  /** Stays after the close, for its addresses. */
+  #channel: Channel | undefined;
+  #dialling: AbortController | undefined;
+  /** The write or shutdown that waits for the connection. */
+  #deferred: (() => void) | undefined;
+  /** The callback of the write or shutdown in progress. */
+  #unfinished: Done | undefined;
+  #written = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #held = true;
+  #noDelay = false;
+  #keepAlive: [enable: boolean, delay: number] = [false, 0];
+  #resets = false;
+  #onDestroy: ((released: Promise<void>) => void) | undefined;
+
+  constructor(options: SocketOptions = {}) {
+    refuseUnsupported(checkObject('options', options));
+    const settings = checkRdmaOptions(options);
+    const { highWaterMark, readableHighWaterMark, writableHighWaterMark } = options;
+    super({
+      allowHalfOpen: Boolean(options.allowHalfOpen),
+      highWaterMark,
+      readableHighWaterMark,
+      writableHighWaterMark,
+      emitClose: false, // Its 'close' carries hadError.
+    });
+    this.#settings = settings;
+    this.#blockList = options.blockList;
+    this.#signal = options.signal;
+    this.#tune(options);
+    // Not through super(), which would destroy it before its fields exist.
+    if (options.signal !== undefined) addAbortSignal(options.signal, this);
+  }
+
+  /** Undefined until it is connected. */
+  get transport(): StreamTransport | undefined {
+    return this.#channel?.transport;
+  }
+
+  get pending(): boolean {
+    return this.#open === undefined;
+  }
+
+  get readyState(): 'opening' | 'open' | 'readOnly' | 'writeOnly' | 'closed' {
+    if (this.connecting) return 'opening';
+    if (this.readable) return this.writable ? 'open' : 'readOnly';
+    return this.writable ? 'writeOnly' : 'closed';
+  }
+
+  /** It counts what is still buffered too. */
+  get bytesWritten(): number {
+    return this.#written + this.writableLength;
+  }
+
+  get bufferSize(): number {
+    return this.writableLength;
+  }
+
+  get localAddress(): string | undefined {
+    return this.#channel?.local.address;
+  }
+
+  get localPort(): number | undefined {
+    return this.#channel?.local.port;
+  }
+
+  get localFamily(): string | undefined {
+    return this.#channel?.local.family;
+  }
+
+  get remoteAddress(): string | undefined {
+    return this.#channel?.remote.address;
+  }
+
+  get remotePort(): number | undefined {
+    return this.#channel?.remote.port;
+  }
+
+  get remoteFamily(): string | undefined {
+    return this.#channel?.remote.family;
+  }
+
+  address(): AddressInfo | Record<string, never> {
+    return { ...this.#open?.local } as AddressInfo;
+  }
+
+  get #open(): Channel | undefined {
+    return this.destroyed ? undefined : this.#channel;
+  }
+
+  connect(options: SocketConnectOptions, onConnect?: () => void): this;
+  connect(port: number | string, host?: string, onConnect?: () => void): this;
+  connect(port: number | string, onConnect?: () => void): this;
+  connect(...args: unknown[]): this {
+    const [options, onConnect] = readOverloads<SocketConnectOptions>(args);
+    refuseUnsupported(options);
+    if (options.port === undefined) {
+      throw codedError('ERR_MISSING_ARGS', 'connect() needs a port.', TypeError);
+    }
+    const host = checkHost('host', options.host) ?? 'localhost';
+    const localAddress = checkHost('localAddress', options.localAddress);
+    if (localAddress !== undefined && isIP(localAddress) === 0) {
+      const message = `localAddress must be an IP address, but is '${localAddress}'.`;
+      throw codedError('ERR_INVALID_IP_ADDRESS', message, TypeError);
+    }
+    const dialling = new AbortController();
+    const destination = {
+      host,
+      port: checkPort(options.port),
+      localAddress,
+      family: options.family,
+      hints: options.hints,
+      lookup: optionalFunction('lookup', options.lookup ?? undefined),
+      blockList: options.blockList ?? this.#blockList,
+      settings: checkRdmaOptions(options, this.#settings),
+      signal: dialling.signal,
+      onLookup: (error: Error | null, address?: string, family?: number) =>
+        process.nextTick(() => this.emit('lookup', error, address, family, host)),
+    };
+    if (this.connecting || this.#open) throw wrongValue('The socket is connected or connecting.');
+    if (this.#signal?.aborted) return this;
+    if (this.destroyed) this.#revive();
+
+    this.#tune(options);
+    if (onConnect) this.once('connect', onConnect);
+    this.connecting = true;
+    this.#dialling = dialling;
+    this.#touch();
+    // On a tick, so that what a listener throws is an uncaught exception, not a rejection.
+    dial(destination).then(
+      (channel) => process.nextTick(() => this.#onDialled(channel, dialling.signal)),
+      (error: Error) => dialling.signal.aborted || this.destroy(error),
+    );
+    return this;
+  }
+
+  /** `node:net` lets a closed socket connect again, by this method of every stream. */
+  #revive(): void {
+    (this as unknown as { _undestroy(): void })._undestroy();
+    this.#channel = undefined;
+    this.bytesRead = this.#written = 0;
+    this.#resets = false;
+  }
+
+  #onDialled(channel: Channel, signal: AbortSignal): void {
+    if (signal.aborted) return void channel.close();
+    this.connecting = false;
+    this.#dialling = undefined;
+    this.adopt(channel);
+    const deferred = this.#deferred;
+    this.#deferred = undefined;
+    deferred?.();
+    this.emit('connect');
+    this.emit('ready');
+  }
+
+  /** @internal */
+  adopt(channel: Channel, onDestroy?: (released: Promise<void>) => void): void {
+    this.#onDestroy = onDestroy;
+    this.#channel = channel;
+    channel.attach({
+      onData: (chunk) => {
+        this.#touch();
+        this.bytesRead += chunk.length;
+        return this.push(chunk);
+      },
+      onEnd: () => {
+        this.push(null);
+        this.read(0); // Emits 'end' also where nobody reads.
+      },
+      onError: (error) => this.destroy(error),
+      onProgress: () => this.#touch(),
+    });
+    if (this.#noDelay) channel.setNoDelay(true);
+    if (this.#keepAlive[0]) channel.setKeepAlive(...this.#keepAlive);
+    channel.setRef(this.#held);
+    channel.resume();
+    this.#touch();
+  }
+
+  #tune({ noDelay, keepAlive, keepAliveInitialDelay }: SocketOptions): void {
+    if (noDelay) this.setNoDelay();
+    if (keepAlive) this.setKeepAlive(true, keepAliveInitialDelay);
+  }
+
+  /** Emits 'timeout' after this many idle milliseconds, and leaves the socket open. 0 disables. */
+  setTimeout(milliseconds: number, onTimeout?: () => void): this {
+    if (this.destroyed) return this;
+    const delay = checkTimeout('timeout', milliseconds);
+    if (optionalFunction('callback', onTimeout)) {
+      if (delay === 0) this.off('timeout', onTimeout!);
+      else this.once('timeout', onTimeout!);
+    }
+    this.timeout = milliseconds;
+    clearTimeout(this.#timer);
+    this.#timer = delay === 0 ? undefined : setTimeout(() => this.emit('timeout'), delay).unref();
+    return this;
+  }
+
+  #touch(): void {
+    this.#timer?.refresh();
+  }
+
+  /** Without it, a small write waits until the peer's device has acknowledged earlier ones. */
+  setNoDelay(noDelay = true): this {
+    this.#noDelay = Boolean(noDelay);
+    this.#open?.setNoDelay(this.#noDelay);
+    return this;
+  }
+
+  /** Over RDMA, it probes every `initialDelay` milliseconds: at least 1,000, by default 5,000. */
+  setKeepAlive(enable = false, initialDelay = 0): this {
+    const delay = Math.min(Math.max(Math.trunc(initialDelay) || 0, 0), MAX_KEEP_ALIVE_MS);
+    this.#keepAlive = [Boolean(enable), delay || this.#keepAlive[1]];
+    this.#open?.setKeepAlive(...this.#keepAlive);
+    return this;
+  }
+
+  ref(): this {
+    this.#open?.setRef(true);
+    this.#held = true;
+    return this;
+  }
+
+  unref(): this {
+    this.#open?.setRef(false);
+    this.#held = false;
+    return this;
+  }
+
+  /** Ends it, and destroys it once all is written. */
+  destroySoon(): void {
+    if (this.writable) this.end();
+    if (this.writableFinished) this.destroy();
+    else this.once('finish', () => this.destroy());
+  }
+
+  /** Destroys it so that the peer gets ECONNRESET. */
+  resetAndDestroy(): this {
+    this.#resets = true;
+    return this.destroy();
+  }
+
+  override write(chunk: string | Uint8Array, done?: Done): boolean;
+  override write(chunk: string | Uint8Array, encoding?: BufferEncoding, done?: Done): boolean;
+  override write(chunk: unknown, encoding?: BufferEncoding | Done, done?: Done): boolean {
+    if (!this.writableEnded || !this.readableEnded || this.allowHalfOpen) {
+      return super.write(chunk, encoding as BufferEncoding, done);
+    }
+    const error = codedError('EPIPE', 'This socket has been ended by the other party');
+    const callback = typeof encoding === 'function' ? encoding : done;
+    if (callback) process.nextTick(callback, error);
+    this.destroy(error);
+    return false;
+  }
+
+  /** @internal */
+  override _read(): void {
+    this.#open?.resume();
+  }
+
+  /** @internal */
+  override _write(chunk: Buffer, _encoding: string, done: Done): void {
+    this.#send([chunk], chunk.length, done);
+  }
+
+  /** @internal */
+  override _writev(writes: { chunk: Buffer }[], done: Done): void {
+    const chunks = writes.map(({ chunk }) => chunk);
+    const bytes = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+    this.#send(chunks, bytes, done);
+  }
+
+  #send(chunks: Buffer[], bytes: number, done: Done): void {
+    this.#whenConnected(done, (channel, finish) => {
+      if (channel === undefined) return finish(closedError());
+      channel.write(chunks, (error) => {
+        if (!error) this.#written += bytes;
+        finish(error);
+      });
+    });
+  }
+
+  /** @internal */
+  override _final(done: Done): void {
+    this.#whenConnected(done, (channel, finish) => (channel ? channel.shutdown(finish) : finish()));
+  }
+
+  #whenConnected(done: Done, start: (channel: Channel | undefined, finish: Done) => void): void {
+    this.#unfinished = done;
+    const finish: Done = (error) => {
+      if (this.#unfinished !== done) return;
+      this.#unfinished = undefined;
+      this.#touch();
+      done(error);
+    };
+    if (this.connecting) this.#deferred = () => start(this.#open, finish);
+    else start(this.#open, finish);
+  }
+
+  /** @internal */
+  override _destroy(error: Error | null, done: Done): void {
+    const unfinished = this.#unfinished;
+    const channel = this.#channel;
+    this.connecting = false;
+    this.#dialling?.abort();
+    clearTimeout(this.#timer);
+    this.#dialling = this.#deferred = this.#unfinished = this.#timer = undefined;
+    const released = Promise.resolve(this.#resets ? channel?.reset() : channel?.close());
+    this.#onDestroy?.(released);
+    this.#onDestroy = undefined;
+    done(error);
+    if (unfinished) process.nextTick(unfinished, error ?? closedError());
+    void released.then(() => setImmediate(() => this.emit('close', Boolean(error))));
+  }
+}
+
+function closedError(): Error {
+  return codedError('ERR_SOCKET_CLOSED', 'The socket is closed.');
+}
+
+export function connect(options: ConnectOptions, onConnect?: () => void): Socket;
+export function connect(port: number | string, host?: string, onConnect?: () => void): Socket;
+export function connect(port: number | string, onConnect?: () => void): Socket;
+export function connect(...args: unknown[]): Socket {
+  const [options, onConnect] = readOverloads<ConnectOptions>(args);
+  const socket = new Socket(options);
+  if (options.timeout) socket.setTimeout(options.timeout);
+  return socket.connect(options, onConnect);
+}

@@ -1,0 +1,77 @@
+import type { Socket } from 'node:net';
+import { addressOf, type Channel, type Done, type Reader } from './channel';
+
+/** The fallback: a connected `net.Socket` that allows half-open connections. */
+export class TcpChannel implements Channel {
+  readonly transport = 'tcp';
+  readonly local;
+  readonly remote;
+
+  readonly #socket: Socket;
+  readonly #closed: Promise<void>;
+  #reader: Reader | undefined;
+
+  constructor(socket: Socket) {
+    this.#socket = socket;
+    // The addresses are missing if the peer has reset it already.
+    this.local = addressOf(socket.localAddress ?? '', socket.localPort ?? 0);
+    this.remote = addressOf(socket.remoteAddress ?? '', socket.remotePort ?? 0);
+    this.#closed = new Promise((resolve) => socket.once('close', () => resolve()));
+    socket.on('error', (error) => this.#reader?.onError(error));
+  }
+
+  attach(reader: Reader): void {
+    const socket = this.#socket;
+    this.#reader = reader;
+    socket.pause();
+    socket.on('data', (chunk) => reader.onData(chunk) || socket.pause());
+    socket.on('end', () => reader.onEnd());
+  }
+
+  resume(): void {
+    this.#socket.resume();
+  }
+
+  write(chunks: Buffer[], done: Done): void {
+    const socket = this.#socket;
+    let pending = true;
+    const finish: Done = (error) => {
+      if (!pending || this.#reader === undefined) return;
+      pending = false;
+      done(error);
+    };
+    socket.cork();
+    chunks.forEach((chunk, i) => socket.write(chunk, i === chunks.length - 1 ? finish : undefined));
+    socket.uncork();
+    // The kernel has it. Waiting a tick would lose the next write to a destroy() that follows it.
+    if (socket.writableLength === 0 && socket.writable) finish();
+  }
+
+  shutdown(done: Done): void {
+    this.#socket.end(() => done());
+  }
+
+  close(): Promise<void> {
+    this.#reader = undefined;
+    this.#socket.destroy();
+    return this.#closed;
+  }
+
+  reset(): Promise<void> {
+    if (!this.#socket.destroyed) this.#socket.resetAndDestroy();
+    return this.close();
+  }
+
+  setNoDelay(noDelay: boolean): void {
+    this.#socket.setNoDelay(noDelay);
+  }
+
+  setKeepAlive(enable: boolean, delay: number): void {
+    this.#socket.setKeepAlive(enable, delay);
+  }
+
+  setRef(held: boolean): void {
+    if (held) this.#socket.ref();
+    else this.#socket.unref();
+  }
+}
