@@ -59,7 +59,8 @@ int Arm(Addon& addon, uint32_t handle, uint32_t solicited_only) {
   return -ErrnoOf(ibv_req_notify_cq(queue->cq, solicited_only != 0));
 }
 
-// Fills the shared `completions` with up to `limit` entries.
+// Fills the shared `completions` with up to `limit` entries. Of a successful send, TypeScript
+// knows the rest already.
 int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
   CompletionQueue* queue = addon.handles.Find<CompletionQueue>(handle);
   if (queue == nullptr) return -EBADF;
@@ -73,6 +74,7 @@ int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
     to.slot = static_cast<uint32_t>(from.wr_id);
     to.generation = static_cast<uint32_t>(from.wr_id >> 32);
     to.status = from.status;
+    if (from.status == IBV_WC_SUCCESS && !(from.opcode & IBV_WC_RECV)) continue;
     to.opcode = from.opcode;
     to.byte_length = from.byte_len;
     to.flags = from.wc_flags;

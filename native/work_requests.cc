@@ -213,6 +213,50 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
   return PostChain(qp, unposted, chain + count);
 }
 
+int PostStreak(Addon& addon, uint32_t handle, uint32_t count) {
+  const QueuePair* pair = addon.handles.Find<QueuePair>(handle);
+  if (pair == nullptr) return -EBADF;
+  if (pair->Inherited()) return -ESTALE;
+  const uint32_t ring = addon.shared->call.lane;
+  const uint32_t first = addon.shared->call.first;
+  if (ring >= kStreaks || count - 1 >= kBatchSize || pair->qp->qp_type == IBV_QPT_UD)
+    return -EINVAL;
+  const Streak& streak = addon.shared->streaks[ring];
+  const uint32_t opcode = streak.opcode;
+  const bool reads = opcode == IBV_WR_RDMA_READ;
+  if (!reads && opcode != IBV_WR_RDMA_WRITE && opcode != IBV_WR_SEND) return -EINVAL;
+  const MemoryRegion* region = addon.handles.Find<MemoryRegion>(streak.region);
+  if (region == nullptr || region->domain != pair->domain) return -EFAULT;
+
+  const uint32_t max_inline = reads || !region->mapping ? 0 : pair->granted.max_inline_data;
+  const uint64_t id = uint64_t{streak.generation} << 32 | kStreakFlag | ring << kStreakBits;
+  const uint64_t address = uint64_t{streak.address_high} << 32 | streak.address_low;
+  const uint32_t rkey = streak.rkey;
+  const uint64_t start = reinterpret_cast<uint64_t>(region->data);
+  const uint64_t end = region->length;
+  const uint32_t lkey = region->lkey;
+  ibv_sge list[kBatchSize];
+  ibv_send_wr chain[kBatchSize];
+  for (uint32_t i = 0; i < count; ++i) {
+    const uint32_t index = (first + i) % kStreakLength;
+    const StreakEntry& from = streak.entries[index];
+    const uint64_t offset = from.offset;
+    const uint32_t length = from.length;
+    if (length - 1 >= kMaxMessageBytes || offset + length > end) return -EFAULT;
+    list[i] = {start + offset, length, lkey};
+    ibv_send_wr& to = chain[i];
+    to.wr_id = id | index;
+    to.next = &to + 1;
+    to.sg_list = &list[i];
+    to.num_sge = 1;
+    to.opcode = static_cast<ibv_wr_opcode>(opcode);
+    to.send_flags = IBV_SEND_SIGNALED | (length <= max_inline ? IBV_SEND_INLINE : 0);
+    to.imm_data = 0;
+    to.wr.rdma = {address + from.remote_offset, rkey};
+  }
+  return PostChain(pair->qp, chain, chain + count);
+}
+
 // `handle` names a queue pair or a shared receive queue.
 int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
   const QueuePair* pair = addon.handles.Find<QueuePair>(handle);
@@ -245,6 +289,7 @@ int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
 
 void ExportWorkRequests(Exports& exports) {
   exports.FastFunction<PostSend>("postSend");
+  exports.FastFunction<PostStreak>("postStreak");
   exports.FastFunction<PostReceive>("postReceive");
   exports.Constants("limits", {{"batchSize", kBatchSize},
                                {"lanes", kLanes},
@@ -253,7 +298,26 @@ void ExportWorkRequests(Exports& exports) {
   exports.Constants("callLayout", {{"handle", WORD(SharedArrays, call.handle)},
                                    {"count", WORD(SharedArrays, call.count)},
                                    {"lane", WORD(SharedArrays, call.lane)},
+                                   {"first", WORD(SharedArrays, call.first)},
                                    {"result", WORD(SharedArrays, call.result)}});
+  exports.Constants("streakLayout", {{"start", WORD(SharedArrays, streaks)},
+                                     {"stride", sizeof(Streak) / 4},
+                                     {"count", kStreaks},
+                                     {"bits", kStreakBits},
+                                     {"length", kStreakLength},
+                                     {"mask", kStreakLength - 1},
+                                     {"generation", WORD(Streak, generation)},
+                                     {"opcode", WORD(Streak, opcode)},
+                                     {"region", WORD(Streak, region)},
+                                     {"rkey", WORD(Streak, rkey)},
+                                     {"addressLow", WORD(Streak, address_low)},
+                                     {"addressHigh", WORD(Streak, address_high)}});
+  exports.Constants("entryLayout", {{"start", WORD(SharedArrays, streaks[0].entries)},
+                                    {"stride", sizeof(StreakEntry) / 4},
+                                    {"id", WORD(StreakEntry, id)},
+                                    {"offset", WORD(StreakEntry, offset)},
+                                    {"length", WORD(StreakEntry, length)},
+                                    {"remoteOffset", WORD(StreakEntry, remote_offset)}});
   exports.Constants("controlShift", {{"flags", kFlagsShift}, {"segments", kSegmentsShift}});
   exports.Constants("requestLayout", {{"start", WORD(SharedArrays, requests)},
                                       {"stride", sizeof(Request) / 4},
@@ -297,7 +361,6 @@ void ExportWorkRequests(Exports& exports) {
                                       {"compareSwap", IBV_WR_ATOMIC_CMP_AND_SWP},
                                       {"fetchAdd", IBV_WR_ATOMIC_FETCH_AND_ADD},
                                       {"bind", IBV_WR_BIND_MW},
-
                                       {"sendWithInvalidate", IBV_WR_SEND_WITH_INV}});
   exports.Constants("sendFlag", {{"fence", IBV_SEND_FENCE}, {"solicited", IBV_SEND_SOLICITED}});
 }

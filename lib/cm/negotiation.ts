@@ -10,7 +10,7 @@ import type { Link } from '../verbs/shutdown';
 import type { AddressInfo } from './address';
 import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
 import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
-import { keepAlive } from './keep-alive';
+import { keepAlive, nudgeSiwPeer } from './probes';
 
 /** A peer's last acknowledgements can be handled later than its disconnection. */
 const LATE_ACKNOWLEDGEMENT_MS = 100;
@@ -40,6 +40,7 @@ export class Negotiation implements Link {
   #reply: Deferred | undefined;
   #keepAlive: number | undefined;
   #stopProbing: () => void = ignore;
+  #stopNudging: () => void = ignore;
 
   /** `request` is the event that brought a server its id. */
   constructor(id: CmId, qp: QueuePair, remote: AddressInfo, request?: CmEvent) {
@@ -188,6 +189,9 @@ export class Negotiation implements Link {
     this.#id.stage = 'established';
     this.#qp.advanceTo('connected');
     this.setKeepAlive(this.#keepAlive ?? handshake.keepAlive);
+    if (this.#qp.isOpen && this.#qp.pd.context.memoryModel === 'siw') {
+      this.#stopNudging = nudgeSiwPeer(this.#qp);
+    }
     established.resolve();
     if (this.#flushedInHandshake) this.#onPeerLeft();
   }
@@ -217,6 +221,7 @@ export class Negotiation implements Link {
 
   onClosing(): void {
     this.#stopProbing();
+    this.#stopNudging();
     this.#pending?.established.reject(this.#qp.failure ?? this.#qp.closedError());
     this.#pending = undefined;
   }

@@ -9,6 +9,7 @@ import type { Context } from './context';
 import type { DeviceEvent } from './device-events';
 import { findWork } from './ledger';
 import { cross, sharedArrays } from './shared-arrays';
+import { Streak } from './streak';
 import { beginDispatch, endDispatch } from './turn';
 
 export interface PollingOptions {
@@ -168,10 +169,18 @@ export class CompletionQueue extends Resource {
     try {
       do {
         count = cross(poll, this.handle, batchSize);
-        for (let i = 0; i < count; i++, handled++) {
-          const at = (completion.start + i * completion.stride) & indexMask;
-          const work = findWork(words[at + completion.slot], words[at + completion.generation]);
-          if (work !== undefined) work.queue.complete(work, at);
+        if (count <= 0) break;
+        handled += count;
+        const end = completion.start + count * completion.stride;
+        for (let at = completion.start; at < end; at &= indexMask) {
+          const slot = words[at + completion.slot];
+          if (slot < 0) {
+            at = Streak.complete(at, end);
+          } else {
+            const work = findWork(slot, words[at + completion.generation]);
+            if (work !== undefined) work.queue.complete(work, at);
+            at += completion.stride;
+          }
         }
       } while (count === batchSize && handled < limit);
     } finally {

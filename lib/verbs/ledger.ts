@@ -19,6 +19,8 @@ export class Extras {
   /** Its end in the copy ring, or 0. */
   ringEnd = 0;
   flags = 0;
+  /** The library's own: it counts in no statistics, and its loss is no failure. */
+  isProbe = false;
   /** An address handle or window that it uses. */
   held: HeldResource | undefined;
   /** It may not be posted until this has settled, and fails if this does. */
@@ -67,6 +69,8 @@ export class Request extends Operation {
 export class Work extends Operation {
   /** 0 while it is spare. Negated once the device has let go of it without completing it. */
   generation = 0;
+  /** Orders those that came from one streak, and so share a generation. */
+  rank = 0;
   declare readonly queue: WorkQueue;
   declare readonly slot: number;
   /** A queue's Works form a ring, in the order in which it uses them. */
@@ -99,7 +103,7 @@ export function nextGeneration(): number {
 export function oldestFirst(a: Work, b: Work): number {
   const age = (work: Work): number =>
     (ledger.generation - Math.abs(work.generation)) & (GENERATIONS - 1);
-  return age(b) - age(a);
+  return age(b) - age(a) || a.rank - b.rank;
 }
 
 export function findWork(slot: number, generation: number): Work | undefined {

@@ -14,7 +14,7 @@ import type { QueuePair } from './queue-pair';
 import type { ReceiveQueue } from './receive-queue';
 import { RemoteRegion } from './remote-region';
 import { sharedArrays } from './shared-arrays';
-import { extrasOf, promiseOf } from './work-queue';
+import { extrasOf, newOutcome, promiseOf } from './work-queue';
 
 export interface ReadOptions extends WaitOptions {
   /** Starts only when earlier reads and atomics have completed. */
@@ -136,12 +136,16 @@ export function transmit(
 ): Promise<void> {
   const { sends } = qp;
   const slice = local as MemorySlice;
-  const work =
-    given === undefined ? sends.stagePlain(opcode, slice, 0, slice?.length, remote, 0) : undefined;
-  if (work !== undefined) {
-    const promise = promiseOf<void>(work);
-    sends.commit();
-    return promise;
+  if (given === undefined && slice?.registration !== undefined) {
+    const outcome = newOutcome();
+    const promise = outcome.promise as Promise<void>;
+    if (sends.streak.add(opcode, 0, slice, 0, slice.length, remote, 0, outcome)) return promise;
+    const work = sends.stagePlain(opcode, slice, 0, slice.length, remote, 0);
+    if (work !== undefined) {
+      work.outcome = outcome;
+      sends.commit();
+      return promise;
+    }
   }
   return enqueue(qp, opcode, local, remote, given);
 }
@@ -165,8 +169,8 @@ function enqueue(
   });
 }
 
-/** @internal A `post*` call that is not plain, or finds the queue busy. Misuse throws. */
-export function postInTurn(
+/** @internal A `post*` call that joins no streak. Misuse throws. */
+export function postAlone(
   qp: QueuePair,
   opcode: number,
   id: number,
@@ -178,6 +182,13 @@ export function postInTurn(
   immediate: number | undefined,
 ): boolean {
   const { sends, operands } = qp;
+  const plain = immediate === undefined && isUint32(id);
+  const staged = plain && sends.stagePlain(opcode, local, offset, length, remote, remoteOffset);
+  if (staged) {
+    staged.id = id | 0;
+    sends.commit();
+    return true;
+  }
   if (!sends.accepting) {
     if (qp.receives.accepting) throw qp.notReadyError();
     return false;

@@ -16,9 +16,9 @@ import { checkReceiveBuffers, Inbox, type ReceiveBuffers } from './inbox';
 import { Mailbox, type Message } from './mailbox';
 import type { MemorySlice } from './memory-region';
 import type { MemoryWindow } from './memory-window';
-import { isUint32, type Local, Operands } from './operands';
+import { type Local, Operands } from './operands';
 import {
-  postInTurn,
+  postAlone,
   postReceive,
   type ReadOptions,
   receive,
@@ -225,7 +225,11 @@ export class QueuePair extends Resource {
     length: number,
     immediate?: number,
   ): boolean {
-    return this.#post(SEND, id, local, offset, length, undefined, 0, immediate);
+    return (
+      (immediate === undefined &&
+        this.sends.streak.add(SEND, id, local, offset, length, undefined, 0, undefined)) ||
+      postAlone(this, SEND, id, local, offset, length, undefined, 0, immediate)
+    );
   }
 
   postWrite(
@@ -237,7 +241,11 @@ export class QueuePair extends Resource {
     remoteOffset: number,
     immediate?: number,
   ): boolean {
-    return this.#post(WRITE, id, local, offset, length, remote, remoteOffset, immediate);
+    return (
+      (immediate === undefined &&
+        this.sends.streak.add(WRITE, id, local, offset, length, remote, remoteOffset, undefined)) ||
+      postAlone(this, WRITE, id, local, offset, length, remote, remoteOffset, immediate)
+    );
   }
 
   postRead(
@@ -248,33 +256,14 @@ export class QueuePair extends Resource {
     remote: RemoteRegion,
     remoteOffset: number,
   ): boolean {
-    return this.#post(READ, id, local, offset, length, remote, remoteOffset, undefined);
+    return (
+      this.sends.streak.add(READ, id, local, offset, length, remote, remoteOffset, undefined) ||
+      postAlone(this, READ, id, local, offset, length, remote, remoteOffset, undefined)
+    );
   }
 
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean {
     return postReceive(this, id, local, offset, length);
-  }
-
-  #post(
-    opcode: number,
-    id: number,
-    local: MemorySlice,
-    offset: number,
-    length: number,
-    remote: RemoteRegion | undefined,
-    remoteOffset: number,
-    immediate: number | undefined,
-  ): boolean {
-    const { sends } = this;
-    if (immediate === undefined && isUint32(id)) {
-      const work = sends.stagePlain(opcode, local, offset, length, remote, remoteOffset);
-      if (work !== undefined) {
-        work.id = id | 0;
-        sends.commit();
-        return true;
-      }
-    }
-    return postInTurn(this, opcode, id, local, offset, length, remote, remoteOffset, immediate);
   }
 
   /** Posts now what would be posted at the end of this turn. */

@@ -3,7 +3,7 @@ import type { Request, Work } from './ledger';
 import type { MemorySlice } from './memory-region';
 import type { ProtectionDomain } from './protection-domain';
 import { cross, sharedArrays } from './shared-arrays';
-import { encodeSegment, type QueueOwner, WorkQueue } from './work-queue';
+import { encodeSegment, identify, type QueueOwner, WorkQueue } from './work-queue';
 
 const shared = sharedArrays();
 const { RECV, RECV_WRITE } = Opcode;
@@ -45,7 +45,7 @@ export class ReceiveQueue extends WorkQueue {
   stage(id: number, local: MemorySlice, offset: number, length: number): Work {
     const at = this.nextPlace();
     this.admit(local.registration);
-    const work = this.takeWork(at, RECV, local.registration, length);
+    const work = identify(at, this.takeWork(RECV, local.registration, length));
     work.id = id | 0;
     this.encode(at, work, local, offset);
     return work;
@@ -54,7 +54,7 @@ export class ReceiveQueue extends WorkQueue {
   add(request: Request): void {
     const at = this.nextPlace();
     this.admitRequest(request);
-    const work = this.takeWork(at, RECV, request.registration, request.length);
+    const work = identify(at, this.takeWork(RECV, request.registration, request.length));
     this.adopt(work, request);
     this.encode(at, work, request.local, 0);
     this.post();

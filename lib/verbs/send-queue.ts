@@ -2,14 +2,17 @@ import { RdmaError, rethrowLater } from '../core/errors';
 import { formatBytes } from '../core/format';
 import { Opcode, Status } from './completion';
 import { CopyRing } from './copy-ring';
-import { type Extras, findWork, type Operation, type Request, Work } from './ledger';
+import type { HeldResource } from './held-resource';
+import { type Extras, findWork, type Operation, type Outcome, type Request, Work } from './ledger';
 import type { MemorySlice } from './memory-region';
 import { isUint32, type Operands } from './operands';
 import type { ProtectionDomain } from './protection-domain';
+import type { Registration } from './registration';
 import type { RemoteRegion } from './remote-region';
 import { cross, sharedArrays } from './shared-arrays';
+import { Streak } from './streak';
 import { atTurnEnd, currentTurn, type TurnEndListener } from './turn';
-import { encodeSegment, extrasOf, type QueueOwner, WorkQueue } from './work-queue';
+import { encodeSegment, identify, extrasOf, type QueueOwner, WorkQueue } from './work-queue';
 
 const shared = sharedArrays();
 const { SEND, READ } = Opcode;
@@ -33,7 +36,7 @@ export interface SendQueueOwner extends QueueOwner {
  * Sends, writes and reads, posted in order. The first of a turn is posted at once, and later ones
  * as a chain when the turn ends or a batch is full.
  *
- * A plain operation is staged straight into the shared array. One that must wait for room, or that
+ * A plain operation joins the streak, or else is staged straight into the shared array. One that must wait for room, or that
  * has options, a list or a copy, is a Request in the backlog until the moment it is posted.
  */
 export class SendQueue extends WorkQueue implements TurnEndListener {
@@ -43,21 +46,23 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
   owesDrain = false;
   onEmpty: (() => void) | undefined;
   awaitsTurnEnd = false;
+  /** While `size` is below this, work can be staged: 0 unless ready, open and without a backlog. */
+  directLimit = 0;
+  /** How many requests wait in its lane. They follow those that wait in the streak. */
+  staged = 0;
   readonly ring: CopyRing;
+  declare readonly streak: Streak;
 
   declare protected readonly owner: SendQueueOwner;
   declare private readonly pd: ProtectionDomain;
   declare private readonly maxBytes: number;
   /** Whether work may go to the device. */
   private ready = false;
-  /** While `size` is below this, work can be staged: 0 unless ready, open and without a backlog. */
-  private directLimit = 0;
   private readonly backlog = new Set<Request>();
   private waiting = 0;
   private waitingCopiedBytes = 0;
   /** 0 while it has none. */
   private lane = 0;
-  private staged = 0;
   private lastTurn = 0;
 
   constructor(owner: SendQueueOwner, depth: number) {
@@ -65,6 +70,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     this.pd = owner.pd;
     this.maxBytes = owner.operands.maxBytes;
     this.ring = new CopyRing(owner.pd);
+    this.streak = new Streak(this, owner.pd, this.maxBytes);
   }
 
   get isReady(): boolean {
@@ -77,6 +83,28 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     this.backlogChanged();
     if (ready) this.flush();
     else this.dropStaged();
+  }
+
+  override get deviceIsDone(): boolean {
+    return this.streak.size === 0 && super.deviceIsDone;
+  }
+
+  override describeOldest(): string | undefined {
+    this.dissolveStreak();
+    return super.describeOldest();
+  }
+
+  override holds(resource: HeldResource): boolean {
+    return this.streak.holds(resource) || super.holds(resource);
+  }
+
+  dissolveStreak(): void {
+    if (this.streak.unposted > 0) this.postStreak();
+    this.streak.dissolve();
+  }
+
+  mayReadInto({ sinkHandle }: Registration): boolean {
+    return sinkHandle !== 0 && this.owner.operands.initiatorDepth > 0;
   }
 
   /**
@@ -110,12 +138,11 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
       if (opcode === READ) {
         region = registration.sinkHandle;
         control = opcodes.read;
-        if (region === 0 || this.owner.operands.initiatorDepth === 0) return undefined;
+        if (!this.mayReadInto(registration)) return undefined;
       }
     }
 
-    if (this.lane === 0) this.takeLane();
-    const at = placeIn(this.lane, this.staged++);
+    const at = this.nextPlace();
     words[at + request.control] = control | (1 << shift.segments);
     words[at + request.segment + segment.region] = region;
     words[at + request.segment + segment.length] = length;
@@ -127,7 +154,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
       doubles[(at + request.remoteOffset) >> 1] = remoteOffset;
     }
     this.admit(registration);
-    const work = this.takeWork(at, opcode, registration, length);
+    const work = identify(at, this.takeWork(opcode, registration, length));
     if (work.remote !== remote) work.remote = remote;
     work.remoteOffset = remoteOffset;
     return work;
@@ -154,7 +181,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     if (turn !== this.lastTurn) {
       this.lastTurn = turn;
       this.flush();
-    } else if (this.staged + this.waiting >= shared.batchSize) {
+    } else if (this.streak.unposted + this.staged + this.waiting >= shared.batchSize) {
       this.flush();
     } else if (this.awaitsTurnEnd === false) {
       atTurnEnd(this);
@@ -201,6 +228,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
 
   /** Posts what is staged, and as much of the backlog as the device has room for. */
   flush(): void {
+    if (this.streak.unposted > 0) this.postStreak();
     if (this.waiting > 0) this.stageBacklog();
     if (this.staged > 0) this.post();
   }
@@ -218,16 +246,38 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
 
   complete(work: Work, at: number): void {
     if (shared.words[at + shared.completion.status] !== 0) return this.completeInError(work, at);
-    this.completions++;
+    if (work.extras?.isProbe !== true) this.completions++;
     this.completedBytes += work.length;
     if (work.outcome === undefined) this.report(work, work.length, -1, work.opcode);
     else this.fulfil(work, work.extras?.result?.());
+    this.onRoom();
+  }
+
+  /** Settles an operation of the streak. `onRoom` must follow. */
+  succeed(id: number, length: number, opcode: number, outcome: Outcome | undefined): void {
+    this.completions++;
+    this.completedBytes += length;
+    this.countOut();
+    if (outcome !== undefined) {
+      outcome.resolve(undefined);
+    } else {
+      try {
+        this.owner.onCompletion?.(id >>> 0, 0, length, -1, opcode);
+      } catch (error) {
+        rethrowLater(error);
+      }
+    }
+  }
+
+  /** Follows the completion of one or more operations. */
+  onRoom(): void {
     if (this.waiting > 0 || this.owesDrain === true) atTurnEnd(this);
     if (this.onEmpty !== undefined && this.size === 0) this.onEmpty();
   }
 
   override failAll(error: Error): void {
     super.failAll(error);
+    this.streak.unbind();
     this.backlog.clear();
     this.backlogChanged();
   }
@@ -242,9 +292,8 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     immediate: number,
   ): Work {
     const { words, doubles, request, opcodes, shift } = shared;
-    if (this.lane === 0) this.takeLane();
-    const at = placeIn(this.lane, this.staged++);
-    const work = this.takeWork(at, opcode, local?.registration, length);
+    const at = this.nextPlace();
+    const work = identify(at, this.takeWork(opcode, local?.registration, length));
     let control;
     work.remote = remote;
     if (remote === undefined) {
@@ -267,15 +316,27 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     return work;
   }
 
+  private nextPlace(): number {
+    if (this.lane === 0) this.takeLane();
+    this.streak.limit = 0;
+    return placeIn(this.lane, this.staged++);
+  }
+
   private takeLane(): void {
     const lane = (rotation.lastLane = (rotation.lastLane % (shared.lanes - 1)) + 1);
     const holder = laneHolders[lane];
     if (holder !== undefined) {
+      if (holder.streak.unposted > 0) holder.postStreak();
       if (holder.staged > 0) holder.post();
       holder.lane = 0;
     }
     laneHolders[lane] = this;
     this.lane = lane;
+  }
+
+  private postStreak(): void {
+    const result = this.streak.post(this.owner.handle);
+    if (result < 0) this.refused('ibv_post_send', -result);
   }
 
   private post(): void {
@@ -289,6 +350,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
   /** The device never sees what is staged, which is failed along with the rest. */
   private dropStaged(): void {
     const { words, request } = shared;
+    this.streak.dissolve();
     while (this.staged > 0) {
       const at = placeIn(this.lane, --this.staged);
       const work = findWork(words[at + request.slot], words[at + request.generation])!;
@@ -342,6 +404,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     // A datagram needs a destination, which only a Request can carry.
     const direct = this.accepting && this.ready && this.waiting === 0 && this.owner.type !== 'ud';
     this.directLimit = direct ? this.depth : 0;
+    this.streak.limit = 0;
   }
 
   /** False if it must wait for room in the ring, or has failed for want of a ring. */

@@ -113,7 +113,7 @@ export class Shutdown {
         ),
       );
     }
-    if (qp.sends.size > 0) qp.noteFailure(qp.peerGone);
+    if (qp.sends.describeOldest() !== undefined) qp.noteFailure(qp.peerGone);
     const closed = qp.closedError();
     const stale = closed.code === 'ERR_RDMA_STALE_CONTEXT';
     const error = stale ? closed : flushedError(qp.failure ?? qp.peerGone ?? closed);

@@ -32,18 +32,29 @@ export interface QueueOwner {
   onFlushed(): void;
 }
 
-export function promiseOf<T>(operation: Operation): Promise<T> {
+export function newOutcome(): Outcome {
   let resolve!: Outcome['resolve'], reject!: Outcome['reject'];
   const promise = new Promise((onSuccess, onFailure) => {
     resolve = onSuccess;
     reject = onFailure;
   });
-  operation.outcome = { promise, resolve, reject };
-  return promise as Promise<T>;
+  return { promise, resolve, reject };
+}
+
+export function promiseOf<T>(operation: Operation): Promise<T> {
+  return (operation.outcome = newOutcome()).promise as Promise<T>;
 }
 
 export function extrasOf(operation: Operation): Extras {
   return (operation.extras ??= new Extras());
+}
+
+/** Gives a Work a new generation, and writes its identity into the request at word `at`. */
+export function identify(at: number, work: Work): Work {
+  const { words, request } = shared;
+  words[at + request.slot] = work.slot;
+  words[at + request.generation] = work.generation = nextGeneration();
+  return work;
 }
 
 /** Writes the segment at word `at`. */
@@ -94,8 +105,9 @@ export abstract class WorkQueue {
     this.holdsProcess = false;
   }
 
+  /** Undefined if the caller has no work left. */
   describeOldest(): string | undefined {
-    const oldest = this.unsettled().at(0);
+    const oldest = this.unsettled().find((each) => each.extras?.isProbe !== true);
     return oldest && describe(oldest);
   }
 
@@ -138,9 +150,17 @@ export abstract class WorkQueue {
     return this.works.filter((work) => work.generation !== 0).sort(oldestFirst);
   }
 
+  countIn(): void {
+    if (this.size++ === 0 && this.holdsProcess === true) changeHolds(1);
+  }
+
+  protected countOut(): void {
+    if (--this.size === 0 && this.holdsProcess === true) changeHolds(-1);
+  }
+
   /** Counts a new operation, and keeps its memory registered. */
   protected admit(registration: Registration | undefined): void {
-    if (this.size++ === 0 && this.holdsProcess === true) changeHolds(1);
+    this.countIn();
     if (registration !== undefined) registration.holds++;
   }
 
@@ -150,19 +170,11 @@ export abstract class WorkQueue {
     if (request.extras?.held !== undefined) request.extras.held.holds++;
   }
 
-  /** Takes a Work, and writes its identity into the request at word `at`. */
-  protected takeWork(
-    at: number,
-    opcode: number,
-    registration: Registration | undefined,
-    length: number,
-  ): Work {
-    const { words, request } = shared;
+  /** The caller gives it its generation. */
+  takeWork(opcode: number, registration: Registration | undefined, length: number): Work {
     let work = this.newest?.following;
     if (work === undefined || work.generation !== 0) work = this.findSpareWork();
     this.newest = work;
-    words[at + request.slot] = work.slot;
-    words[at + request.generation] = work.generation = nextGeneration();
     work.opcode = opcode;
     work.registration = registration;
     work.length = length;
@@ -212,7 +224,7 @@ export abstract class WorkQueue {
   }
 
   protected letGo(operation: Operation): void {
-    if (--this.size === 0 && this.holdsProcess === true) changeHolds(-1);
+    this.countOut();
     if (operation.registration !== undefined) {
       operation.registration.dropHold();
       operation.registration = undefined;
@@ -250,7 +262,7 @@ export abstract class WorkQueue {
   protected fail(operation: Operation, status: number, error: Error): void {
     const { id, opcode, outcome, extras } = operation;
     operation.outcome = undefined;
-    this.failures++;
+    if (extras?.isProbe !== true) this.failures++;
     if (operation instanceof Work) this.retire(operation);
     else this.letGo(operation);
     if (outcome !== undefined) return outcome.reject(extras?.abortError ?? error);

@@ -1,16 +1,42 @@
+/** Operations of no length, which the peer's device answers without its program knowing. */
 import { ignore, RdmaError } from '../core/errors';
+import { Opcode } from '../verbs/completion';
+import { Request } from '../verbs/ledger';
+import { rejectingMisuse, submit } from '../verbs/operations';
 import type { QueuePair } from '../verbs/queue-pair';
 import { RemoteRegion } from '../verbs/remote-region';
+import { extrasOf } from '../verbs/work-queue';
 
+const NUDGE_DELAYS_MS = [250, 2000];
 const MISSED_INTERVALS = 3;
 const MIN_PATIENCE_MS = 3000;
 
 /** An operation of no length touches no memory, so its address and key are not checked. */
 const NOWHERE = new RemoteRegion({ address: 0n, length: 0, rkey: 0 });
 
+/** Settles with the answer or the failure, which the connection reports. */
+function postProbe(qp: QueuePair, opcode: number): Promise<void> {
+  const request = Object.assign(new Request(), { opcode, remote: NOWHERE });
+  extrasOf(request).isProbe = true;
+  return rejectingMisuse(() => submit<void>(qp, request, undefined)).catch(ignore);
+}
+
 /**
- * Finds a silent peer, which no transport reports on an idle connection. The peer's device answers
- * the probes, so its program need not know of them. Returns the function that stops probing.
+ * siw starts to watch its socket only after its part of the handshake has gone out, and what comes
+ * in between lies unread until more arrives. So more is sent. Returns the function that cancels it.
+ */
+export function nudgeSiwPeer(qp: QueuePair): () => void {
+  const { sends } = qp;
+  const nudge = (): void => {
+    if (sends.completions + sends.size > 0) void postProbe(qp, Opcode.WRITE);
+  };
+  const timers = NUDGE_DELAYS_MS.map((delay) => setTimeout(nudge, delay).unref());
+  return () => timers.forEach(clearTimeout);
+}
+
+/**
+ * Finds a silent peer, which no transport reports on an idle connection. Returns the function that
+ * stops probing.
  */
 export function keepAlive(qp: QueuePair, interval: number): () => void {
   const { sends } = qp;
@@ -22,8 +48,8 @@ export function keepAlive(qp: QueuePair, interval: number): () => void {
     const { completions, size } = sends;
     probe = { completions, turnAt: completions + size, since: performance.now() };
     // On iWARP a write completes as soon as TCP has it, so only a read proves anything.
-    const answer = qp.operands.initiatorDepth > 0 ? qp.read([], NOWHERE) : qp.write([], NOWHERE);
-    void answer.catch(ignore).then(() => (probe = undefined));
+    const opcode = qp.operands.initiatorDepth > 0 ? Opcode.READ : Opcode.WRITE;
+    void postProbe(qp, opcode).then(() => (probe = undefined));
   };
 
   const check = (): void => {
