@@ -29,6 +29,14 @@ export function isWildcard(address: string): boolean {
   return address === '0.0.0.0' || (address.includes(':') && isIn([['::', 128]], address));
 }
 
+export function isOwn(address: string): boolean {
+  const own = Object.values(networkInterfaces()).flatMap((each) => each ?? []);
+  return isIn(
+    own.map((each) => [each.address, each.family === 'IPv6' ? 128 : 32]),
+    address,
+  );
+}
+
 function unmapped(address: string): string {
   return address.replace(/^::ffff:(?=\d+\.)/i, '');
 }

@@ -5,7 +5,14 @@ import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { abortable, liveSignal } from '../core/waiting';
-import { addressesOf, isLoopback, isWildcard, localAddressesHint, zoneError } from './address';
+import {
+  addressesOf,
+  isLoopback,
+  isOwn,
+  isWildcard,
+  localAddressesHint,
+  zoneError,
+} from './address';
 import type { CmId, RequestSource } from './cm-id';
 import { EventChannel } from './event-channel';
 import { SharedPortMember } from './shared-listener';
@@ -17,7 +24,10 @@ function explain(thrown: unknown, source: RequestSource, address: string, port: 
   const action = `listen on ${formatHostPort(address, port)}`;
   const general = source.explain(thrown, action);
   if (!isNativeError(thrown) || !hasCode(general, 'ERR_RDMA_SYSTEM')) return general;
-  const { errno: code, syscall } = thrown;
+  const { syscall } = thrown;
+  // The kernel gives this errno for a port that is taken, if either of the two is a wildcard.
+  const taken = thrown.errno === errno.EADDRNOTAVAIL && (isWildcard(address) || isOwn(address));
+  const code = taken ? errno.EADDRINUSE : thrown.errno;
   const refuse = (what: string, hint: string): RdmaError =>
     new RdmaError(
       code === errno.EADDRINUSE ? 'ERR_RDMA_ADDRESS_IN_USE' : 'ERR_RDMA_ADDRESS',

@@ -3,8 +3,6 @@ import { options } from '../core/arguments';
 import { channels } from '../core/diagnostics';
 import { RdmaError } from '../core/errors';
 import { native } from '../core/native';
-import { ProcessHold } from '../core/process-hold';
-import type { CloseOptions } from '../core/resource';
 import { liveSignal, type WaitOptions } from '../core/waiting';
 import type { Capabilities } from '../verbs/capabilities';
 import type { Received } from '../verbs/completion';
@@ -13,7 +11,6 @@ import type { Transport } from '../verbs/device';
 import type { Message } from '../verbs/mailbox';
 import type { Local } from '../verbs/operands';
 import type { ReadOptions, SendOptions, WriteOptions } from '../verbs/operations';
-import type { ProtectionDomain } from '../verbs/protection-domain';
 import type { MessagesOptions, QueuePair } from '../verbs/queue-pair';
 import type { QueuePairSettings } from '../verbs/queue-pair-options';
 import type { RemoteRegion } from '../verbs/remote-region';
@@ -29,15 +26,13 @@ import {
   type HandshakeOptions,
 } from './handshake';
 import { Negotiation } from './negotiation';
+import { QueuePairOwner } from './queue-pair-owner';
 
 export type ConnectionState =
   'resolved' | 'requested' | 'connecting' | 'connected' | 'closing' | 'closed';
 
 /** A reliable connection. It lives and dies with its queue pair. */
-export class Connection implements AsyncDisposable {
-  readonly qp: QueuePair;
-  /** Unless the caller supplied it, this closes with the connection, and its regions too. */
-  readonly pd: ProtectionDomain;
+export class Connection extends QueuePairOwner {
   readonly transport: Transport;
   /** The device's name. */
   readonly device: string;
@@ -50,7 +45,6 @@ export class Connection implements AsyncDisposable {
   readonly #negotiation: Negotiation;
   readonly #defaults: Handshake;
   readonly #unanswered: 'resolved' | 'requested';
-  readonly #hold = new ProcessHold();
 
   /** @internal Gives a bound id its queue pair. The id stays the caller's if that fails. */
   static async create(
@@ -80,8 +74,7 @@ export class Connection implements AsyncDisposable {
     defaults: Handshake,
     request: CmEvent | undefined,
   ) {
-    this.qp = qp;
-    this.pd = qp.pd;
+    super(qp);
     this.transport = qp.pd.context.ports[qp.port - 1].transport;
     this.device = qp.pd.context.name;
     this.localAddress = local.address;
@@ -92,9 +85,6 @@ export class Connection implements AsyncDisposable {
     this.#negotiation = new Negotiation(id, qp, remote, request);
     this.#defaults = defaults;
     this.#unanswered = request ? 'requested' : 'resolved';
-    qp.sends.stopHoldingProcess();
-    qp.receives.stopHoldingProcess();
-    void qp.closed.then(() => this.#hold.end());
   }
 
   get state(): ConnectionState {
@@ -105,14 +95,6 @@ export class Connection implements AsyncDisposable {
   /** What the peer sent with its request or reply. Except on iWARP, it is padded with zeros. */
   get privateData(): Buffer {
     return this.#negotiation.privateData;
-  }
-
-  /**
-   * Settles after teardown, and never rejects. It gives the failure, or undefined if either side
-   * closed the connection and no send was lost.
-   */
-  get closed(): Promise<Error | undefined> {
-    return this.qp.closed;
   }
 
   /** Those of the local device. */
@@ -213,30 +195,5 @@ export class Connection implements AsyncDisposable {
   /** See {@link QueuePair.messages}. */
   messages(options?: MessagesOptions): AsyncIterableIterator<Message> {
     return this.qp.messages(options);
-  }
-
-  /** Refuses new work, lets sends complete until a deadline, then disconnects. */
-  close(options?: CloseOptions): Promise<void> {
-    return this.qp.close(options);
-  }
-
-  /** Disconnects without waiting for sends. */
-  destroy(error?: Error): void {
-    this.qp.destroy(error);
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
-  ref(): this {
-    this.#hold.set(true);
-    return this;
-  }
-
-  /** Lets the process exit while this connection is open. */
-  unref(): this {
-    this.#hold.set(false);
-    return this;
   }
 }

@@ -3,8 +3,6 @@ import { duration, integer, optionalInteger, options, wrongValue } from '../core
 import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
-import { ProcessHold } from '../core/process-hold';
-import type { CloseOptions } from '../core/resource';
 import { checkSignal, liveSignal, type WaitOptions } from '../core/waiting';
 import { requireCapability } from '../verbs/capabilities';
 import { createQueuePair } from '../verbs/create-queue-pair';
@@ -13,7 +11,6 @@ import type { Message } from '../verbs/mailbox';
 import type { Local } from '../verbs/operands';
 import type { SendOptions } from '../verbs/operations';
 import { checkGid } from '../verbs/path';
-import type { ProtectionDomain } from '../verbs/protection-domain';
 import type { QueuePair } from '../verbs/queue-pair';
 import { checkQueuePairOptions, type QueuePairOptions } from '../verbs/queue-pair-options';
 import { type AddressInfo, checkHost, isWildcard } from './address';
@@ -21,6 +18,7 @@ import { bindIds } from './bind';
 import type { CmId } from './cm-id';
 import { resolveAddress, resolveRoute, type Route, tryAddresses } from './connect';
 import { DEFAULT_HANDSHAKE, rejectedError, timeoutError } from './handshake';
+import { QueuePairOwner } from './queue-pair-owner';
 
 export interface DatagramEndpointOptions extends WaitOptions {
   /** An address of the local RDMA interface. It picks the device. */
@@ -46,22 +44,18 @@ interface Membership {
 }
 
 /** A UD queue pair with an IP address and port. Datagrams may be lost, and fit in one packet. */
-export class DatagramEndpoint implements AsyncDisposable {
-  readonly qp: QueuePair;
-  readonly pd: ProtectionDomain;
+export class DatagramEndpoint extends QueuePairOwner {
   /** The largest datagram, in bytes. */
   readonly mtu: number;
 
   readonly #address: AddressInfo;
-  readonly #hold = new ProcessHold();
   /** Every id that must go when the queue pair does. */
   readonly #ids = new Set<CmId>();
   readonly #groups = new Map<string, Promise<Membership>>();
 
   /** @internal */
   constructor(id: CmId, qp: QueuePair) {
-    this.qp = qp;
-    this.pd = qp.pd;
+    super(qp);
     this.mtu = qp.operands.maxBytes;
     this.#address = id.describe().local;
     this.#own(id);
@@ -77,17 +71,10 @@ export class DatagramEndpoint implements AsyncDisposable {
         await Promise.all([...this.#ids].map((each) => each.close()));
       },
     };
-    qp.sends.stopHoldingProcess();
-    qp.receives.stopHoldingProcess();
-    void qp.closed.then(() => this.#hold.end());
   }
 
   address(): AddressInfo {
     return { ...this.#address };
-  }
-
-  get closed(): Promise<Error | undefined> {
-    return this.qp.closed;
   }
 
   /** Asks the endpoint at an address and port where datagrams for it go. */
@@ -155,28 +142,6 @@ export class DatagramEndpoint implements AsyncDisposable {
   /** Datagrams that find every buffer full are dropped. */
   messages(waitOptions?: WaitOptions): AsyncIterableIterator<Message> {
     return this.qp.messages(waitOptions);
-  }
-
-  close(closeOptions?: CloseOptions): Promise<void> {
-    return this.qp.close(closeOptions);
-  }
-
-  destroy(error?: Error): void {
-    this.qp.destroy(error);
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
-  ref(): this {
-    this.#hold.set(true);
-    return this;
-  }
-
-  unref(): this {
-    this.#hold.set(false);
-    return this;
   }
 
   #route(host: unknown, port: number, { timeout, signal }: LookupOptions): Route {

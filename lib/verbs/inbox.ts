@@ -1,5 +1,5 @@
 import { constants } from 'node:buffer';
-import { integer, outOfRange } from '../core/arguments';
+import { integer, options, outOfRange } from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import type { Received } from './completion';
 import { Extras } from './ledger';
@@ -23,6 +23,12 @@ export function checkReceiveBuffers(given: Partial<ReceiveBuffers>): ReceiveBuff
     throw outOfRange(`${count} buffers of ${size} bytes exceed ${constants.MAX_LENGTH} bytes.`);
   }
   return { size, count };
+}
+
+/** For the option `messages`. */
+export function checkMessages(given: ReceiveBuffers | undefined): ReceiveBuffers | undefined {
+  if (given === undefined) return undefined;
+  return checkReceiveBuffers(options('messages', given, ['size', 'count']));
 }
 
 /** Equal receive buffers in one region, posted at once. */

@@ -1,4 +1,4 @@
-import { flag, options, outOfRange, wrongType, wrongValue } from '../core/arguments';
+import { options, outOfRange, wrongType, wrongValue } from '../core/arguments';
 import { ignore, RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import type { WaitOptions } from '../core/waiting';
@@ -11,12 +11,12 @@ import { rejectingMisuse, startRequest, submit } from './operations';
 import type { ProtectionDomain } from './protection-domain';
 import type { RemoteAccess } from './qp-attributes';
 import { QueuePair } from './queue-pair';
+import { accessBits, REMOTE_RIGHTS } from './registration';
 import { RemoteRegion } from './remote-region';
 import { sharedArrays } from './shared-arrays';
 import { extrasOf } from './work-queue';
 
 const shared = sharedArrays();
-const RIGHTS = ['remoteRead', 'remoteWrite', 'remoteAtomic'] as const;
 
 interface Loan {
   qp: QueuePair;
@@ -60,11 +60,8 @@ export class MemoryWindow extends HeldResource {
       const qp = through instanceof QueuePair ? through : through?.qp;
       if (!(qp instanceof QueuePair))
         throw wrongType('through', 'a connection or queue pair', through);
-      const { signal: given, ...rights } = options('access', access, [...RIGHTS, 'signal']);
-      const bits = RIGHTS.reduce(
-        (all, key) => (flag(key, rights[key]) ? all | native().access[key] : all),
-        0,
-      );
+      const { signal: given, ...rights } = options('access', access, [...REMOTE_RIGHTS, 'signal']);
+      const bits = accessBits(rights);
       const { request, signal } = startRequest(qp, Opcode.BIND, { signal: given });
       this.#checkBind(qp, slice, rights);
       const loan: Loan = { qp, slice };

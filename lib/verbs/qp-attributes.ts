@@ -1,12 +1,13 @@
 /** `query` and `modify`. The kernel decides what is allowed; the tables here only explain. */
 import { nameOf, type NativeQpAttributes } from '../binding';
-import { flag, integer, MAX_UINT32, oneOf, options, outOfRange } from '../core/arguments';
+import { integer, MAX_UINT32, oneOf, options, outOfRange } from '../core/arguments';
 import { errno, RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import { mtuInBytes } from './device';
 import { checkPath, nativePath, noRouteError, type Path } from './path';
 import type { QueuePair } from './queue-pair';
 import type { QueuePairType } from './queue-pair-options';
+import { accessBits, REMOTE_RIGHTS } from './registration';
 
 export type DeviceState = 'reset' | 'init' | 'rtr' | 'rts' | 'sqd' | 'sqe' | 'error';
 
@@ -52,7 +53,6 @@ const MAXIMA = {
   rnrRetryCount: 7,
 };
 const NUMBERS = Object.keys(MAXIMA) as (keyof typeof MAXIMA)[];
-const RIGHTS = ['remoteRead', 'remoteWrite', 'remoteAtomic'] as const;
 
 /** For each type, the attributes that a transition needs, and after the bar those it allows. */
 const TRANSITIONS: Record<string, Record<QueuePairType, string> | undefined> = {
@@ -109,11 +109,8 @@ function toNative(qp: QueuePair, given: Partial<QueuePairAttributes>): NativeQpA
       throw outOfRange(`mtu must be a power of two, but is ${given.mtu}.`);
   }
   if (given.access !== undefined) {
-    const rights = options('access', given.access, RIGHTS);
-    change.access = RIGHTS.reduce(
-      (all, key) => (flag(key, rights[key]) ? all | addon.access[key] : all),
-      0,
-    );
+    const rights = options('access', given.access, REMOTE_RIGHTS);
+    change.access = accessBits(rights);
   }
   if (given.path !== undefined)
     change.path = nativePath(qp.pd.context.queryPort(qp.port), checkPath(given.path));
@@ -188,7 +185,7 @@ export function queryQueuePair(qp: QueuePair): QueuePairAttributes {
     state: nameOf(addon.qpState, found.state) ?? 'error',
     mtu: found.mtu === 0 ? 0 : mtuInBytes(found.mtu),
     access: Object.fromEntries(
-      RIGHTS.map((key) => [key, (found.access & addon.access[key]) !== 0]),
+      REMOTE_RIGHTS.map((key) => [key, (found.access & addon.access[key]) !== 0]),
     ),
     path: { gid, lid, serviceLevel, trafficClass, hopLimit },
   };

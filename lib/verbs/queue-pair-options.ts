@@ -10,7 +10,7 @@ import {
 } from '../core/arguments';
 import type { WaitOptions } from '../core/waiting';
 import { checkPolling, CompletionQueue, type PollingOptions } from './completion-queue';
-import { checkReceiveBuffers, type ReceiveBuffers } from './inbox';
+import { checkMessages, type ReceiveBuffers } from './inbox';
 import { checkGid } from './path';
 import { ProtectionDomain } from './protection-domain';
 import { SharedReceiveQueue } from './shared-receive-queue';
@@ -143,10 +143,7 @@ export function checkQueuePairOptions(
     pd,
     sendCq,
     recvCq,
-    messages:
-      messages === undefined
-        ? undefined
-        : checkReceiveBuffers(options('messages', messages, ['size', 'count'])),
+    messages: checkMessages(messages),
   };
   return Object.freeze(srq === undefined ? settings : withSharedReceives(settings, srq));
 }

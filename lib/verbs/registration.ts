@@ -46,6 +46,13 @@ export function checkAccess(access: Access | undefined): Readonly<Required<Acces
   return Object.freeze(checked);
 }
 
+export const REMOTE_RIGHTS = ['remoteRead', 'remoteWrite', 'remoteAtomic'] as const;
+
+export function accessBits(access: Access): number {
+  const bits = native().access;
+  return ACCESS_KEYS.reduce((all, key) => (flag(key, access[key]) ? all | bits[key] : all), 0);
+}
+
 export const LOCAL_ACCESS = checkAccess(undefined);
 
 /** Where the memory of a registration comes from. */
@@ -187,9 +194,7 @@ export class Registration extends HeldResource {
 
   #start(inBackground: boolean): NativeRegion | Promise<NativeRegion> {
     this.#charges.add('pinnedBytes', this.#pinnedBytes, 'a memory region');
-    const bits = native().access;
-    const access = ACCESS_KEYS.reduce((all, key) => (this.access[key] ? all | bits[key] : all), 0);
-    return this.#source.register(this.pd.handle, access, inBackground);
+    return this.#source.register(this.pd.handle, accessBits(this.access), inBackground);
   }
 
   #adopt(region: NativeRegion): void {

@@ -17,7 +17,7 @@ import {
 import { CompletionQueue } from './completion-queue';
 import type { DeviceEvent } from './device-events';
 import type { HeldResource } from './held-resource';
-import { checkReceiveBuffers, type ReceiveBuffers, ReceivePool } from './inbox';
+import { checkMessages, type ReceiveBuffers, ReceivePool } from './inbox';
 import type { Work } from './ledger';
 import type { MemorySlice } from './memory-region';
 import { type Local, Operands } from './operands';
@@ -147,10 +147,7 @@ export class SharedReceiveQueue extends Resource<SharedReceiveQueueEvents> {
       'messages',
       'maxUnread',
     ]);
-    const buffers =
-      given.messages === undefined
-        ? undefined
-        : checkReceiveBuffers(options('messages', given.messages, ['size', 'count']));
+    const buffers = checkMessages(given.messages);
     const maxUnread =
       optionalInteger('maxUnread', given.maxUnread, 1, 2 ** 31) ?? DEFAULT_MAX_UNREAD;
     requireCapability(context, 'sharedReceiveQueues');

@@ -1,4 +1,4 @@
-/** `npm run bench [-- A B C --json]`. B and C run in the lab unless the machine has a device. */
+/** `npm run bench [-- A B C D --json]`. All but A run in the lab unless the machine has a device. */
 import { execFileSync } from 'node:child_process';
 import { cpus, release } from 'node:os';
 import { join } from 'node:path';
@@ -44,6 +44,7 @@ const BENCHMARKS: Record<string, () => string | Promise<string>> = {
   },
   B: () => runOnDevice('beside-perftest.js'),
   C: () => runOnDevice('growth.js'),
+  D: () => runOnDevice('beside-rstream.js'),
 };
 
 async function main(): Promise<number> {
@@ -54,7 +55,7 @@ async function main(): Promise<number> {
   const chosen = positionals.length > 0 ? positionals : Object.keys(BENCHMARKS);
   const unknown = chosen.find((name) => !Object.hasOwn(BENCHMARKS, name));
   if (unknown !== undefined)
-    throw new Error(`There is no benchmark ${unknown}: choose from A, B and C.`);
+    throw new Error(`There is no benchmark ${unknown}: choose from A, B, C and D.`);
   const machine = `${cpus().length} × ${cpus()[0].model}, Linux ${release()}, Node ${process.version}`;
   if (!values.json) console.log(`${machine}\n`);
   const tables: Table[] = [];

@@ -64,6 +64,32 @@ async function promiseWrites(qp: QueuePair, polled: boolean, operations: number)
   await Promise.all(lanes);
 }
 
+/** The same loops on promises that nothing but an array stands behind: V8's share of their cost. */
+async function barePromises(operations: number): Promise<void> {
+  const waiting: (() => void)[] = [];
+  let [count, running] = [0, DEPTH];
+  const write = (): Promise<void> => new Promise((resolve) => (waiting[count++] = resolve));
+  const lanes = Array.from({ length: DEPTH }, async () => {
+    for (let i = 0; i < operations / DEPTH; i++) await write();
+    running--;
+  });
+  while (running > 0) {
+    for (let i = 0; i < count; i++) waiting[i]();
+    count = 0;
+    await Promise.resolve();
+  }
+  await Promise.all(lanes);
+}
+
+/** Neighbours differ, so no two share their checks. */
+function postMixedWrites(qp: QueuePair, operations: number): void {
+  const slices = [local.slice(0), local.slice(0)];
+  for (let posted = 0; posted < operations; posted += DEPTH) {
+    for (let id = 0; id < DEPTH; id++) qp.postWrite(id, slices[id & 1], 0, SIZE, remote, 0);
+    qp.poll();
+  }
+}
+
 function nanosecondsEach(run: (operations: number) => void | Promise<void>): () => Promise<number> {
   return async () => {
     const start = performance.now();
@@ -86,6 +112,8 @@ async function ownCost(qp: QueuePair): Promise<Table> {
     empty: nanosecondsEach(emptyCalls),
     c: nanosecondsEach(cLoop),
     batched: nanosecondsEach((operations) => postWrites(qp, DEPTH, operations)),
+    mixed: nanosecondsEach((operations) => postMixedWrites(qp, operations)),
+    bare: nanosecondsEach(barePromises),
     single: nanosecondsEach((operations) => postWrites(qp, 1, operations)),
     promises: nanosecondsEach((operations) => promiseWrites(qp, true, operations)),
     events: nanosecondsEach((operations) => promiseWrites(eventDriven, false, operations)),
@@ -107,7 +135,9 @@ async function ownCost(qp: QueuePair): Promise<Table> {
       row('an empty N-API call', times.empty),
       row('a C loop, 32 in flight', times.c),
       row('`postWrite`, 32 in flight', times.batched, 4, DEPTH),
+      row('the same, alternating between two slices', times.mixed),
       row('`postWrite`, one at a time', times.single, 10, 1),
+      row('promises alone, with no binding', times.bare),
       row('promises, 32 in flight', times.promises, 15),
       row('promises, 32 in flight, woken by events', times.events),
     ],

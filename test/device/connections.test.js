@@ -76,7 +76,17 @@ eachDevice(({ device, host, iwarp, transport }) => {
 
   test('a port in use, and an address that no device has, say so', async () => {
     const { port } = own(await rdma.listen({ host, port: 0 })).address();
-    expect((await failureOf(rdma.listen({ host, port }))).code).toBe('ERR_RDMA_ADDRESS_IN_USE');
+    const everywhere = own(await rdma.listen({ port: 0 })).address().port;
+    for (const place of [
+      { host, port },
+      { port },
+      { host, port: everywhere },
+      { port: everywhere },
+    ]) {
+      expect((await failureOf(rdma.listen(place))).code).toBe('ERR_RDMA_ADDRESS_IN_USE');
+    }
+    const foreign = await failureOf(rdma.listen({ host: '203.0.113.99', port }));
+    expect(foreign.code).toBe('ERR_RDMA_ADDRESS');
     const loopback = await failureOf(rdma.listen({ host: '127.0.0.1', port: 0 }));
     expect(loopback).toMatchObject({
       code: 'ERR_RDMA_ADDRESS',

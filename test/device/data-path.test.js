@@ -114,20 +114,26 @@ eachDevice(({ host, iwarp }) => {
     expect(() => server.messages({ size: 32, count: 2 })).toThrow(RangeError);
   });
 
-  test('the first send of a turn is posted at once, and the rest in chains', async () => {
+  test.each([
+    ['between the same slices', (local) => local],
+    ['between different ones', (local) => local.slice(0)],
+  ])('the first send of a turn is posted at once, and the rest in chains: %s', async (_, pick) => {
     const { client, server } = await pair(host);
     const { remote } = server.pd.allocate(8, OPEN);
     const local = client.pd.allocate(8);
     const chains = [];
-    const { words, call } = sharedArrays();
-    sharedArrays().postSend = () => (chains.push(words[call.count]), native().postSend());
+    const shared = sharedArrays();
+    const calls = ['postSend', 'postStreak'];
+    for (const name of calls) {
+      shared[name] = () => (chains.push(shared.words[shared.call.count]), native()[name]());
+    }
     try {
-      const writes = times(40, () => client.write(local, remote));
+      const writes = times(40, () => client.write(pick(local), remote));
       expect(chains).toEqual([1, 32]);
       await Promise.all(writes);
       expect(chains).toEqual([1, 32, 7]);
     } finally {
-      sharedArrays().postSend = native().postSend;
+      for (const name of calls) shared[name] = native()[name];
     }
   });
 

@@ -28,7 +28,8 @@ async function post(client, options) {
 
 eachDevice(({ host }) => {
   const { connect, serve } = streamKit(rdmaNet, host);
-  const carry = (service) => serve((socket) => service.emit('connection', socket));
+  const carry = (service, options) =>
+    serve((socket) => service.emit('connection', socket), options);
 
   test.each([
     ['node:http', http, () => new rdmaNet.Agent({ keepAlive: true })],
@@ -69,7 +70,9 @@ eachDevice(({ host }) => {
     const respond = (request, response) => response.end('ok');
     const services = [http, https].map((module) => module.createServer(identity, respond));
     for (const service of services) service.keepAliveTimeout = 0;
-    const ports = (await Promise.all(services.map(carry))).map(({ port }) => port);
+    const ports = (await Promise.all(services.map((service) => carry(service)))).map(
+      ({ port }) => port,
+    );
     const scenario = ({ rdmaNet }, { host, ports, trust }) =>
       Promise.all(
         [rdmaNet.Agent, rdmaNet.HttpsAgent].map(async (Agent, i) => {
@@ -98,7 +101,7 @@ eachDevice(({ host }) => {
   });
 
   test('node:tls verifies its peer, carries data and closes in order', async () => {
-    const { port } = await carry(tls.createServer(identity, echo));
+    const { port } = await carry(tls.createServer(identity, echo), { allowHalfOpen: true });
     const socket = tls.connect({ socket: connect(port), ...trust });
     await once(socket, 'secureConnect');
     expect(socket.authorized).toBe(true);

@@ -1,0 +1,131 @@
+/** Runs of alike operations take a path of their own, which must behave as the ordinary one does. */
+const {
+  eachDevice,
+  eventually,
+  failureOf,
+  pair,
+  rdma,
+  seededRandom,
+  sleep,
+} = require('../support');
+
+const OPEN = { remoteRead: true, remoteWrite: true };
+const { Opcode, Status } = rdma;
+const upTo = (count) => Array.from({ length: count }, (_, i) => i);
+
+function completionsOf(qp) {
+  const completions = [];
+  qp.onCompletion = (id, status, bytes, _, opcode) => completions.push([id, status, bytes, opcode]);
+  return completions;
+}
+
+eachDevice(({ host, iwarp }) => {
+  test('streaks mixed at random with other work keep their order, ids and bytes', async () => {
+    const { client, server } = await pair(host, { queuePair: { maxSendWr: 511 } });
+    const target = server.pd.allocate(512, OPEN);
+    const random = seededRandom(20_261_225);
+    const below = (limit) => Math.floor(random() * limit);
+    const locals = upTo(2).map(() => client.pd.allocate(600).slice(88));
+    for (const { buffer } of locals) buffer.set(upTo(512).map(() => below(256)));
+    const remotes = [target.remote, target.remote.slice(100)];
+    const model = Buffer.alloc(512);
+    const completions = completionsOf(client.qp);
+    const expected = [];
+    for (let run = 0; run < 40; run++) {
+      const [local, side] = [locals[below(2)], below(2)];
+      for (let left = [1, 3, 40, 300][below(4)]; left > 0; left--) {
+        const [id, from, length, to] = [
+          2 ** 32 - 1 - expected.length,
+          below(400),
+          below(99),
+          below(300),
+        ];
+        while (!client.qp.postWrite(id, local, from, length, remotes[side], to)) await sleep(1);
+        local.buffer.copy(model, side * 100 + to, from, from + length);
+        expected.push([id, Status.SUCCESS, length, Opcode.WRITE]);
+      }
+      if (below(3) === 0) await eventually(() => completions.length === expected.length);
+    }
+    await client.read(client.pd.allocate(1), target.remote);
+    expect(completions).toEqual(expected);
+    expect(target.buffer).toEqual(model);
+    expect(client.stats().sendCompletions).toBe(expected.length + 1);
+  });
+
+  test('each operation of a streak is checked', async () => {
+    const { client, server } = await pair(host);
+    const { remote } = server.pd.allocate(64, OPEN);
+    const region = client.pd.allocate(128);
+    const local = region.slice(0, 64);
+    const post = (id, offset, length, at) =>
+      client.qp.postWrite(id, local, offset, length, remote, at);
+    expect(post(0, 0, 8, 0)).toBe(true);
+    const outOfRange = [
+      [-1, 0, 8, 0],
+      [0, 57, 8, 0],
+      [0, 0, 8, 57],
+      [0, 0.5, 8, 0],
+      [0, 0, -8, 8],
+    ];
+    for (const values of outOfRange) expect(() => post(...values)).toThrow(RangeError);
+    expect(() => post(0, '0', 8, 0)).toThrow(TypeError);
+    const closing = region.close();
+    expect(() => post(0, 0, 8, 0)).toThrow(/region is closed/);
+    await closing;
+    expect(client.stats()).toMatchObject({ sendCompletions: 1, failures: 0 });
+  });
+
+  test('destroying it settles each operation once, in order, posted or not', async () => {
+    const { client, server } = await pair(host);
+    const { remote } = server.pd.allocate(64, OPEN);
+    const [local, other] = upTo(2).map(() => client.pd.allocate(64));
+    const completions = completionsOf(client.qp);
+    for (const id of upTo(50)) client.qp.postWrite(id, id < 45 ? local : other, 0, 8, remote, 0);
+    client.destroy();
+    await client.closed;
+    expect(completions.map(([id]) => id)).toEqual(upTo(50));
+    expect(completions.slice(33).map(([, status]) => status)).toEqual(
+      Array(17).fill(Status.WR_FLUSH_ERR),
+    );
+  });
+
+  test('more queue pairs than there are rings all get their work done', async () => {
+    const pairs = await Promise.all(
+      upTo(36).map(() => pair(host, { queuePair: { maxSendWr: 7 } })),
+    );
+    const operands = pairs.map(({ client, server }, i) => {
+      const local = client.pd.allocate(4);
+      local.buffer.fill(i);
+      return [local, server.pd.allocate(4, OPEN)];
+    });
+    await Promise.all(
+      pairs.flatMap(({ client }, i) => {
+        const [local, { remote }] = operands[i];
+        return [
+          client.write(local, remote),
+          client.write(local, remote),
+          client.read(local, remote),
+        ];
+      }),
+    );
+    expect(operands.map(([, { buffer }]) => buffer[3])).toEqual(upTo(36));
+  });
+
+  if (iwarp) return; // It reports no cause for a refused write.
+  test('a failure in the middle falls on the right operation', async () => {
+    const { client, server } = await pair(host);
+    const { address, rkey } = server.pd.allocate(4096, OPEN).remote;
+    const overstated = new rdma.RemoteRegion({ address, rkey, length: 8192 });
+    const local = client.pd.allocate(8);
+    const completions = completionsOf(client.qp);
+    for (const id of upTo(6)) client.qp.postWrite(id, local, 0, 8, overstated, id === 3 ? 5000 : 0);
+    const flushed = failureOf(client.write(local, overstated));
+    expect((await client.closed).message).toContain(`0x${(address + 5000n).toString(16)}`);
+    expect(completions.map(([id, status]) => [id, status])).toEqual(
+      [0, 0, 0, Status.REM_ACCESS_ERR, Status.WR_FLUSH_ERR, Status.WR_FLUSH_ERR].map(
+        (status, id) => [id, status],
+      ),
+    );
+    expect((await flushed).code).toBe('ERR_RDMA_FLUSHED');
+  });
+});

@@ -1,0 +1,15 @@
+const { ROOT, samplesIn } = require('../support/manual');
+const { eachDevice, start } = require('../support');
+
+const programs = samplesIn('README.md').map(({ code }) => code);
+
+eachDevice(({ host }) => {
+  test.each(programs.map((_, i) => i + 1))(
+    "the README's program %d prints hello",
+    async (number) => {
+      const program = start([process.execPath, '--input-type=module', '-', host], { cwd: ROOT });
+      program.child.stdin.end(programs[number - 1]);
+      expect(await program.exited).toMatchObject({ code: 0, stdout: 'hello\n', stderr: '' });
+    },
+  );
+});
