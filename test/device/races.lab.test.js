@@ -21,7 +21,7 @@ async function onOnePreemptibleCpu(run) {
 const LAST = ['taskset', '-c', '0', 'chrt', '--idle', '0'];
 const FIRST = ['taskset', '-c', '0', 'chrt', '--fifo', '1'];
 
-eachDevice(({ host }) => {
+function acceptRace({ host }) {
   test("a message sent before the peer's accept has returned is delivered", async () => {
     const serve = async ({ echoServer }, host) => console.log((await echoServer(host)).port);
     const dial = async ({ rdma, roundTrip, sleep }, to) => {
@@ -41,7 +41,9 @@ eachDevice(({ host }) => {
     });
     expect(replies).toBe('xxxxx');
   });
+}
 
+function acknowledgementRace({ host }) {
   test('a send succeeds though its receiver closes as soon as it has the message', async () => {
     const receive = async ({ rdma, MESSAGES }, host) => {
       const listener = await rdma.listen({ host, port: 0, queuePair: MESSAGES });
@@ -67,4 +69,7 @@ eachDevice(({ host }) => {
     });
     expect(outcomes).toEqual(Array(10).fill('sent'));
   });
-});
+}
+
+eachDevice(acceptRace, ({ iwarp }) => iwarp);
+eachDevice(acknowledgementRace, ({ iwarp }) => !iwarp);

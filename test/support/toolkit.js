@@ -2,7 +2,6 @@
 const { execFileSync } = require('node:child_process');
 const { setTimeout: sleep } = require('node:timers/promises');
 const rdma = require('../..');
-const rdmaNet = require('../../dist/lib/net');
 
 /** Stock tools run without the sanitizer that may be preloaded for the addon. */
 const toolEnvironment = { ...process.env, LD_PRELOAD: '' };
@@ -114,7 +113,10 @@ module.exports = {
   kernelObjects,
   MESSAGES,
   rdma,
-  rdmaNet,
+  // Loaded on demand, since node:http and node:tls take seconds under emulation.
+  get rdmaNet() {
+    return require('../../dist/lib/net');
+  },
   report,
   roundTrip,
   seededRandom,
