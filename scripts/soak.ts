@@ -14,6 +14,7 @@ const SIMULTANEOUS = 1000;
 const DIALLED_AT_ONCE = 100;
 const CYCLES = 10_000;
 const SAMPLES = 5;
+const TIMEOUT_MS = 300_000;
 const MIB = 2 ** 20;
 /** A leak of 2 KiB a cycle would exceed this. */
 const RESIDENT_GROWTH_LIMIT = 12 * MIB;
@@ -21,14 +22,16 @@ const RESIDENT_GROWTH_LIMIT = 12 * MIB;
 const queuePair = { messages: { size: 64, count: 2 } };
 
 async function greet(conn: Connection, text: string): Promise<void> {
+  const watchdog = setTimeout(() => conn.destroy(new Error(`No reply to ${text}.`)), TIMEOUT_MS);
   await conn.send(Buffer.from(text));
   const reply = await conn.messages().next();
+  clearTimeout(watchdog);
   assert.equal(reply.done ? undefined : reply.value.data.toString(), text);
 }
 
 async function sample(
   device: string,
-): Promise<{ descriptors: number; objects: string; resident: number }> {
+): Promise<{ descriptors: number; objects: string; resident: number; heap: number }> {
   for (let i = 0; i < 2; i++) {
     await sleep(200); // for the server's side to close, and then for finalizers
     globalThis.gc!();
@@ -37,12 +40,13 @@ async function sample(
     descriptors: readdirSync('/proc/self/fd').length,
     objects: execFileSync('rdma', ['res', 'show', device], { encoding: 'utf8' }),
     resident: process.memoryUsage.rss(),
+    heap: process.memoryUsage().heapUsed,
   };
 }
 
 async function soak(host: string): Promise<void> {
-  await using listener = await listen({ host, port: 0, queuePair, timeout: 300_000 });
-  const target = { host, port: listener.address().port, queuePair, timeout: 300_000 };
+  await using listener = await listen({ host, port: 0, queuePair, timeout: TIMEOUT_MS });
+  const target = { host, port: listener.address().port, queuePair, timeout: TIMEOUT_MS };
   const served = new Set<Promise<unknown>>();
   const serve = async (conn: Connection): Promise<void> => {
     await conn.accept();
@@ -73,9 +77,9 @@ async function soak(host: string): Promise<void> {
     await conn.close();
     if (cycle % (CYCLES / SAMPLES) !== 0) continue;
     await Promise.all(served);
-    const { descriptors, resident } = samples[samples.push(await sample(conn.device)) - 1];
+    const { descriptors, resident, heap } = samples[samples.push(await sample(conn.device)) - 1];
     console.log(
-      `  ${cycle} cycles: ${descriptors} descriptors, ${(resident / MIB).toFixed(1)} MiB resident`,
+      `  ${cycle} cycles: ${descriptors} descriptors, ${(resident / MIB).toFixed(1)} MiB resident, ${(heap / MIB).toFixed(1)} MiB of heap`,
     );
   }
   const [first] = samples;
