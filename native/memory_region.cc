@@ -1,5 +1,7 @@
 #include "memory_region.h"
 
+#include <unistd.h>
+
 #include "addon.h"
 
 namespace rdma {
