@@ -38,9 +38,10 @@
         "NODE_ADDON_API_DISABLE_DEPRECATED",
         "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS",
       ],
-      "cflags_cc!": ["-fno-exceptions"],
+      # Newer Nodes ask for C++20, which N-API does not need and RHEL 8's compiler does not know.
+      "cflags_cc!": ["-fno-exceptions", "-std=gnu++20"],
       # A vector load of fields that JavaScript has just stored one by one stalls the CPU.
-      "cflags_cc": ["-fexceptions", "-fvisibility=hidden", "-fno-plt", "-fno-tree-vectorize", "-Wall", "-Wextra"],
+      "cflags_cc": ["-std=gnu++17", "-fexceptions", "-fvisibility=hidden", "-fno-plt", "-fno-tree-vectorize", "-Wall", "-Wextra"],
       # Threads and fork handlers outlive the worker that loaded the addon.
       "ldflags": ["-Wl,-z,nodelete"],
       "libraries": ["-libverbs", "-lrdmacm"],
