@@ -1,7 +1,7 @@
 /**
- * `npm test [-- JEST_ARGUMENTS]`: unit and lab tests on the host, then device and interop tests in
- * one guest, or on the NIC that RDMA_TEST_ADDRESS names. `--sanitize` runs the latter two alone,
- * with the addon built under AddressSanitizer and UBSan.
+ * `npm test [-- JEST_ARGUMENTS]`: unit, package and lab tests on the host, then device and interop
+ * tests in one guest, or on the NIC that RDMA_TEST_ADDRESS names. `--sanitize` runs the latter two
+ * alone, with the addon built under AddressSanitizer and UBSan.
  */
 import { execFileSync, spawnSync } from 'node:child_process';
 import { cpSync, mkdirSync } from 'node:fs';
@@ -9,7 +9,7 @@ import { join } from 'node:path';
 import { runInLab } from '../lib/lab';
 import { exitWith } from './devices';
 import { buildHelperAddon, ROOT } from './helper-addon';
-import { configureArguments } from './setup/addon';
+import { configureArguments } from './install/configure';
 
 const GUEST_TIMEOUT_MS = 45 * 60_000;
 
@@ -56,7 +56,7 @@ function buildSanitizedAddon(): NodeJS.ProcessEnv {
 async function main(): Promise<number> {
   const onRealNic = Boolean(process.env.RDMA_TEST_ADDRESS);
   buildHelperAddon('test/fixtures/fork.cc');
-  const host = sanitize ? 0 : runOnHost(jest(onRealNic ? ['unit'] : ['unit', 'lab']));
+  const host = sanitize ? 0 : runOnHost(jest(['unit', 'package', ...(onRealNic ? [] : ['lab'])]));
   const env = sanitize ? buildSanitizedAddon() : process.env;
   const command = jest(['device', 'interop']);
   const device = onRealNic

@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module';
-import { join, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import type { Addon, NativeError } from './addon';
+import { locateAddon } from './locate';
 
 export type * from './addon';
 
@@ -12,9 +13,7 @@ export function loadAddon(): Addon | Error {
   try {
     const load = createRequire(__filename);
     const chosenBuild = process.env.NODE_RDMA_ADDON;
-    const findBuild = load('node-gyp-build') as { path(root: string): string };
-    const path = chosenBuild ? resolve(chosenBuild) : findBuild.path(join(__dirname, '../../..'));
-    loaded = load(path) as Addon;
+    loaded = load(chosenBuild ? resolve(chosenBuild) : locateAddon()) as Addon;
   } catch (error) {
     loaded = new Error((error as Error).message);
   }

@@ -1,6 +1,7 @@
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
+const { configureArguments } = require('../install/configure');
 const { announce, fingerprint, listFiles, run, whenChanged } = require('./step');
 
 const COMPILER_VARIABLES = [
@@ -12,15 +13,6 @@ const COMPILER_VARIABLES = [
   'LDFLAGS',
   'GYP_DEFINES',
 ];
-
-function configureArguments(env = process.env, node = process.execPath) {
-  const prefix = path.resolve(node, '../..');
-  const hasHeaders = fs.existsSync(path.join(prefix, 'include/node/common.gypi'));
-  return [
-    ...(hasHeaders ? [`--nodedir=${prefix}`] : []),
-    ...(env.RDMA_WERROR === '1' ? ['--', '-Dwerror=1'] : []),
-  ];
-}
 
 /** @param {string} root */
 function buildAddon(root) {
@@ -59,4 +51,4 @@ function buildAddon(root) {
   });
 }
 
-module.exports = { buildAddon, configureArguments };
+module.exports = { buildAddon };

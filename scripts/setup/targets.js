@@ -1,17 +1,11 @@
 const fs = require('node:fs');
 const { packagesToBoot, packagesToBuildImage } = require('../../lib/lab/packages');
+const { buildPackages } = require('../install/build-packages');
 
 /** @typedef {import('../../lib/lab/packages').SystemPackage} SystemPackage */
 /** @typedef {{ hasDevice: boolean, hasTestAddress: boolean }} Host */
 
-/** @type {SystemPackage[]} */
-const build = [
-  { debian: 'g++', fedora: 'gcc-c++', program: 'g++' },
-  { debian: 'make', fedora: 'make', program: 'make' },
-  { debian: 'python3', fedora: 'python3', program: 'python3' },
-  { debian: 'libibverbs-dev', fedora: 'rdma-core-devel', file: '/usr/include/infiniband/verbs.h' },
-  { debian: 'librdmacm-dev', fedora: 'rdma-core-devel', file: '/usr/include/rdma/rdma_cma.h' },
-];
+const build = Object.values(buildPackages);
 const providers = { debian: 'ibverbs-providers', fedora: 'libibverbs', library: 'libibverbs' };
 const lab = [...packagesToBoot, ...packagesToBuildImage];
 const testTools = [

@@ -3,7 +3,7 @@ const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 const { installSystemPackages, packagesFor } = require('../../scripts/setup');
-const { configureArguments } = require('../../scripts/setup/addon');
+const { configureArguments } = require('../../scripts/install/configure');
 const { matchesLockFile } = require('../../scripts/setup/npm');
 
 const checkout = path.resolve(__dirname, '../..');

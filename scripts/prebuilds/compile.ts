@@ -1,0 +1,80 @@
+/** Compiles this architecture's prebuild against an old glibc, with conda-forge's toolchain. */
+import { execFileSync } from 'node:child_process';
+import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { join } from 'node:path';
+import { ROOT } from '../helper-addon';
+import { configureArguments } from '../install/configure';
+import { recordSources } from '../install/sources';
+import { announce, run } from '../setup/step';
+import { condaEnvironment } from './conda';
+
+const TARGETS: Partial<Record<string, { platform: string; triple: string }>> = {
+  'linux-x64': { platform: 'linux-64', triple: 'x86_64-conda-linux-gnu' },
+  'linux-arm64': { platform: 'linux-aarch64', triple: 'aarch64-conda-linux-gnu' },
+};
+
+// conda-forge has no rdma-core 35. Before raising this, read how the inline functions of verbs.h
+// changed: one that calls through a newer provider hook leaves no symbol for the check to see.
+const RDMA_CORE_HEADERS = 'rdma-core=53';
+
+/** Returns the prebuild, in a folder of its own under build-prebuild/. */
+export function compilePrebuild(): string {
+  const system = `${process.platform}-${process.arch}`;
+  const target = TARGETS[system];
+  if (target === undefined) {
+    throw new Error(`Prebuilds are made on ${Object.keys(TARGETS).join(' and ')}, not ${system}.`);
+  }
+  const prefix = condaEnvironment([
+    `gxx_${target.platform}=13`,
+    `sysroot_${target.platform}=2.28`,
+    RDMA_CORE_HEADERS,
+  ]);
+  const tool = (name: string): string => join(prefix, 'bin', `${target.triple}-${name}`);
+
+  // prebuildify empties build/, so it works on a copy of the sources.
+  const folder = join(ROOT, 'build-prebuild');
+  rmSync(folder, { recursive: true, force: true });
+  mkdirSync(folder);
+  for (const source of ['binding.gyp', 'native']) {
+    cpSync(join(ROOT, source), join(folder, source), { recursive: true });
+  }
+  // conda-forge's specs file adds an RPATH into the prefix. GCC's built-in specs do not.
+  const specs = join(folder, 'builtin.specs');
+  writeFileSync(specs, execFileSync(tool('g++'), ['-dumpspecs']));
+  const exported = join(folder, 'exported.map');
+  writeFileSync(exported, '{ global: napi_register_module_*; node_api_module_*; local: *; };');
+
+  const nodedir = configureArguments({})[0]?.replace('--nodedir=', '');
+  const env = {
+    ...process.env,
+    ...(nodedir === undefined ? {} : { npm_config_nodedir: nodedir }),
+    CC: `"${tool('gcc')}"`,
+    CXX: `"${tool('g++')}"`,
+    CPPFLAGS: `-isystem "${prefix}/include"`,
+    CFLAGS: '',
+    CXXFLAGS: '-ffunction-sections -fdata-sections',
+    LDFLAGS: [
+      `-specs="${specs}" -L"${prefix}/lib"`,
+      // RHEL 8's libstdc++ is GCC 8's, so the addon carries its own, hidden from Node's.
+      `-static-libstdc++ -Wl,--version-script="${exported}"`,
+      '-Wl,--gc-sections -Wl,--as-needed -Wl,-z,relro',
+    ].join(' '),
+    GYP_DEFINES: process.env.RDMA_WERROR === '1' ? 'werror=1' : '',
+    JOBS: String(availableParallelism()),
+    MAKEFLAGS: '--silent --no-print-directory',
+    npm_config_loglevel: 'error',
+  };
+  announce(`compiling the ${system} prebuild`);
+  run(
+    [
+      ...[process.execPath, join(ROOT, 'node_modules/prebuildify/bin.js')],
+      ...['--napi', '--name=rdma', '--tag-libc', `--target=${process.versions.node}`],
+      ...['--strip', `--strip-bin=${tool('strip')}`],
+    ],
+    { cwd: folder, env },
+  );
+  const prebuild = join(folder, 'prebuilds', system, 'rdma.glibc.node');
+  recordSources(prebuild, folder);
+  return prebuild;
+}

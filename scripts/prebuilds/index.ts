@@ -1,0 +1,21 @@
+/** `npm run prebuilds`: compiles this architecture's prebuild, and checks all that would be packed. */
+import { cpSync, rmSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { ROOT } from '../helper-addon';
+import { announce, listFiles } from '../setup/step';
+import { checkPrebuilds } from './check';
+import { compilePrebuild } from './compile';
+
+try {
+  const compiled = dirname(compilePrebuild());
+  const destination = join(ROOT, 'prebuilds', basename(compiled));
+  rmSync(destination, { recursive: true, force: true });
+  cpSync(compiled, destination, { recursive: true });
+
+  const prebuilds = listFiles(ROOT, ['prebuilds']).filter((file) => file.endsWith('.node'));
+  checkPrebuilds(prebuilds.map((file) => join(ROOT, file)));
+  announce(`checked ${prebuilds.join(', ')}`);
+} catch (error) {
+  console.error((error as Error).message);
+  process.exitCode = 1;
+}

@@ -1,0 +1,58 @@
+const fs = require('node:fs');
+const path = require('node:path');
+const { checkout, stagePackage } = require('./staging');
+
+const stage = stagePackage();
+const tool = (name) => path.join(checkout, 'node_modules/.bin', name);
+
+const ENTRY_POINTS = {
+  'node-rdma': ['connect', 'listen', 'listDevices', 'RdmaError', 'RemoteRegion'],
+  'node-rdma/net': ['createServer', 'createConnection', 'connect', 'Server', 'Socket', 'Agent'],
+  'node-rdma/lab': ['runInLab'],
+};
+
+test.each(Object.entries(ENTRY_POINTS))('import and require share all of %s', (entry, names) => {
+  const script = `
+    import { createRequire } from 'node:module';
+    import * as imported from '${entry}';
+    const required = createRequire(process.cwd() + '/')('${entry}');
+    const names = Object.keys(required);
+    const differing = names.filter((name) => imported[name] !== required[name]);
+    console.log(JSON.stringify({ names, differing }));`;
+  const result = stage.project().run([process.execPath, '--input-type=module', '-e', script]);
+  expect(result).toMatchObject({ status: 0, stderr: '' });
+  expect(JSON.parse(result.stdout)).toEqual({
+    names: expect.arrayContaining(names),
+    differing: [],
+  });
+});
+
+test.each([
+  ['node16', 'node16', ['use.mts', 'use.cts']],
+  ['node10', 'commonjs', ['use.ts']],
+])("a user's TypeScript sees the types under %s resolution", (resolution, module, files) => {
+  const project = stage.project();
+  const source = `
+    import { listDevices } from 'node-rdma';
+    import { createServer, type Server } from 'node-rdma/net';
+    import { runInLab } from 'node-rdma/lab';
+    const server: Server = createServer();
+    const status: Promise<number> = runInLab(['true']);
+    // @ts-expect-error: were the types missing, this would be allowed.
+    const name: number = listDevices()[0].name;`;
+  for (const file of files) fs.writeFileSync(path.join(project.folder, file), source);
+  const result = project.run([
+    ...[tool('tsc'), '--noEmit', '--strict', '--target', 'es2022'],
+    ...['--module', module, '--moduleResolution', resolution],
+    ...['--typeRoots', path.join(checkout, 'node_modules/@types'), '--types', 'node', ...files],
+  ]);
+  expect(result).toMatchObject({ status: 0, stdout: '' });
+});
+
+test.each([
+  ['publint', '--strict'],
+  ['attw', '--no-definitely-typed'],
+])('%s finds nothing wrong with the tarball', (name, flag) => {
+  const { status, stdout, stderr } = stage.emptyProject().run([tool(name), stage.tarball, flag]);
+  expect(status === 0 ? '' : stdout + stderr || status).toBe('');
+});
