@@ -1,0 +1,53 @@
+/**
+ * `node smoke.js ADDRESS...`, copied beside an installed package: uses each part of the addon that
+ * leans on Node, libuv or the C++ runtime, and prints which addon that was.
+ */
+import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { isMainThread, Worker, workerData } from 'node:worker_threads';
+import { connect, listDevices, listen } from 'node-rdma';
+
+const SIZE = 256 * 1024;
+
+async function transfer(host: string): Promise<void> {
+  const queuePair = { messages: { size: 64, count: 4 } };
+  await using listener = await listen({ host, port: 0, queuePair });
+  const { port } = listener.address();
+  // This failure is a C++ exception on its way out.
+  await assert.rejects(listen({ host, port }), { code: 'ERR_RDMA_ADDRESS_IN_USE' });
+
+  const connecting = connect({ host, port });
+  await using server = await listener.getRequest();
+  assert(server);
+  await server.accept();
+  await using client = await connecting;
+  const device = listDevices().find(({ name }) => name === client.device);
+  assert(device?.ports[0].gids.length, `${client.device} is listed with its GIDs`);
+
+  const bytes = randomBytes(SIZE);
+  const target = await server.pd.allocateAsync(SIZE, { remoteRead: true, remoteWrite: true });
+  await client.write(await client.pd.register(bytes), target.remote);
+  const copy = client.pd.allocate(SIZE);
+  await client.read(copy, target.remote);
+  assert(target.buffer.equals(bytes), 'WRITE moved the bytes');
+  assert(copy.buffer.equals(bytes), 'READ moved the bytes');
+
+  execFileSync('true'); // runs the addon's fork handlers
+  await client.send(Buffer.from('hello'));
+  const messages = server.messages()[Symbol.asyncIterator]();
+  const message = await messages.next();
+  assert.equal(message.done ? undefined : message.value.data.toString(), 'hello');
+}
+
+async function main(hosts: string[]): Promise<void> {
+  assert(hosts.length > 0, 'usage: node smoke.js ADDRESS...');
+  for (const host of hosts) await transfer(host);
+  if (!isMainThread) return;
+  assert.deepEqual(await once(new Worker(__filename, { workerData: hosts }), 'exit'), [0]);
+  const addons = Object.keys(require.cache).filter((file) => file.endsWith('.node'));
+  console.log(`${process.version} ${addons.join(' ')}`);
+}
+
+void main(isMainThread ? process.argv.slice(2) : (workerData as string[]));
