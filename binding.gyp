@@ -38,6 +38,8 @@
         "NODE_ADDON_API_DISABLE_DEPRECATED",
         "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS",
       ],
+      # A Node that shares its libuv, such as conda's, has uv.h beside its own headers' folder.
+      "cflags": ["-idirafter<(node_root_dir)/include"],
       # Newer Nodes ask for C++20, which N-API does not need and RHEL 8's compiler does not know.
       "cflags_cc!": ["-fno-exceptions", "-std=gnu++20"],
       # A vector load of fields that JavaScript has just stored one by one stalls the CPU.
