@@ -155,6 +155,15 @@ describe('a build that cannot work', () => {
   });
 });
 
+test('after an install from git with scripts off, a rebuild says what to do', () => {
+  const project = withoutPrebuild();
+  fs.rmSync(project.file('dist'), { recursive: true });
+  expect(runInstallScript(project)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining('install it with scripts on'),
+  });
+});
+
 test.each(['darwin', 'win32'])('told it is on %s, it installs and lists nothing', (platform) => {
   const project = stage.project();
   const env = { ...project.preloading(pretending('platform', platform)), PATH: '' };
