@@ -6,8 +6,10 @@ import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import { buffer } from 'node:stream/consumers';
 import { isMainThread, Worker, workerData } from 'node:worker_threads';
 import { connect, listDevices, listen } from 'node-rdma';
+import { createConnection, createServer } from 'node-rdma/net';
 
 const SIZE = 256 * 1024;
 
@@ -41,9 +43,22 @@ async function transfer(host: string): Promise<void> {
   assert.equal(message.done ? undefined : message.value.data.toString(), 'hello');
 }
 
+async function stream(host: string): Promise<void> {
+  const server = createServer((socket) => socket.pipe(socket)).listen(0, host);
+  await once(server, 'listening');
+  const bytes = randomBytes(SIZE);
+  const socket = createConnection({ host, port: server.address()!.port });
+  const echoed = buffer(socket.end(bytes));
+  assert((await echoed).equals(bytes), 'the stream echoed the bytes');
+  await once(server.close(), 'close');
+}
+
 async function main(hosts: string[]): Promise<void> {
   assert(hosts.length > 0, 'usage: node smoke.js ADDRESS...');
-  for (const host of hosts) await transfer(host);
+  for (const host of hosts) {
+    await transfer(host);
+    await stream(host);
+  }
   if (!isMainThread) return;
   assert.deepEqual(await once(new Worker(__filename, { workerData: hosts }), 'exit'), [0]);
   const addons = Object.keys(require.cache).filter((file) => file.endsWith('.node'));

@@ -1,4 +1,3 @@
-const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 const { configureArguments } = require('../install/configure');
