@@ -23,7 +23,7 @@ function passes({ name, cwd, command: [program, ...args], prints }: Check): bool
     console.log(`ok      ${name}: ${line}`);
   } else {
     const ending = error?.message ?? signal ?? `exit status ${status}`;
-    console.log(`FAILED  ${name}: expected /${prints}/; ${ending}\n${stdout}${stderr}`);
+    console.log(`FAILED  ${name}: expected /${prints}/; ${ending}\n${stdout ?? ''}${stderr ?? ''}`);
   }
   return line !== undefined;
 }
