@@ -40,6 +40,7 @@ module.exports = defineConfig(
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
     },
   },
+  { files: ['test/**/*.ts'], extends: [typescript.configs.disableTypeChecked] },
   importsGoOneWay,
   streamsUseThePublicApi,
 );

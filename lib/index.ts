@@ -68,6 +68,7 @@ export {
 export type { Connection, ConnectionState } from './cm/connection';
 export {
   createDatagramEndpoint,
+  type Datagram,
   type DatagramEndpoint,
   type DatagramEndpointOptions,
   type LookupOptions,

@@ -38,6 +38,10 @@ const CM_QKEY = 0x0123_4567;
 const RECEIVE_BUFFERS = 64;
 const NO_DATA = new Uint8Array(0);
 
+export interface Datagram extends Message {
+  sender: Destination;
+}
+
 interface Membership {
   id: CmId;
   destination: Destination;
@@ -140,8 +144,8 @@ export class DatagramEndpoint extends QueuePairOwner {
   }
 
   /** Datagrams that find every buffer full are dropped. */
-  messages(waitOptions?: WaitOptions): AsyncIterableIterator<Message> {
-    return this.qp.messages(waitOptions);
+  messages(waitOptions?: WaitOptions): AsyncIterableIterator<Datagram> {
+    return this.qp.messages(waitOptions) as AsyncIterableIterator<Datagram>;
   }
 
   #route(host: unknown, port: number, { timeout, signal }: LookupOptions): Route {

@@ -13,6 +13,8 @@ const testTools = [
   { debian: 'rdmacm-utils', fedora: 'librdmacm-utils', program: 'rping' },
   { debian: 'ibverbs-utils', fedora: 'libibverbs-utils', program: 'ibv_devinfo' },
   { debian: 'iproute2', fedora: 'iproute', program: 'rdma' },
+  { debian: 'curl', fedora: 'curl', program: 'curl' },
+  { debian: 'openssl', fedora: 'openssl', program: 'openssl' },
   { debian: 'procps', fedora: 'procps-ng', program: 'ps' },
   { debian: 'util-linux', fedora: 'util-linux', program: 'prlimit' },
 ];
