@@ -9,8 +9,11 @@ export function requirePackages(packages: SystemPackage[]): void {
     throw new Error("The lab builds its image from Debian's packages, so it needs a Debian host.");
   }
   if (missing.length > 0) {
+    // A fresh container has no package lists, and its root has no sudo.
+    const apt = process.getuid?.() === 0 ? 'apt-get' : 'sudo apt-get';
     throw new Error(
-      `The lab needs Debian packages that are missing. Run: sudo apt-get install ${missing.join(' ')}`,
+      'The lab needs Debian packages that are missing. Run:\n' +
+        `  ${apt} update && ${apt} install --no-install-recommends ${missing.join(' ')}`,
     );
   }
 }

@@ -3,8 +3,7 @@ import { copyFile, mkdir, readdir, rm, symlink, writeFile } from 'node:fs/promis
 import { availableParallelism, tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { Apt, findKernelRelease } from './apt';
-import { requirePackages, runProgram, withTemporaryFolder } from './host';
-import { packagesToBuildImage } from './packages';
+import { runProgram, withTemporaryFolder } from './host';
 import type { Recipe } from './recipe';
 
 export interface Task {
@@ -21,7 +20,6 @@ interface Build extends Task {
 
 /** Writes `vmlinuz` and `initrd` into `destination`. */
 export async function buildImage(recipe: Recipe, destination: string, task: Task): Promise<void> {
-  requirePackages(packagesToBuildImage);
   task.report(`building the Linux ${recipe.series} image, which is kept for later runs`);
   await withTemporaryFolder(join(tmpdir(), 'rdma-lab-'), async (cwd) => {
     const build = { ...task, recipe, cwd, tree: join(cwd, 'tree') };

@@ -10,6 +10,10 @@ export function cacheFolder(): string {
   return join(isAbsolute(base) ? base : join(homedir(), '.cache'), 'node-rdma', 'lab');
 }
 
+export function isCached(recipe: Recipe): boolean {
+  return existsSync(join(cacheFolder(), cacheKey(recipe)));
+}
+
 /** Returns the folder of a recipe's image, calling `build` to fill it if there is none. */
 export async function cachedImage(
   recipe: Recipe,

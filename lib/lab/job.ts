@@ -1,12 +1,14 @@
 import { programPath } from './host';
 import { networkScript } from './network';
 import { quote, scriptBytes } from './shell';
+import type { Impairment } from './wire';
 
 export interface Job {
   command: string[];
   environment: Buffer[];
   cwd: string;
   hasSiw: boolean;
+  impairment?: Impairment;
 }
 
 /** Sharing one of these would cover the guest's own mounts, or open the whole host to writes. */
@@ -96,12 +98,12 @@ relay_signals &
  * The script that the guest's init runs. On the control port it says `started`, takes signal
  * names, and says `ended STATUS STDOUT_BYTES STDERR_BYTES`; or it says `failed`.
  */
-export function jobScript({ command, environment, cwd, hasSiw }: Job): Buffer {
+export function jobScript({ command, environment, cwd, hasSiw, impairment }: Job): Buffer {
   const launch = ['env', '-i', '--', ...environment, programPath('setsid'), '--', ...command];
   const supervisor = `${REPORT_FAILURE}
 mkdir -p /tmp
 chmod 1777 /tmp
-${networkScript(hasSiw)}
+${networkScript(hasSiw, impairment)}
 mkdir -p ${quote(cwd)}
 ${isShareable(cwd) ? `mount -t 9p -o ${NINE_P} work ${quote(cwd)}` : ''}
 cd ${quote(cwd)}

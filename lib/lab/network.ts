@@ -1,5 +1,6 @@
 import { programPath } from './host';
-import { quote } from './shell';
+import { batch, printLines, quote } from './shell';
+import { createWiredLinks, type Impairment, LINK_MTU, wireScript } from './wire';
 
 const RXE = {
   driver: 'rxe',
@@ -18,10 +19,13 @@ const SIW = {
 };
 
 /** Shell commands that create the guest's RDMA devices and wait until they can be used. */
-export function networkScript(hasSiw: boolean): string {
+export function networkScript(hasSiw: boolean, impairment?: Impairment): string {
   const devices = hasSiw ? [RXE, SIW] : [RXE];
+  const wired = devices.map(({ link, ipv4, ipv6 }) => ({ link, addresses: [ipv4, ipv6[0]] }));
+  const createLinks = impairment
+    ? createWiredLinks(wired)
+    : devices.map(({ link }) => `link add ${link} mtu ${LINK_MTU} type dummy`);
   const linkCommands = devices.flatMap(({ link, ipv4, ipv6 }) => [
-    `link add ${link} mtu 4200 type dummy`,
     `link set ${link} addrgenmode none`,
     `address add ${ipv4}/24 dev ${link}`,
     ...ipv6.map((address) => `address add ${address}/64 dev ${link} nodad`),
@@ -31,17 +35,17 @@ export function networkScript(hasSiw: boolean): string {
     ({ driver, link }) => `link add ${driver}0 type ${driver} netdev ${link}`,
   );
   const hostNames = devices.map(({ driver, ipv4 }) => `${ipv4} ${driver}0.lab`);
-  const lines = (texts: string[]): string => `printf '%s\\n' ${texts.map(quote).join(' ')}`;
 
   return `
 hostname lab
 # /etc/hosts may be a link into /run, so it is replaced rather than appended to.
 hosts=$(cat /etc/hosts 2> /dev/null) || hosts='127.0.0.1 localhost'
 rm -f /etc/hosts
-{ echo "$hosts"; ${lines(['127.0.1.1 lab', ...hostNames])}; } > /etc/hosts
+{ echo "$hosts"; ${printLines(['127.0.1.1 lab', ...hostNames])}; } > /etc/hosts
 
-${lines(['link set lo up', ...linkCommands])} | ${quote(programPath('ip'))} -b -
-${lines(deviceCommands)} | ${quote(programPath('rdma'))} -b -
+${batch(quote(programPath('ip')), ['link set lo up', ...createLinks, ...linkCommands])}
+${impairment ? wireScript(wired, impairment) : ''}
+${batch(quote(programPath('rdma')), deviceCommands)}
 
 await_device() {
   local port=/sys/class/infiniband/$1/ports/1

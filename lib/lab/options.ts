@@ -2,9 +2,11 @@ import { realpathSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import type { Readable, Writable } from 'node:stream';
 import { inspect } from 'node:util';
+import type { Impairment } from './wire';
 
-const KERNELS = ['6.12', '6.1'] as const;
-const ACCELERATORS = ['auto', 'kvm', 'tcg'] as const;
+export const KERNELS = ['6.12', '6.1'] as const;
+export const ACCELERATORS = ['auto', 'kvm', 'tcg'] as const;
+export const LONGEST_DELAY = 60_000;
 const LONGEST_TIMER = 2 ** 31 - 1;
 
 export type KernelSeries = (typeof KERNELS)[number];
@@ -19,6 +21,10 @@ export interface LabOptions {
   cpus?: number;
   /** In MiB. Default: 4096. */
   memory?: number;
+  /** The percentage of packets that the devices' links drop, in each direction. Default: none. */
+  loss?: number;
+  /** Milliseconds for which the links hold each packet, in each direction. Default: none. */
+  delay?: number;
   /** Milliseconds that the command may run, not counting the boot. Default: no limit. */
   timeout?: number;
   /** Milliseconds that the command has to end after a signal. Default: 10,000. */
@@ -35,7 +41,10 @@ export interface LabOptions {
   stderr?: Writable;
 }
 
-export type Settings = Required<Omit<LabOptions, 'timeout'>> & { timeout: number | undefined };
+export type Settings = Required<Omit<LabOptions, 'timeout' | 'loss' | 'delay'>> & {
+  timeout: number | undefined;
+  impairment: Impairment | undefined;
+};
 
 export function checkCommand(command: string[]): void {
   const isArgument = (word: unknown): boolean => typeof word === 'string' && !word.includes('\0');
@@ -58,6 +67,7 @@ export function resolveOptions(options: LabOptions): Settings {
     ),
     cpus: integer('cpus', options.cpus ?? Math.min(availableParallelism(), 4), 1, 255),
     memory: integer('memory (MiB)', options.memory ?? 4096, 256, 2 ** 20),
+    impairment: impairmentOf(options),
     timeout: timeout === undefined ? undefined : integer('timeout', timeout, 1, LONGEST_TIMER),
     gracePeriod: integer('gracePeriod', options.gracePeriod ?? 10_000, 0, LONGEST_TIMER),
     env: options.env ?? process.env,
@@ -66,6 +76,21 @@ export function resolveOptions(options: LabOptions): Settings {
     stdout: options.stdout ?? process.stdout,
     stderr: options.stderr ?? process.stderr,
   };
+}
+
+function impairmentOf({ loss, delay }: LabOptions): Impairment | undefined {
+  if (loss === undefined && delay === undefined) return undefined;
+  return {
+    loss: upTo('loss (percent)', loss ?? 0, 100),
+    delay: upTo('delay (ms)', delay ?? 0, LONGEST_DELAY),
+  };
+}
+
+function upTo(name: string, value: number, max: number): number {
+  if (!Number.isFinite(value) || value < 0 || value > max) {
+    throw new RangeError(`${name} must be a number from 0 to ${max}; got ${inspect(value)}`);
+  }
+  return value;
 }
 
 function oneOf<T extends string>(name: string, value: unknown, choices: readonly T[]): T {

@@ -24,6 +24,7 @@ const LIBRARY_PATH = [
 const packagesToBoot = [
   { debian: 'qemu-system-x86', program: 'qemu-system-x86_64' },
   { debian: 'ibverbs-providers', fedora: 'libibverbs', library: 'libibverbs' },
+  { debian: 'librdmacm1', fedora: 'librdmacm', library: 'librdmacm.so.1' },
   { debian: 'iproute2', fedora: 'iproute', program: 'rdma' },
   { debian: 'util-linux', fedora: 'util-linux', program: 'setpriv' },
 ];

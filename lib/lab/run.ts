@@ -2,10 +2,10 @@ import { chooseAccelerator } from './accelerator';
 import { guestEnvironment } from './environment';
 import { requirePackages } from './host';
 import { buildImage } from './image-builder';
-import { cachedImage } from './image-cache';
+import { cachedImage, isCached } from './image-cache';
 import { isShareable, jobScript } from './job';
 import { checkCommand, type LabOptions, resolveOptions } from './options';
-import { packagesToBoot } from './packages';
+import { packagesToBoot, packagesToBuildImage } from './packages';
 import { recipeFor } from './recipe';
 import { exitStatusFor, interceptSignals } from './signals';
 import { Supervisor } from './supervisor';
@@ -20,14 +20,14 @@ import { Supervisor } from './supervisor';
 export async function runInLab(command: string[], options: LabOptions = {}): Promise<number> {
   checkCommand(command);
   const settings = resolveOptions(options);
-  const { cwd, cpus, memory } = settings;
+  const { cwd, cpus, memory, impairment } = settings;
   if (process.platform !== 'linux' || process.arch !== 'x64') {
     throw new Error(`The lab needs Linux on x64, not ${process.platform} on ${process.arch}.`);
   }
-  requirePackages(packagesToBoot);
   const recipe = recipeFor(settings.kernel);
+  requirePackages([...packagesToBoot, ...(isCached(recipe) ? [] : packagesToBuildImage)]);
   const environment = guestEnvironment(settings.env);
-  const job = jobScript({ command, environment, cwd, hasSiw: recipe.hasSiw });
+  const job = jobScript({ command, environment, cwd, hasSiw: recipe.hasSiw, impairment });
 
   const preparation = new AbortController();
   const task = {

@@ -17,6 +17,8 @@ test.each([
   [['true'], { cpus: 0 }, /cpus must be an integer/],
   [['true'], { memory: '4G' }, /memory \(MiB\) must be an integer/],
   [['true'], { timeout: Infinity }, /timeout must be an integer/],
+  [['true'], { loss: 101 }, /loss \(percent\) must be a number from 0 to 100/],
+  [['true'], { delay: '5ms' }, /delay \(ms\) must be a number/],
   [['true'], { cwd: __filename }, /cwd must be a folder/],
 ])('runInLab(%j, %j) is refused before anything boots', async (command, options, message) => {
   await expect(runInLab(command, options)).rejects.toThrow(message);
@@ -27,7 +29,7 @@ test('missing packages are named', () => {
     { debian: 'dash', program: 'sh' },
     { debian: 'absent', program: 'no-such-program' },
   ];
-  expect(() => requirePackages(packages)).toThrow(/apt-get install absent$/);
+  expect(() => requirePackages(packages)).toThrow(/apt-get install --no-install-recommends absent$/);
 });
 
 test('a shell reads back every byte of a quoted word', () => {
