@@ -24,7 +24,7 @@ export interface QueueMemoryEstimate {
 
 const PAGE = 4096;
 const SGE = 16;
-const TID_RDMA_CAPABILITY = 1n << 5n;
+export const TID_RDMA_CAPABILITY = 1n << 5n;
 /** hfi1 adds 2 reserved slots to the send depth, and 25 for acknowledgements. */
 const HFI1_EXTRA_SLOTS = 27;
 const HFI1_FLOWS_PER_SLOT = 8;
@@ -39,11 +39,15 @@ const pages = (bytes: number): number => Math.ceil(bytes / PAGE) * PAGE;
 const rxeRing = (depth: number, entry: number): number =>
   pages(384 + powerOfTwo(depth + 1) * powerOfTwo(entry));
 
-function hfi1Model(sysfs: string, kernel: string): MemoryModel {
+export function hfi1Capabilities(sysfs: string): bigint {
   const mask = /^(?:0x)?([\da-f]+)$/i.exec(
     readText(`${sysfs}/module/hfi1/parameters/cap_mask`) ?? '',
   );
-  if (mask === null || (BigInt(`0x${mask[1]}`) & TID_RDMA_CAPABILITY) === 0n) return 'hfi1';
+  return BigInt(`0x${mask?.[1] ?? 0}`);
+}
+
+function hfi1Model(sysfs: string, kernel: string): MemoryModel {
+  if ((hfi1Capabilities(sysfs) & TID_RDMA_CAPABILITY) === 0n) return 'hfi1';
   // Only the in-tree drivers of Linux 6.1 and later are known not to preallocate.
   const [major, minor] = kernel.split('.').map((part) => parseInt(part, 10));
   const outOfTree = readText(`${sysfs}/module/hfi1/taint`)?.includes('O');

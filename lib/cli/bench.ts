@@ -1,0 +1,163 @@
+import type { Connection } from '../cm/connection';
+import { hasCode } from '../core/errors';
+import { chart } from './bench/chart';
+import { Driver, OPERATIONS } from './bench/driver';
+import { measure, type Measurement, plannedTime } from './bench/measure';
+import {
+  decodeGrant,
+  DEFAULT_PORT,
+  encodePlan,
+  MAX_DEPTH,
+  MAX_SIZE,
+  type Plan,
+  Refusal,
+} from './bench/protocol';
+import { benchService } from './bench/server';
+import type { Command, Session } from './command';
+import { dial, type Target } from './dial';
+import { Exit, type Failure, failureOf, interruptedStatus } from './exit';
+import type { Options, Values } from './options';
+import { peerOf, rootCause } from './peer';
+import { placeOf, ROLE_OPTIONS } from './roles';
+import { runServer } from './serve';
+import { formatDuration, formatSize } from './units';
+import { choice, count, duration, list, size, sizeRange } from './values';
+import { watched } from './watchdog';
+
+const options = {
+  op: {
+    role: 'client',
+    short: 'o',
+    value: { name: 'LIST', read: list(choice(OPERATIONS)) },
+    default: OPERATIONS.join(),
+    help: 'The operations',
+  },
+  size: {
+    role: 'client',
+    short: 's',
+    value: { name: 'LIST', read: list(sizeRange(1, MAX_SIZE)) },
+    default: '64,1k,4k,16k,64k,256k,1M',
+    help: 'Sizes, or doubling ranges like 1k..1M',
+  },
+  time: {
+    role: 'client',
+    short: 't',
+    value: { name: 'TIME', read: duration(1, 3_600_000) },
+    default: '500ms',
+    help: 'Spend this on each latency and each bandwidth',
+  },
+  depth: {
+    role: 'client',
+    short: 'd',
+    value: { name: 'N', read: count(1, MAX_DEPTH) },
+    default: '32',
+    help: 'Operations in flight, for bandwidth',
+  },
+  spin: {
+    value: { name: 'TIME', read: duration(0, 1000) },
+    default: '0',
+    help: 'Poll this long after a completion before sleeping',
+  },
+  ...ROLE_OPTIONS,
+  'max-size': {
+    role: 'server',
+    value: { name: 'SIZE', read: size(1, MAX_SIZE) },
+    default: '64MiB',
+    help: 'The most memory that a client may have pinned',
+  },
+  'max-time': {
+    role: 'server',
+    value: { name: 'TIME', read: duration(1000) },
+    default: '10m',
+    help: 'The longest that a client may stay',
+  },
+} satisfies Options;
+
+async function join(
+  target: Target,
+  plan: Plan,
+  spin: number,
+  session: Session,
+): Promise<[Connection, Driver]> {
+  const { size: bytes, depth } = plan;
+  const queuePair = { maxSendWr: depth, maxRecvWr: depth, spin };
+  const prepare = async (conn: Connection): Promise<Driver> =>
+    new Driver(conn, await conn.pd.allocateAsync(bytes), await conn.pd.allocateAsync(bytes), depth);
+  try {
+    return await dial(
+      'bench',
+      target,
+      { queuePair, privateData: encodePlan(plan) },
+      session,
+      prepare,
+    );
+  } catch (error) {
+    throw (hasCode(error, 'ERR_RDMA_REJECTED') && Refusal.fromBytes(error.privateData)) || error;
+  }
+}
+
+async function runClient(
+  target: Target,
+  { op, size: sizes, time, depth, spin, json }: Values<typeof options>,
+  session: Session,
+): Promise<number> {
+  const { terminal, signal } = session;
+  const steps = op.flatMap((operation) =>
+    sizes.toSorted((a, b) => a - b).map((size) => ({ operation, size, depth, time })),
+  );
+  const seconds = (steps.length * plannedTime(time)) / 1000;
+  const plan = { size: Math.max(...sizes), depth, seconds };
+  const [conn, driver] = await join(target, plan, spin * 1000, session);
+  const { device, transport } = conn;
+  const peer = peerOf(conn);
+  const results: Measurement[] = [];
+  let error: Failure | undefined;
+
+  try {
+    driver.remote = decodeGrant(conn.privateData, plan.size);
+    if (!json) {
+      terminal.print(
+        `BENCH ${peer} from ${conn.localAddress} on ${device}`,
+        `${formatDuration(time)} of latency with 1 in flight, then of bandwidth with ${depth}`,
+      );
+    }
+    for (const step of steps) {
+      const position = `${results.length + 1}/${steps.length}`;
+      terminal.progress(`[${position}] ${step.operation} ${formatSize(step.size)}`);
+      const result = await watched(conn, target.timeout, () => measure(conn, driver, step, signal));
+      if (signal.aborted) break;
+      results.push(result);
+    }
+  } catch (thrown) {
+    if (!signal.aborted) error = failureOf(await rootCause(conn, thrown));
+  }
+  await conn.close({ timeout: 0 });
+
+  if (json) terminal.printJson({ peer, device, transport, depth, results, error });
+  else terminal.print(...chart(results, terminal));
+  if (error) terminal.complain(`node-rdma bench: ${error.message}`);
+  if (error) return Exit.failure;
+  return results.length === steps.length ? Exit.success : interruptedStatus(signal);
+}
+
+export const bench: Command<typeof options> = {
+  name: 'bench',
+  summary: 'Measure latency and bandwidth between two hosts',
+  description:
+    'Measure the latency and bandwidth of WRITE, READ and SEND over a sweep of sizes.\n' +
+    `Start the server on one host and the client on another. The default port is ${DEFAULT_PORT}.`,
+  usage: ['HOST[:PORT] [options]', '--listen [HOST][:PORT] [options]'],
+  options,
+  examples: ['--listen', '192.0.2.1', '192.0.2.1 --op write --size 4k..1MiB --time 2s --json'],
+  exitStatuses:
+    '0 all was measured, 1 a failure or a refusal, 2 wrong usage, 3 no usable device, 130 Ctrl-C',
+
+  run(args, session) {
+    const { values } = args;
+    const place = placeOf(args, options, DEFAULT_PORT);
+    if (place.role === 'client') return runClient({ ...values, ...place }, values, session);
+    const { 'max-size': maxSize, 'max-time': maxTime, spin } = values;
+    const service = benchService({ maxSize, maxTime, spin: spin * 1000 });
+    return runServer(service, { ...values, ...place }, session);
+  },
+};

@@ -1,0 +1,68 @@
+import { plural } from '../../core/format';
+import { isLinkLocal, type Port } from '../inventory';
+import { listOf } from '../suggest';
+import { asRoot, fail, ok, type Verdict, warn } from './finding';
+
+export const isEthernet = ({ transport }: Port): boolean =>
+  transport === 'roce' || transport === 'iwarp';
+
+const interfaceOf = ({ interfaces }: Port): string => interfaces.at(0) ?? 'INTERFACE';
+const addAddress = (port: Port): string =>
+  asRoot(`ip address add ADDRESS/PREFIX dev ${interfaceOf(port)}`);
+
+/** A port that is down is only a warning where another port of the device is up. */
+export function checkPortState(port: Port, deviceHasActivePort: boolean): Verdict {
+  const { state, physicalState, rate, mtu, transport } = port;
+  const summary = `${port.port} is ${state}`;
+  if (state === 'active') return ok(`${summary}${rate ? `, ${rate} Gb/s` : ''}, MTU ${mtu}`);
+  const report = deviceHasActivePort ? warn : fail;
+  const problem = `Port ${summary}${physicalState ? `, and its link is ${physicalState}` : ''}`;
+  const cable = 'If it stays down, check the cable and the switch.';
+  if (isEthernet(port)) {
+    return report(`${problem}.`, [asRoot(`ip link set ${interfaceOf(port)} up`)], cable);
+  }
+  if (state === 'down') {
+    const enable = transport === 'omnipath' ? 'opaportconfig' : 'ibportstate -D 0';
+    const which = transport === 'omnipath' ? `-p ${port.port}` : port.port;
+    return report(`${problem}.`, [asRoot(`${enable} ${which} enable`)], cable);
+  }
+  return report(
+    `${problem}: no subnet manager has configured it.`,
+    [asRoot(`systemctl start ${transport === 'omnipath' ? 'opafm' : 'opensm'}`)],
+    'One host or switch of the fabric must run it.',
+  );
+}
+
+export function checkGids(port: Port): Verdict {
+  const { gids, transport } = port;
+  if (gids.length === 0) return fail(`Port ${port.port} has no GID.`, [addAddress(port)]);
+  const summary = `${plural(gids.length, 'GID')} on port ${port.port}`;
+  if (transport !== 'roce') return ok(summary);
+  return ok(`${summary}, of type ${listOf([...new Set(gids.map(({ type }) => type))])}`);
+}
+
+export function checkAddress(port: Port): Verdict {
+  const { interfaces, addresses } = port;
+  const names = listOf(interfaces);
+  const routable = addresses.filter((address) => !isLinkLocal(address));
+  if (routable.length > 0) return ok(`${listOf(routable)} on ${names}`);
+  if (addresses.length > 0) {
+    return warn(`${names} has only the link-local address ${addresses[0]}.`, [addAddress(port)]);
+  }
+  if (!isEthernet(port)) {
+    return warn(
+      `Port ${port.port} has no IPoIB address, so queue pairs can only be joined by hand.`,
+      [
+        ...(names ? [] : [asRoot('modprobe ib_ipoib')]),
+        addAddress(port),
+        asRoot(`ip link set ${interfaceOf(port)} up`),
+      ],
+    );
+  }
+  if (names) return fail(`The interface ${names} has no IP address.`, [addAddress(port)]);
+  return fail(
+    `Port ${port.port} has no network interface in this namespace.`,
+    ['docker run --network host --device /dev/infiniband IMAGE'],
+    'Outside Docker, run the program in the namespace that has the interface.',
+  );
+}

@@ -1,0 +1,75 @@
+import { runInLab } from '../lab';
+import { ACCELERATORS, KERNELS, LONGEST_DELAY } from '../lab/options';
+import type { Command } from './command';
+import { UsageError } from './exit';
+import type { Options } from './options';
+import { choice, count, duration, percentage, size } from './values';
+
+const MIB = 2 ** 20;
+
+/** A bare 50 is more likely milliseconds than seconds, and a wrong guess looks like a hang. */
+function readDelay(text: string): number {
+  if (Number(text) > 0) throw new UsageError(`'${text}' needs a unit. Did you mean ${text}ms?`);
+  return duration(0, LONGEST_DELAY)(text);
+}
+
+/** In MiB, which is also what a bare number means, as it does to QEMU. */
+function readMemory(text: string): number {
+  return Math.ceil(size(256 * MIB, MIB * MIB)(/^\d+$/.test(text) ? `${text}M` : text) / MIB);
+}
+
+const options = {
+  kernel: {
+    short: 'k',
+    value: { name: 'SERIES', read: choice(KERNELS) },
+    help: '6.12, or 6.1, which has only rxe0 (default: RDMA_LAB_KERNEL, or 6.12)',
+  },
+  loss: {
+    value: { name: 'PERCENT', read: percentage },
+    help: 'Drop this share of packets, in each direction',
+  },
+  delay: {
+    value: { name: 'TIME', read: readDelay },
+    help: 'Hold each packet this long, so a round trip takes twice that',
+  },
+  timeout: {
+    short: 't',
+    value: { name: 'TIME', read: duration(1) },
+    help: 'Kill the command after this long, not counting the boot',
+  },
+  cpus: {
+    value: { name: 'N', read: count(1, 255) },
+    help: "The guest's processors (default: the host's, up to 4)",
+  },
+  memory: {
+    short: 'm',
+    value: { name: 'SIZE', read: readMemory },
+    help: "The guest's memory (default: 4GiB)",
+  },
+  accelerator: {
+    value: { name: 'NAME', read: choice(ACCELERATORS) },
+    help: 'kvm, tcg for emulation, or auto (default: RDMA_LAB_ACCELERATOR, or auto)',
+  },
+} satisfies Options;
+
+export const lab: Command<typeof options> = {
+  name: 'lab',
+  summary: 'Run a command in a virtual machine with software RDMA devices',
+  description:
+    'Run a command in a virtual machine that sees your files and has Soft-RoCE (rxe0, 192.0.2.1)\n' +
+    'and Soft-iWARP (siw0, 198.51.100.1). It needs Debian on x64, but no root and no RDMA hardware.',
+  usage: ['[options] -- COMMAND [ARG...]'],
+  options,
+  examples: ['-- npm test', '--loss 2% --delay 10ms -- node --test', '--kernel 6.1 -- rdma link'],
+  exitStatuses:
+    "The command's own, or 128 + n if signal n ended it. 126 or 127 if it could not be run.\n" +
+    '125 for a wrong option, a failure of the lab, a kernel crash or the timeout.',
+  wrapperFailureStatus: 125,
+
+  run({ values, operands }, { terminal }) {
+    if (!operands[0]) throw new UsageError('Name a command to run, as in: lab -- npm test');
+    const timeout = values.timeout && Math.ceil(values.timeout);
+    const { stdout, stderr, env } = terminal.streams;
+    return runInLab(operands, { ...values, timeout, stdout, stderr, env });
+  },
+};

@@ -1,0 +1,4 @@
+#!/usr/bin/env node
+import { runAsProcess } from './process';
+
+void runAsProcess(process.argv.slice(2));
