@@ -1,0 +1,52 @@
+const { checkTransfer } = require('../../dist/lib/cli/doctor/transfer');
+const { eachDevice, eachDeviceButIwarp, rdma } = require('../support');
+const { cli, cliJson } = require('../support/cli-runner');
+
+eachDevice(({ device, host, transport }) => {
+  test('devices gives the port, its address and its GIDs', async () => {
+    const { code, devices } = await cliJson(`devices ${device}`);
+    expect([code, devices]).toMatchObject([
+      0,
+      [rdma.listDevices().find(({ name }) => name === device)],
+    ]);
+    const port = devices[0].ports.find(({ addresses }) => addresses.includes(host));
+    expect(port).toMatchObject({ state: 'active', transport, rate: expect.any(Number) });
+
+    const { stdout } = await cli('devices');
+    const cells = `${device} +${port.port} +\\S+ +active +${port.rate} Gb/s +${port.mtu}`;
+    expect(stdout).toMatch(RegExp(`^${cells} +${port.interfaces[0]} +${port.addresses[0]}$`, 'm'));
+    for (const { gid } of port.gids) expect(stdout).toContain(gid);
+  });
+
+  test("a typo in a device's name is a usage error", async () => {
+    for (const command of ['devices', 'doctor']) {
+      const { code, stderr } = await cli(`${command} ${device}x`);
+      expect([code, stderr]).toEqual([2, expect.stringContaining(`Did you mean ${device}?`)]);
+    }
+  });
+
+  test('doctor makes every check, and finds the device working', async () => {
+    const { code, stdout } = await cli(`doctor ${device}`);
+    const passed = Array.from(stdout.matchAll(/^ {2}ok +(\S+)/gm), (match) => match[1]);
+    const checks =
+      'libraries modules device-node memlock devices provider cgroup port address gids transfer';
+    expect(passed).toEqual(expect.arrayContaining(checks.split(' ')));
+    expect([code, stdout]).toEqual([0, expect.stringContaining(`RDMA works on ${device}`)]);
+  });
+
+  test('a transfer that goes through another device proves nothing', async () => {
+    expect(await checkTransfer('other0', { port: 1, addresses: [host] })).toMatchObject({
+      status: 'fail',
+      message: expect.stringContaining(`leads to ${device}`),
+    });
+  });
+});
+
+eachDeviceButIwarp(({ device }) => {
+  test('without an address, the transfer joins its queue pairs by hand', async () => {
+    expect(await checkTransfer(device, { port: 1, addresses: [] })).toEqual({
+      status: 'ok',
+      message: expect.stringContaining('joined by hand'),
+    });
+  });
+});
