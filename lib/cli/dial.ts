@@ -22,6 +22,11 @@ function reword(error: unknown, command: string, { host, port }: Target): unknow
       hint,
     });
   }
+  if (hasCode(error, 'ERR_RDMA_REJECTED') && error.reason === 'rejected') {
+    const { code, reason, privateData } = error;
+    const hint = `Check that it is a ${command} server, and see its log.`;
+    return new RdmaError(code, `${place} refused the connection.`, { reason, privateData, hint });
+  }
   if (hasCode(error, 'ERR_RDMA_ADDRESS') && error.cause !== undefined) {
     return new RdmaError(error.code, error.message.replace(` ${error.hint}`, ''));
   }

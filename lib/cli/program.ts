@@ -28,7 +28,7 @@ function unknownWord(word: string): UsageError {
   return new UsageError(`Unknown option ${word}. ${advice} Other options follow the command.`);
 }
 
-function runWithoutCommand([word, topic]: string[], { terminal }: Session): number {
+function runWithoutCommand([word, topic = '']: string[], { terminal }: Session): number {
   if (word === undefined) {
     terminal.print(...programHelp(COMMANDS, terminal));
     return Exit.usage;
@@ -37,7 +37,7 @@ function runWithoutCommand([word, topic]: string[], { terminal }: Session): numb
     terminal.print(packageVersion());
   } else if (['--help', '-h', 'help'].includes(word)) {
     const command = findCommand(topic);
-    if (command === undefined && topic !== undefined) throw unknownWord(topic);
+    if (command === undefined && !/^(-|(help|version)?$)/.test(topic)) throw unknownWord(topic);
     terminal.print(...(command ? commandHelp(command, terminal) : programHelp(COMMANDS, terminal)));
   } else {
     throw unknownWord(word);

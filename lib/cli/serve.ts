@@ -8,10 +8,12 @@ import { Exit, type Failure, failureOf } from './exit';
 import { takeInventory } from './inventory';
 import { peerOf, rootCause } from './peer';
 
+export type Accept = (privateData?: Buffer) => Promise<void>;
+
 export interface Service {
   queuePair: QueuePairChoice;
-  /** Accepts or rejects, calls `onAccepted` if it accepts, and ends with words for what it did. */
-  serve(conn: Connection, onAccepted: () => void): Promise<string>;
+  /** Calls `accept` unless it refuses the client, and ends with words for what it did. */
+  serve(conn: Connection, accept: Accept): Promise<string>;
 }
 
 export interface ServerSettings {
@@ -61,9 +63,7 @@ export async function runServer(
   const log = (event: ServerEvent): void =>
     json ? terminal.printJson(event) : terminal.print(describe(event));
   const { queuePair } = service;
-  // A client that vanishes would otherwise hold its memory for ever.
-  const keepAlive = true;
-  const listener = await listen({ host, port, queuePair, keepAlive, maxPending: MAX_PENDING });
+  const listener = await listen({ host, port, queuePair, maxPending: MAX_PENDING });
   const clients = new Map<Connection, Promise<void>>();
   let status: number = Exit.success;
 
@@ -71,7 +71,9 @@ export async function runServer(
     const peer = peerOf(conn);
     let accepted = false;
     try {
-      const summary = await service.serve(conn, () => {
+      const summary = await service.serve(conn, async (privateData) => {
+        // Probes find a client that has vanished, but can break a Soft-iWARP one that sends.
+        await conn.accept({ privateData, keepAlive: conn.transport !== 'iwarp' });
         accepted = true;
         log({ event: 'connected', peer, device: conn.device });
         if (once) void listener.close();

@@ -72,15 +72,23 @@ eachDevice(({ device, host }) => {
     expect((await cli(`bench ${server.address} -s 1 -t 1ms`)).code).toBe(0);
   });
 
+  test("a client that reaches the other command's server is told so", async () => {
+    const [bench, ping] = [await startServer('bench', host), await startServer('ping', host)];
+    expect([await cli(`ping ${bench.address}`), await cli(`bench ${ping.address}`)]).toMatchObject([
+      { code: 1, stderr: containing('Check that it is a ping server') },
+      { code: 1, stderr: containing('not this version of node-rdma bench') },
+    ]);
+  });
+
   describe('the client does not believe a server', () => {
-    async function complaintAbout({ granted = 64, grant = encodeGrant, receipt }) {
+    async function complaintAbout({ granted = 64, receipt }) {
       const queuePair = { messages: { size: 64, count: 8 } };
       const listener = own(await rdma.listen({ host, port: 0, queuePair }));
       const client = cli(`bench ${host} -p ${listener.address().port} -o send -s 64 -t 1ms -d 1`);
       const conn = own(await listener.getRequest());
       const { remote } = conn.pd.allocate(granted, { remoteRead: true });
       const answer = async () => {
-        await conn.accept({ privateData: grant(remote) });
+        await conn.accept({ privateData: encodeGrant(remote) });
         while (!(await conn.messages().next()).done) await conn.send(Buffer.of(0, 0, 0, receipt));
       };
       const [{ value }] = await Promise.allSettled([client, answer()]);
@@ -88,7 +96,6 @@ eachDevice(({ device, host }) => {
     }
 
     test.each([
-      ['that is something else', { grant: () => Buffer.from('hello') }, 'not this version'],
       ['that grants too little', { granted: 8 }, 'granted 8 bytes'],
       ['that acknowledges too much', { receipt: 200 }, 'receipt that fits no sends'],
       ['that lacks the bytes it was sent', { receipt: 1 }, 'send of 64 B arrived changed'],

@@ -110,6 +110,18 @@ eachDevice(({ device, host, host6 }) => {
   });
 });
 
+test('the server takes 64 clients at once, and the next when one has left', async () => {
+  const { host } = targets[0];
+  const server = await startServer('ping', host);
+  const clients = [];
+  while (clients.length < 64) clients.push(own(await rdma.connect({ host, port: server.port })));
+  expect(await cliJson(`ping ${server.address}`)).toMatchObject({ error: { reason: 'rejected' } });
+  await clients[0].close();
+  await server.printed(/left after 0 pings/);
+  expect((await cli(`ping ${server.address} -c 1`)).code).toBe(0);
+  await server.interrupt();
+});
+
 describe('as a process', () => {
   afterEach(stopClis);
 

@@ -1,5 +1,6 @@
 const { join } = require('node:path');
 const { eachDevice, eventually, own, rdma, shell, start } = require('../support');
+const { cli, startServer, stopClis } = require('../support/cli-runner');
 
 const example = (name, ...args) =>
   start([process.execPath, join(__dirname, `../../dist/examples/${name}.js`), ...args]);
@@ -17,27 +18,26 @@ async function startStockServer(command) {
 }
 
 eachDevice(({ host }) => {
-  test('the rping example serves stock rping -c -V', async () => {
-    const server = example('rping', 'server', host, '0');
+  afterEach(stopClis);
+
+  test('ping --listen serves stock rping -c -V', async () => {
+    const server = await startServer('ping', host, '--once');
     const flags = ['-c', '-V', '-v', '-C', '20', '-S', '1000'];
-    const client = start(['rping', ...flags, '-a', host, '-p', await portOf(server)]);
+    const client = start(['rping', ...flags, '-a', host, '-p', String(server.port)]);
     expect(await client.exited).toMatchObject(succeeded(/ping data: rdma-ping-19: /));
-    expect(await server.exited).toMatchObject(succeeded(/served 20 pings/));
+    expect(await server.exited).toMatchObject(succeeded(/left after 20 pings/));
   });
 
-  test('the rping example is a client of stock rping -s', async () => {
-    const { server, port } = await startStockServer([
-      'rping',
-      '-s',
-      '-v',
-      '-S',
-      '1000',
-      '-a',
-      host,
-    ]);
-    const client = example('rping', 'client', host, String(port), '20', '1000');
-    expect(await client.exited).toMatchObject(succeeded(/verified 20 pings/));
+  test('ping is a client of stock rping -s', async () => {
+    const { server, port } = await startStockServer(['rping', '-s', '-v', '-a', host]);
+    expect(await cli(`ping ${host}:${port} -c 20 -i 0`)).toMatchObject(succeeded(/20 came back/));
     expect((await server.exited).stdout).toContain('server ping data: rdma-ping-19: ');
+  });
+
+  test("a ping that is too large for rping's buffer names rping's option", async () => {
+    const { port } = await startStockServer(['rping', '-s', '-a', host]);
+    const { code, stderr } = await cli(`ping ${host}:${port} -s 1k`);
+    expect([code, stderr]).toEqual([1, expect.stringContaining('-S 1024')]);
   });
 
   test('Node serves stock rdma_client', async () => {

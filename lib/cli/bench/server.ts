@@ -3,7 +3,7 @@ import { hasCode, ignore } from '../../core/errors';
 import { plural } from '../../core/format';
 import { Status } from '../../verbs/completion';
 import type { MemoryRegion } from '../../verbs/memory-region';
-import type { Service } from '../serve';
+import type { Accept, Service } from '../serve';
 import { formatDuration } from '../units';
 import { encodeGrant, judgePlan, type Plan, RECEIPT_BYTES, Refusal } from './protocol';
 
@@ -52,14 +52,13 @@ async function host(
   conn: Connection,
   plan: Plan,
   maxTime: number,
-  onAccepted: () => void,
+  accept: Accept,
 ): Promise<string> {
   const region = await conn.pd
     .allocateAsync(plan.size, { remoteRead: true, remoteWrite: true })
     .catch((error: unknown) => refuse(conn, new Refusal('memory', plan.size), error));
   receiveSends(conn, region, plan.depth);
-  await conn.accept({ privateData: encodeGrant(region.remote) });
-  onAccepted();
+  await accept(encodeGrant(region.remote));
 
   const start = performance.now();
   const overstayed = new Error(`It stayed past --max-time, ${formatDuration(maxTime)}.`);
@@ -68,8 +67,9 @@ async function host(
   clearTimeout(deadline);
   // A client may leave on its last receipt, before its device has acknowledged it.
   if (failure !== undefined && !hasCode(failure, 'ERR_RDMA_DISCONNECTED')) throw failure;
-  const sends = plural(conn.stats().receiveCompletions, 'send');
-  return `${formatDuration(performance.now() - start)} and ${sends}`;
+  const stay = formatDuration(performance.now() - start);
+  const sends = conn.stats().receiveCompletions;
+  return sends > 0 ? `${stay} and ${plural(sends, 'send')}` : stay;
 }
 
 /** It serves one client at a time, since a second would spoil the figures of both. */
@@ -83,12 +83,12 @@ export function benchService({ maxSize, maxTime, spin }: Limits): Service {
       // One send is the receipt, and the other the keep-alive probe.
       return { maxSendWr: 2, maxRecvWr: plan instanceof Refusal ? 1 : plan.depth, spin };
     },
-    async serve(conn, onAccepted) {
+    async serve(conn, accept) {
       const plan = judge(conn);
       if (plan instanceof Refusal) return refuse(conn, plan);
       if (current?.qp.isOpen) return refuse(conn, new Refusal('busy'));
       current = conn;
-      return host(conn, plan, maxTime, onAccepted);
+      return host(conn, plan, maxTime, accept);
     },
   };
 }

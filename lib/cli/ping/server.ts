@@ -2,16 +2,15 @@ import type { Connection } from '../../cm/connection';
 import { plural } from '../../core/format';
 import type { RemoteRegion } from '../../verbs/remote-region';
 import { PeerLeft, rootCause } from '../peer';
-import type { Service } from '../serve';
+import type { Accept, Service } from '../serve';
 import { CONTROL_BYTES, decodeOffer, MAX_PING_BYTES, QUEUE_PAIR } from './protocol';
 
 const MAX_CLIENTS = 64;
 const GO_AHEAD = Buffer.alloc(CONTROL_BYTES);
 
-async function answerPings(conn: Connection, onAccepted: () => void): Promise<number> {
+async function answerPings(conn: Connection, accept: Accept): Promise<number> {
   const memory = conn.pd.allocate(MAX_PING_BYTES);
-  await conn.accept();
-  onAccepted();
+  await accept();
   let pings = 0;
   /** Of the text that has been read and is yet to be written back. */
   let length = 0;
@@ -42,11 +41,11 @@ export function pingService(): Service {
   let clients = 0;
   return {
     queuePair: QUEUE_PAIR,
-    async serve(conn, onAccepted) {
+    async serve(conn, accept) {
       if (clients === MAX_CLIENTS) throw new Error(`${MAX_CLIENTS} clients are connected already.`);
       clients++;
       try {
-        return plural(await answerPings(conn, onAccepted), 'ping');
+        return plural(await answerPings(conn, accept), 'ping');
       } finally {
         clients--;
       }
