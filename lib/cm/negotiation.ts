@@ -10,7 +10,7 @@ import type { Link } from '../verbs/shutdown';
 import type { AddressInfo } from './address';
 import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
 import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
-import { keepAlive } from './keep-alive';
+import { keepAlive, nudgeSiwPeer } from './probes';
 
 /** A peer's last acknowledgements can be handled later than its disconnection. */
 const LATE_ACKNOWLEDGEMENT_MS = 100;
@@ -38,7 +38,9 @@ export class Negotiation implements Link {
   #flushedInHandshake = false;
   /** The peer's reply to this side's disconnection. */
   #reply: Deferred | undefined;
+  #keepAlive: number | undefined;
   #stopProbing: () => void = ignore;
+  #stopNudging: () => void = ignore;
 
   /** `request` is the event that brought a server its id. */
   constructor(id: CmId, qp: QueuePair, remote: AddressInfo, request?: CmEvent) {
@@ -186,11 +188,21 @@ export class Negotiation implements Link {
     this.#pending = undefined;
     this.#id.stage = 'established';
     this.#qp.advanceTo('connected');
-    if (handshake.keepAlive > 0 && this.#qp.isOpen) {
-      this.#stopProbing = keepAlive(this.#qp, handshake.keepAlive);
+    this.setKeepAlive(this.#keepAlive ?? handshake.keepAlive);
+    if (this.#qp.isOpen && this.#qp.pd.context.memoryModel === 'siw') {
+      this.#stopNudging = nudgeSiwPeer(this.#qp);
     }
     established.resolve();
     if (this.#flushedInHandshake) this.#onPeerLeft();
+  }
+
+  /** It takes effect once connected, and overrides the handshake's option. */
+  setKeepAlive(interval: number): void {
+    if (interval === this.#keepAlive && this.#stopProbing !== ignore) return;
+    this.#keepAlive = interval;
+    this.#stopProbing();
+    const probes = interval > 0 && this.#qp.state === 'connected';
+    this.#stopProbing = probes ? keepAlive(this.#qp, interval) : ignore;
   }
 
   #onPeerLeft(): void {
@@ -209,6 +221,7 @@ export class Negotiation implements Link {
 
   onClosing(): void {
     this.#stopProbing();
+    this.#stopNudging();
     this.#pending?.established.reject(this.#qp.failure ?? this.#qp.closedError());
     this.#pending = undefined;
   }

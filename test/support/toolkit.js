@@ -113,6 +113,10 @@ module.exports = {
   kernelObjects,
   MESSAGES,
   rdma,
+  // Loaded on demand, since node:http and node:tls take seconds under emulation.
+  get rdmaNet() {
+    return require('../../dist/lib/net');
+  },
   report,
   roundTrip,
   seededRandom,
