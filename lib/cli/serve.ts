@@ -72,7 +72,7 @@ export async function runServer(
     let accepted = false;
     try {
       const summary = await service.serve(conn, async (privateData) => {
-        // Probes find a client that has vanished, but can break a Soft-iWARP one that sends.
+        // Probes find a client that has vanished, but on siw they ended benchmarks of sends.
         await conn.accept({ privateData, keepAlive: conn.transport !== 'iwarp' });
         accepted = true;
         log({ event: 'connected', peer, device: conn.device });

@@ -57,6 +57,8 @@ export class Driver {
       else this.#run!.completed++;
       this.#advance();
     };
+    // The library's own probes can take a slot of the send queue.
+    conn.qp.onDrain = () => this.#advance();
     void conn.closed.then((failure) => this.#run?.fail(failure ?? new PeerLeft()));
   }
 
@@ -96,7 +98,7 @@ export class Driver {
     while (!run.stopping && run.posted - done < run.depth) {
       if (run.posted > 0 && !run.goesOn()) run.stopping = true;
       else if (this.#post(run)) run.posted++;
-      else return; // The connection is closing, and will fail the run.
+      else return; // Either room comes, or the closing connection fails the run.
     }
     if (done < run.posted) return;
     this.#run = undefined;

@@ -27,14 +27,18 @@ function receiveSends({ qp, pd }: Connection, region: MemoryRegion, depth: numbe
   const receipt = pd.allocate(RECEIPT_BYTES);
   let unreported = 0;
   let reporting = false;
-  qp.onCompletion = (id, status) => {
-    if (status !== Status.SUCCESS) return;
-    if (id === RECEIPT) reporting = false;
-    else if (qp.postRecv(RECEIVE, region, 0, region.length)) unreported++;
+  const report = (): void => {
     if (reporting || unreported === 0) return;
     receipt.buffer.writeUInt32BE(unreported);
     reporting = qp.postSend(RECEIPT, receipt, 0, RECEIPT_BYTES);
     if (reporting) unreported = 0;
+  };
+  qp.onDrain = report;
+  qp.onCompletion = (id, status) => {
+    if (status !== Status.SUCCESS) return;
+    if (id === RECEIPT) reporting = false;
+    else if (qp.postRecv(RECEIVE, region, 0, region.length)) unreported++;
+    report();
   };
   for (let i = 0; i < depth; i++) qp.postRecv(RECEIVE, region, 0, region.length);
 }
@@ -80,7 +84,7 @@ export function benchService({ maxSize, maxTime, spin }: Limits): Service {
   return {
     queuePair(request) {
       const plan = judge(request);
-      // One send is the receipt, and the other the keep-alive probe.
+      // One send is the receipt, and the other a probe of the library's.
       return { maxSendWr: 2, maxRecvWr: plan instanceof Refusal ? 1 : plan.depth, spin };
     },
     async serve(conn, accept) {
