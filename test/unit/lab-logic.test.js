@@ -29,7 +29,9 @@ test('missing packages are named', () => {
     { debian: 'dash', program: 'sh' },
     { debian: 'absent', program: 'no-such-program' },
   ];
-  expect(() => requirePackages(packages)).toThrow(/apt-get install --no-install-recommends absent$/);
+  expect(() => requirePackages(packages)).toThrow(
+    /apt-get install --no-install-recommends absent$/,
+  );
 });
 
 test('a shell reads back every byte of a quoted word', () => {
