@@ -72,8 +72,7 @@ export async function runServer(
     let accepted = false;
     try {
       const summary = await service.serve(conn, async (privateData) => {
-        // Probes find a client that has vanished, but on siw they ended benchmarks of sends.
-        await conn.accept({ privateData, keepAlive: conn.transport !== 'iwarp' });
+        await conn.accept({ privateData, keepAlive: true });
         accepted = true;
         log({ event: 'connected', peer, device: conn.device });
         if (once) void listener.close();

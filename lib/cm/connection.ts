@@ -70,11 +70,12 @@ export class Connection extends QueuePairOwner {
   private constructor(
     id: CmId,
     qp: QueuePair,
-    { local, remote }: IdDescription,
+    ends: IdDescription,
     defaults: Handshake,
     request: CmEvent | undefined,
   ) {
     super(qp);
+    const { local, remote } = ends;
     this.transport = qp.pd.context.ports[qp.port - 1].transport;
     this.device = qp.pd.context.name;
     this.localAddress = local.address;
@@ -82,7 +83,7 @@ export class Connection extends QueuePairOwner {
     this.remoteAddress = remote.address;
     this.remotePort = remote.port;
     this.#id = id;
-    this.#negotiation = new Negotiation(id, qp, remote, request);
+    this.#negotiation = new Negotiation(id, qp, ends, request);
     this.#defaults = defaults;
     this.#unanswered = request ? 'requested' : 'resolved';
   }

@@ -7,8 +7,7 @@ import { after, Deferred, onAbort, within } from '../core/waiting';
 import { RNR_TIMER } from '../verbs/endpoint';
 import type { QueuePair } from '../verbs/queue-pair';
 import type { Link } from '../verbs/shutdown';
-import type { AddressInfo } from './address';
-import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
+import { type CmId, type IdDescription, TEARDOWN_WAIT_MS } from './cm-id';
 import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
 import { keepAlive, nudgeSiwPeer } from './probes';
 
@@ -29,6 +28,7 @@ export class Negotiation implements Link {
 
   readonly #id: CmId;
   readonly #qp: QueuePair;
+  readonly #ends: IdDescription;
   readonly #peer: string;
   readonly #iwarp: boolean;
   readonly #request: CmEvent | undefined;
@@ -43,10 +43,11 @@ export class Negotiation implements Link {
   #stopNudging: () => void = ignore;
 
   /** `request` is the event that brought a server its id. */
-  constructor(id: CmId, qp: QueuePair, remote: AddressInfo, request?: CmEvent) {
+  constructor(id: CmId, qp: QueuePair, ends: IdDescription, request?: CmEvent) {
     this.#id = id;
     this.#qp = qp;
-    this.#peer = formatHostPort(remote.address, remote.port);
+    this.#ends = ends;
+    this.#peer = formatHostPort(ends.remote.address, ends.remote.port);
     this.#iwarp = qp.pd.context.transport === 'iwarp';
     this.#request = request;
     this.privateData = request?.privateData ?? Buffer.alloc(0);
@@ -189,9 +190,7 @@ export class Negotiation implements Link {
     this.#id.stage = 'established';
     this.#qp.advanceTo('connected');
     this.setKeepAlive(this.#keepAlive ?? handshake.keepAlive);
-    if (this.#qp.isOpen && this.#qp.pd.context.memoryModel === 'siw') {
-      this.#stopNudging = nudgeSiwPeer(this.#qp);
-    }
+    if (this.#qp.isOpen) this.#stopNudging = nudgeSiwPeer(this.#qp);
     established.resolve();
     if (this.#flushedInHandshake) this.#onPeerLeft();
   }
@@ -201,8 +200,9 @@ export class Negotiation implements Link {
     if (interval === this.#keepAlive && this.#stopProbing !== ignore) return;
     this.#keepAlive = interval;
     this.#stopProbing();
+    const { local, remote } = this.#ends;
     const probes = interval > 0 && this.#qp.state === 'connected';
-    this.#stopProbing = probes ? keepAlive(this.#qp, interval) : ignore;
+    this.#stopProbing = probes ? keepAlive(this.#qp, interval, local.port, remote) : ignore;
   }
 
   #onPeerLeft(): void {

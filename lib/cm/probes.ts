@@ -1,4 +1,4 @@
-/** Operations of no length, which the peer's device answers without its program knowing. */
+/** Writes of no length, which the peer's device answers without its program knowing. */
 import { ignore, RdmaError } from '../core/errors';
 import { Opcode } from '../verbs/completion';
 import { Request } from '../verbs/ledger';
@@ -6,6 +6,8 @@ import { rejectingMisuse, submit } from '../verbs/operations';
 import type { QueuePair } from '../verbs/queue-pair';
 import { RemoteRegion } from '../verbs/remote-region';
 import { extrasOf } from '../verbs/work-queue';
+import type { AddressInfo } from './address';
+import { unansweredAttempts } from './tcp-stalls';
 
 const NUDGE_DELAYS_MS = [250, 2000];
 const MISSED_INTERVALS = 3;
@@ -14,9 +16,14 @@ const MIN_PATIENCE_MS = 3000;
 /** An operation of no length touches no memory, so its address and key are not checked. */
 const NOWHERE = new RemoteRegion({ address: 0n, length: 0, rkey: 0 });
 
-/** Settles with the answer or the failure, which the connection reports. */
-function postProbe(qp: QueuePair, opcode: number): Promise<void> {
-  const request = Object.assign(new Request(), { opcode, remote: NOWHERE });
+const isSiw = (qp: QueuePair): boolean => qp.pd.context.memoryModel === 'siw';
+
+/**
+ * Settles with the answer or the failure, which the connection reports. It is no read, because siw
+ * ends a connection that gets an empty one while it is sending.
+ */
+function postProbe(qp: QueuePair): Promise<void> {
+  const request = Object.assign(new Request(), { opcode: Opcode.WRITE, remote: NOWHERE });
   extrasOf(request).isProbe = true;
   return rejectingMisuse(() => submit<void>(qp, request, undefined)).catch(ignore);
 }
@@ -26,9 +33,10 @@ function postProbe(qp: QueuePair, opcode: number): Promise<void> {
  * in between lies unread until more arrives. So more is sent. Returns the function that cancels it.
  */
 export function nudgeSiwPeer(qp: QueuePair): () => void {
+  if (!isSiw(qp)) return ignore;
   const { sends } = qp;
   const nudge = (): void => {
-    if (sends.completions + sends.size > 0) void postProbe(qp, Opcode.WRITE);
+    if (sends.completions + sends.size > 0) void postProbe(qp);
   };
   const timers = NUDGE_DELAYS_MS.map((delay) => setTimeout(nudge, delay).unref());
   return () => timers.forEach(clearTimeout);
@@ -38,39 +46,47 @@ export function nudgeSiwPeer(qp: QueuePair): () => void {
  * Finds a silent peer, which no transport reports on an idle connection. Returns the function that
  * stops probing.
  */
-export function keepAlive(qp: QueuePair, interval: number): () => void {
-  const { sends } = qp;
-  const iwarp = qp.pd.context.transport === 'iwarp';
+export function keepAlive(
+  qp: QueuePair,
+  interval: number,
+  localPort: number,
+  remote: AddressInfo,
+): () => void {
   const patience = Math.max(MISSED_INTERVALS * interval, MIN_PATIENCE_MS);
-  let probe: { completions: number; turnAt: number; since: number } | undefined;
+  let probedAt: number | undefined;
+  let stall = { attempts: 0, since: 0 };
+  let stopped = false;
 
-  const sendProbe = (): void => {
-    const { completions, size } = sends;
-    probe = { completions, turnAt: completions + size, since: performance.now() };
-    // On iWARP a write completes as soon as TCP has it, so only a read proves anything.
-    const opcode = qp.operands.initiatorDepth > 0 ? Opcode.READ : Opcode.WRITE;
-    void postProbe(qp, opcode).then(() => (probe = undefined));
+  const giveUpIfSilent = (since: number): void => {
+    if (stopped || performance.now() - since < patience) return;
+    const message = `The peer has not answered a keep-alive probe for ${patience} ms.`;
+    const hint = 'It is down or unreachable. Connect again.';
+    qp.destroy(new RdmaError('ERR_RDMA_TIMEOUT', message, { hint }));
+  };
+
+  // siw completes a probe as soon as TCP has it, so only TCP knows whether it was answered.
+  const askTcp = async (): Promise<void> => {
+    const attempts = await unansweredAttempts(localPort, remote);
+    const continues = stall.attempts > 0 && attempts >= stall.attempts;
+    stall = { attempts, since: continues ? stall.since : performance.now() };
+    if (attempts >= MISSED_INTERVALS) giveUpIfSilent(stall.since);
   };
 
   const check = (): void => {
-    if (probe === undefined) {
-      // Elsewhere than on iWARP, an outstanding send fails by itself if the peer is gone, and a
-      // probe behind it could be waiting for a live peer to post a receive.
-      if (iwarp || sends.size === 0) sendProbe();
-      return;
-    }
-    qp.poll(); // The answer may have come while the event loop was busy.
-    // Work ahead of the probe may take its time. Later work, which siw completes first, proves nothing.
-    const completions = Math.min(sends.completions, probe.turnAt);
-    if (completions !== probe.completions) {
-      probe = { ...probe, completions, since: performance.now() };
-    } else if (sends.size > 0 && performance.now() - probe.since >= patience) {
-      const message = `The peer has not answered a keep-alive probe for ${patience} ms.`;
-      const hint = 'It is down or unreachable. Connect again.';
-      qp.destroy(new RdmaError('ERR_RDMA_TIMEOUT', message, { hint }));
+    if (isSiw(qp)) void askTcp();
+    if (probedAt !== undefined) {
+      qp.poll(); // The answer may have come while the event loop was busy.
+      if (qp.sends.probes > 0) giveUpIfSilent(probedAt);
+    } else if (qp.sends.size === 0) {
+      // An outstanding send tests the peer by itself, and may be waiting for it to post a receive.
+      probedAt = performance.now();
+      void postProbe(qp).then(() => (probedAt = undefined));
     }
   };
 
   const timer = setInterval(check, interval).unref();
-  return () => clearInterval(timer);
+  return () => {
+    stopped = true;
+    clearInterval(timer);
+  };
 }

@@ -198,7 +198,7 @@ export function postAlone(
   if (opcode !== SEND) operands.remote(remote!, remoteOffset, length);
   if (opcode === READ) operands.assertCanRead();
   const checkedImmediate = operands.immediate(immediate);
-  if (sends.size >= sends.depth) {
+  if (sends.isFull) {
     sends.owesDrain = true;
     return false;
   }

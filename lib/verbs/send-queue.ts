@@ -44,6 +44,8 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
   accepting = false;
   /** Set when a `post*` call was refused for lack of room. */
   owesDrain = false;
+  /** How many of `size` are the library's own. */
+  probes = 0;
   onEmpty: (() => void) | undefined;
   awaitsTurnEnd = false;
   /** While `size` is below this, work can be staged: 0 unless ready, open and without a backlog. */
@@ -75,6 +77,11 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
 
   get isReady(): boolean {
     return this.ready;
+  }
+
+  /** Whether a `post*` call would be refused. A probe takes no room from the caller. */
+  get isFull(): boolean {
+    return this.size - this.probes >= this.depth;
   }
 
   setState(accepting: boolean, ready: boolean): void {
@@ -216,6 +223,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
     this.backlog.add(request);
     this.backlogChanged();
     const { extras } = request;
+    if (extras?.isProbe) this.probes++;
     extras?.awaited?.then(
       () => {
         extras.awaited = undefined;
@@ -235,7 +243,7 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
 
   onTurnEnd(): void {
     this.flush();
-    if (!this.owesDrain || !this.accepting || this.size >= this.depth) return;
+    if (!this.owesDrain || !this.accepting || this.isFull) return;
     this.owesDrain = false;
     try {
       this.owner.onDrain?.();
@@ -445,7 +453,8 @@ export class SendQueue extends WorkQueue implements TurnEndListener {
   }
 
   protected override releaseExtras(operation: Operation): void {
-    const { ringEnd, copy } = operation.extras!;
+    const { ringEnd, copy, isProbe } = operation.extras!;
+    if (isProbe) this.probes--;
     if (ringEnd > 0) this.ring.release(ringEnd, operation instanceof Work);
     this.waitingCopiedBytes -= copy?.length ?? 0;
     super.releaseExtras(operation);

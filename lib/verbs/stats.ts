@@ -37,7 +37,7 @@ export function statsOf({ sends, receives }: QueuePair): Stats {
     receiveCompletions: receives.completions,
     receiveBytes: receives.completedBytes,
     failures: sends.failures + receives.failures,
-    outstandingSends: sends.size,
+    outstandingSends: sends.size - sends.probes,
     outstandingReceives: receives.size,
   };
 }

@@ -137,6 +137,27 @@ eachDevice(({ host, iwarp }) => {
     }
   });
 
+  test('keep-alive probes disturb neither a stream of writes, nor its room, nor its statistics', async () => {
+    const probing = { keepAlive: 1 };
+    const queuePair = { maxSendWr: 8 };
+    const { client, server } = await pair(host, { queuePair, connect: probing, accept: probing });
+    const { remote } = server.pd.allocate(1 << 16, OPEN);
+    const local = client.pd.allocate(1 << 16);
+    let outstanding;
+    for (let round = 0; round < 40; round++) {
+      const completed = new Promise((resolve) => {
+        client.qp.onCompletion = () => --outstanding === 0 && resolve();
+      });
+      await new Promise((resolve) => setTimeout(resolve, 1));
+      outstanding = 8;
+      const accepted = times(8, (id) => client.qp.postWrite(id, local, 0, 1 << 16, remote, 0));
+      expect(accepted).not.toContain(false);
+      await completed;
+    }
+    expect(client.stats()).toMatchObject({ sendCompletions: 320, failures: 0 });
+    expect([client.state, server.state]).toEqual(['connected', 'connected']);
+  });
+
   test('each post call that returns true gets one callback, never from within it', async () => {
     const { client, server } = await pair(host, { queuePair: { maxSendWr: 4 } });
     const target = server.pd.allocate(64, OPEN);

@@ -66,7 +66,6 @@ eachDevice((target) => {
     const watched = own(await rdma.connect({ host, port, keepAlive: 100 }));
     const unwatched = own(await rdma.connect({ host, port }));
     await sleep(3500);
-    expect(watched.qp.sends.completions).toBeGreaterThan(3);
     expect(await roundTrip(watched, 'alive')).toBe('alive');
     await withLoss(link, 100, async () => {
       // On iWARP these complete although nobody hears them.

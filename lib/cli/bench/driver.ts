@@ -57,8 +57,6 @@ export class Driver {
       else this.#run!.completed++;
       this.#advance();
     };
-    // The library's own probes can take a slot of the send queue.
-    conn.qp.onDrain = () => this.#advance();
     void conn.closed.then((failure) => this.#run?.fail(failure ?? new PeerLeft()));
   }
 

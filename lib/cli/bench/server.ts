@@ -84,8 +84,7 @@ export function benchService({ maxSize, maxTime, spin }: Limits): Service {
   return {
     queuePair(request) {
       const plan = judge(request);
-      // One send is the receipt, and the other a probe of the library's.
-      return { maxSendWr: 2, maxRecvWr: plan instanceof Refusal ? 1 : plan.depth, spin };
+      return { maxSendWr: 1, maxRecvWr: plan instanceof Refusal ? 1 : plan.depth, spin };
     },
     async serve(conn, accept) {
       const plan = judge(conn);
