@@ -87,6 +87,7 @@ export class Streak {
     outcome: Outcome | undefined,
   ): boolean {
     const { size, queue } = this;
+    if (this.limit === 0 && size !== 0) return false;
     const alike = local === this.local && remote === this.remote && opcode === this.opcode;
     if (!(alike && size < this.limit) && !this.prepare(opcode, local, remote)) return false;
     if (!isUint32(id) || !isUint32(offset) || !isUint32(length) || !isUint32(remoteOffset))
@@ -210,9 +211,7 @@ export class Streak {
     const room = queue.directLimit - queue.size;
     if (room <= 0 || queue.staged > 0 || this.works !== undefined) return false;
     const alike = local === this.local && remote === this.remote && opcode === this.opcode;
-    if (size > 0 ? !alike || this.limit === 0 : !alike && !this.bind(opcode, local, remote)) {
-      return false;
-    }
+    if (!alike && (size > 0 || !this.bind(opcode, local, remote))) return false;
     if (size === 0) this.begun = nextGeneration();
     this.limit = Math.min(size + room, shared.streak.length);
     return size < this.limit;

@@ -10,6 +10,8 @@ const ROUNDS = 7;
 /** A run lasts about this long, whatever the device's speed. */
 const RUN_MICROSECONDS = 1.5e6;
 const WARM_UP_MICROSECONDS = 4e6;
+/** V8 optimizes by counts, which a slow device takes longer to reach. */
+const WARM_UP_OPERATIONS = 12_000;
 
 interface Case extends Omit<Workload, 'operations'>, Omit<Target, 'value'> {
   name: string;
@@ -23,6 +25,7 @@ const CASES: Case[] = [
   { name: 'WRITE 64 B, `postWrite`', kind: 'postWrite', size: 64, atLeast: 0.9 },
   { name: 'round trip 64 B, polled', kind: 'polledRoundTrip', size: 64, atMost: 1.2 },
   { name: 'round trip 64 B, events', kind: 'eventRoundTrip', size: 64, atMost: 1.5 },
+  { name: 'the same, promises', kind: 'promiseRoundTrip', size: 64, atMost: 1.5 },
 ];
 
 async function pathTo(host: string, peer: Peer): Promise<Path> {
@@ -42,9 +45,10 @@ async function measureNode(peer: Peer, workload: Workload): Promise<number> {
 /** Runs until V8 has compiled the hot path, and finds how many operations make one run. */
 async function warmUp(peer: Peer, { kind, size }: Case): Promise<Workload> {
   let operations = 256;
-  for (let spent = 0; spent < WARM_UP_MICROSECONDS;) {
+  for (let spent = 0, done = 0; spent < WARM_UP_MICROSECONDS || done < WARM_UP_OPERATIONS;) {
     const each = await measureNode(peer, { kind, size, operations });
     spent += each * operations;
+    done += operations;
     operations = Math.max(Math.round(RUN_MICROSECONDS / each), 256);
   }
   return { kind, size, operations };

@@ -4,8 +4,9 @@ import { GCProfiler } from 'node:v8';
 import { openDevice, type QueuePair, type StandaloneQueuePairOptions } from '../../lib';
 import { alternate, handOver, type Sample, type Table } from './report';
 
-const ROUNDS = 11;
-const OPERATIONS = 2_000_000;
+const ROUNDS = 101;
+/** Runs are short and many, so that a busy neighbour slows all contenders alike. */
+const OPERATIONS = 256_000;
 const GC_FREE_OPERATIONS = 10_000_000;
 const SIZE = 64;
 const DEPTH = 32;
@@ -152,13 +153,13 @@ async function growth(qp: QueuePair): Promise<Table> {
     await Promise.all(idle.map((each) => each.close()));
     return time;
   };
-  const times = await alternate(5, {
+  const times = await alternate(11, {
     10: withQueuePairs(10),
     100: withQueuePairs(100),
     1000: withQueuePairs(1000),
   });
   return {
-    title: 'A. The same for `postWrite`, among idle queue pairs: median (range) of 5',
+    title: 'A. The same for `postWrite`, among idle queue pairs: median (range) of 11',
     rows: Object.entries(times).map(([count, ns]) => ({
       'queue pairs': count,
       'ns each': ns,

@@ -40,7 +40,7 @@ async function clientOutput(program: string, flags: (string | number)[]): Promis
 }
 
 export function toolFor({ kind }: Workload): string {
-  if (kind === 'eventRoundTrip') return 'ibv_rc_pingpong';
+  if (kind === 'eventRoundTrip' || kind === 'promiseRoundTrip') return 'ibv_rc_pingpong';
   if (kind === 'polledRoundTrip') return 'ib_send_lat';
   return `ib_${kind === 'postWrite' ? 'write' : kind}_bw`;
 }
@@ -49,7 +49,7 @@ async function measureOnce(path: Path, workload: Workload): Promise<number> {
   const { kind, size, operations } = workload;
   const tool = toolFor(workload);
   const common = ['-d', path.device, '-m', path.mtu, '-s', size, '-n', operations];
-  if (kind === 'eventRoundTrip') {
+  if (tool === 'ibv_rc_pingpong') {
     const output = await clientOutput(tool, [...common, '-g', path.gidIndex, '-e']);
     return Number(/([\d.]+) usec\/iter/.exec(output)?.[1]);
   }

@@ -1,8 +1,8 @@
 /** Node's side of benchmarks B and C. Each workload gives the microseconds that an operation took. */
-import { type Connection, RemoteRegion } from '../../lib';
+import { type Connection, type QueuePair, RemoteRegion } from '../../lib';
 
 export interface Workload {
-  kind: 'write' | 'read' | 'send' | 'postWrite' | 'polledRoundTrip' | 'eventRoundTrip';
+  kind: 'write' | 'read' | 'send' | 'postWrite' | `${'polled' | 'event' | 'promise'}RoundTrip`;
   size: number;
   operations: number;
 }
@@ -43,30 +43,44 @@ function postWrites(
     });
 }
 
-/** Both sides of a polled round trip. Call the result once connected. */
-function polledPingPong(
+/** Both sides of a round trip on the `post*` calls. Call the result once connected. */
+function pingPong(
   { qp, pd }: Connection,
-  { size, operations }: Workload,
+  { kind, size, operations }: Workload,
   leads: boolean,
-): () => void {
+): () => Promise<void> {
   const buffer = pd.allocate(2 * size);
   const RECEIVE = 1;
-  let received = 0;
-  qp.onCompletion = (id, status) => {
-    if (id !== RECEIVE || status !== 0) return;
-    if (++received < operations || !leads) qp.postSend(0, buffer, 0, size);
-    qp.postRecv(RECEIVE, buffer, size, size);
-  };
+  const progress = { left: operations };
+  const finished = new Promise<void>((resolve, reject) => {
+    qp.onCompletion = (id, status) => {
+      if (status !== 0 && progress.left > 0) {
+        progress.left = 0;
+        reject(new Error('The connection has ended.'));
+      }
+      if (id !== RECEIVE || status !== 0) return;
+      if (--progress.left > 0 || !leads) qp.postSend(0, buffer, 0, size);
+      qp.postRecv(RECEIVE, buffer, size, size);
+      if (progress.left === 0) resolve();
+    };
+  });
   for (let i = 0; i < 8; i++) qp.postRecv(RECEIVE, buffer, size, size);
   return () => {
     if (leads) qp.postSend(0, buffer, 0, size);
-    while (received < operations) {
-      if (qp.poll() > 0 && qp.state !== 'connected') throw new Error('The connection has ended.');
-    }
+    if (kind === 'polledRoundTrip') pollUntilDone(qp, progress);
+    return finished;
   };
 }
 
-async function eventPingPong(
+/** It asks for the state only now and then, since a failure settles nothing while it spins. */
+function pollUntilDone(qp: QueuePair, progress: { left: number }): void {
+  for (let polls = 1; progress.left > 0; polls = (polls + 1) & 0xffff) {
+    qp.poll();
+    if (polls === 0 && qp.state !== 'connected') return;
+  }
+}
+
+async function promisePingPong(
   conn: Connection,
   { size, operations }: Workload,
   leads: boolean,
@@ -84,9 +98,9 @@ async function eventPingPong(
 
 export async function serve(conn: Connection, workload: Workload): Promise<void> {
   const { kind, size } = workload;
-  if (kind === 'eventRoundTrip') return eventPingPong(conn, workload, false);
-  if (kind === 'polledRoundTrip') {
-    const run = polledPingPong(conn, workload, false);
+  if (kind === 'promiseRoundTrip') return promisePingPong(conn, workload, false);
+  if (kind.endsWith('RoundTrip')) {
+    const run = pingPong(conn, workload, false);
     await conn.accept();
     return run();
   }
@@ -100,12 +114,13 @@ export async function serve(conn: Connection, workload: Workload): Promise<void>
 
 export async function drive(conn: Connection, workload: Workload): Promise<number> {
   const { kind, size, operations } = workload;
-  if (kind === 'eventRoundTrip')
-    return timed(operations, () => eventPingPong(conn, workload, true));
-  if (kind === 'polledRoundTrip') return timed(operations, polledPingPong(conn, workload, true));
+  if (kind === 'promiseRoundTrip')
+    return timed(operations, () => promisePingPong(conn, workload, true));
+  if (kind.endsWith('RoundTrip')) return timed(operations, pingPong(conn, workload, true));
   const remote = RemoteRegion.fromBytes(conn.privateData);
   if (kind === 'postWrite') return timed(operations, postWrites(conn, remote, workload));
   const local = conn.pd.allocate(size);
-  const start = kind === 'send' ? () => conn.send(local) : () => conn[kind](local, remote);
+  const start =
+    kind === 'send' ? () => conn.send(local) : () => conn[kind as 'write' | 'read'](local, remote);
   return timed(operations, () => promises(operations, start));
 }
