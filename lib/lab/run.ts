@@ -10,6 +10,9 @@ import { recipeFor } from './recipe';
 import { exitStatusFor, interceptSignals } from './signals';
 import { Supervisor } from './supervisor';
 
+/** Emulation now and then trips over the code that the kernel patches as it boots. */
+const BOOT_ATTEMPTS = 3;
+
 /**
  * Runs a command as root in a virtual machine that has Soft-RoCE and Soft-iWARP devices and sees
  * the host's files. Meanwhile this process's SIGINT, SIGTERM and SIGHUP go to the command.
@@ -47,9 +50,20 @@ export async function runInLab(command: string[], options: LabOptions = {}): Pro
     const image = await cachedImage(recipe, (folder) => buildImage(recipe, folder, task));
     const accelerator =
       settings.accelerator === 'auto' ? await chooseAccelerator(image, task) : settings.accelerator;
-    task.signal.throwIfAborted();
-    supervisor = new Supervisor({ image, accelerator, cpus, memory, sharedFolder }, job, settings);
-    return await supervisor.exitStatus();
+    for (let attempt = 1; ; attempt++) {
+      task.signal.throwIfAborted();
+      supervisor = new Supervisor(
+        { image, accelerator, cpus, memory, sharedFolder },
+        job,
+        settings,
+      );
+      try {
+        return await supervisor.exitStatus();
+      } catch (error) {
+        if (!supervisor.crashedWhileBooting || attempt === BOOT_ATTEMPTS) throw error;
+        task.report('the guest crashed while booting; trying again');
+      }
+    }
   } catch (error) {
     if (task.signal.aborted) return exitStatusFor(task.signal.reason as NodeJS.Signals);
     throw error;

@@ -16,6 +16,7 @@ export class Supervisor {
   readonly #outputs: OutputRelay[];
   readonly #timers = new Set<NodeJS.Timeout>();
   #phase: 'booting' | 'running' | 'ended' = 'booting';
+  #hasJob = false;
   #signalled = false;
   #status?: number;
   #failure?: string;
@@ -31,6 +32,11 @@ export class Supervisor {
     this.#after(BOOT_DEADLINE, () => {
       if (this.#phase === 'booting') this.#abandon(`did not boot within ${BOOT_DEADLINE / 1000} s`);
     });
+  }
+
+  /** Whether the kernel crashed before the guest was given its job. */
+  get crashedWhileBooting(): boolean {
+    return !this.#hasJob && findCrash(this.#guest.consoleLog) !== undefined;
   }
 
   signal(signal: NodeJS.Signals): void {
@@ -64,10 +70,15 @@ export class Supervisor {
   }
 
   #onMessage([message, ...values]: string[]): void {
-    if (message === 'booted') this.#guest.channels.job.end(this.#job);
+    if (message === 'booted') this.#onBooted();
     else if (message === 'started') this.#onStarted();
     else if (message === 'ended') this.#onEnded(values.map(Number));
     else this.#abandon('could not be set up');
+  }
+
+  #onBooted(): void {
+    this.#hasJob = true;
+    this.#guest.channels.job.end(this.#job);
   }
 
   #onStarted(): void {

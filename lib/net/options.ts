@@ -14,9 +14,9 @@ import { codedError } from './errors';
 export interface RdmaOptions {
   /** Use TCP where RDMA cannot reach. Default: fail. */
   fallback?: 'tcp';
-  /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default 128 KiB. */
+  /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 1 MiB. */
   sendBufferSize?: number;
-  /** Pinned bytes for incoming data, from 4 KiB to 256 MiB. Default 128 KiB. */
+  /** Pinned bytes for incoming data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 1 MiB. */
   receiveBufferSize?: number;
   /** Milliseconds for an RDMA handshake. Default 10,000. */
   connectTimeout?: number;
@@ -71,17 +71,15 @@ export interface ListenOptions extends Pick<RdmaOptions, 'fallback'> {
   signal?: AbortSignal;
 }
 
-export type RdmaSettings = Required<Omit<RdmaOptions, 'fallback'>> & Pick<RdmaOptions, 'fallback'>;
+export interface RdmaSettings extends RdmaOptions {
+  connectTimeout: number;
+  spin: number;
+}
 
-const DEFAULTS: RdmaSettings = {
-  sendBufferSize: 128 << 10,
-  receiveBufferSize: 128 << 10,
-  connectTimeout: 10_000,
-  spin: 0,
-};
+const DEFAULTS: RdmaSettings = { connectTimeout: 10_000, spin: 0 };
 
 export function checkRdmaOptions(given: RdmaOptions, defaults = DEFAULTS): RdmaSettings {
-  const size = (name: 'sendBufferSize' | 'receiveBufferSize'): number =>
+  const size = (name: 'sendBufferSize' | 'receiveBufferSize'): number | undefined =>
     optionalInteger(name, given[name], 4 << 10, 256 << 20) ?? defaults[name];
   const { fallback } = given;
   return {

@@ -19,6 +19,8 @@ import {
   type SocketOptions,
 } from './options';
 
+/** A write of this size or more costs a 'drain', even if it went out at once. */
+const WRITABLE_HIGH_WATER_MARK = 128 << 10;
 const MAX_KEEP_ALIVE_MS = 2 ** 29;
 
 /** Used as a `net.Socket` is. */
@@ -50,7 +52,8 @@ export class Socket extends Duplex {
   constructor(options: SocketOptions = {}) {
     refuseUnsupported(checkObject('options', options));
     const settings = checkRdmaOptions(options);
-    const { highWaterMark, readableHighWaterMark, writableHighWaterMark } = options;
+    const { highWaterMark, readableHighWaterMark } = options;
+    const { writableHighWaterMark = WRITABLE_HIGH_WATER_MARK } = options;
     super({
       allowHalfOpen: Boolean(options.allowHalfOpen),
       highWaterMark,

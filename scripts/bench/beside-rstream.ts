@@ -12,7 +12,8 @@ const ROUNDS = 7;
 const SIZE = 65536;
 /** A run lasts about this long, whatever the device's speed. */
 const RUN_SECONDS = 2;
-const WARM_UP_RUNS = 4;
+/** V8 optimizes by counts, which a slow device takes longer to reach. */
+const WARM_UP_WRITES = 4096;
 const TIMEOUT_MS = 120_000;
 
 const run = promisify(execFile);
@@ -23,33 +24,45 @@ async function send(socket: Socket, count: number): Promise<void> {
   for (let i = 0; i < count; i++) if (!socket.write(block)) await once(socket, 'drain');
 }
 
-/** The first byte that a client sends is the base-2 logarithm of its count. */
+/** A run begins with one byte, the base-2 logarithm of its count, and a reply. */
 function serve(socket: Socket): void {
-  socket.once('data', ([exponent]: Buffer) => {
-    let left = SIZE * 2 ** exponent;
-    socket.on('data', ({ length }: Buffer) => {
-      if ((left -= length) === 0) void send(socket, 2 ** exponent);
-    });
-    socket.write('!');
+  let [count, left] = [0, 0];
+  socket.on('data', (chunk: Buffer) => {
+    if (left === 0) {
+      count = 2 ** chunk[0];
+      left = count * SIZE;
+      socket.write('!');
+    } else if ((left -= chunk.length) === 0) {
+      void send(socket, count);
+    }
   });
 }
 
 const mibPerSecond = (count: number, seconds: number): number =>
   (2 * count * SIZE) / 2 ** 20 / seconds;
 
-async function measureNode(host: string, port: number, count: number): Promise<number> {
+/** All runs share one connection. rstream too leaves setting up its buffers out of its time. */
+function dialNode(
+  host: string,
+  port: number,
+): Disposable & { measure(count: number): Promise<number> } {
   const socket = connect(port, host);
-  socket.write(Buffer.of(Math.log2(count)));
-  await once(socket, 'data');
-  const start = performance.now();
-  const received = new Promise<void>((done) => {
-    socket.on('data', () => socket.bytesRead > count * SIZE && done());
-  });
-  await send(socket, count);
-  await received;
-  const seconds = (performance.now() - start) / 1000;
-  await once(socket.end(), 'close');
-  return mibPerSecond(count, seconds);
+  let [expected, onReceived] = [0, (): void => {}];
+  socket.on('data', () => socket.bytesRead === expected && onReceived());
+  const receive = (bytes: number): Promise<void> => {
+    expected += bytes;
+    return new Promise((done) => (onReceived = done));
+  };
+  return {
+    async measure(count) {
+      socket.write(Buffer.of(Math.log2(count)));
+      await receive(1);
+      const start = performance.now();
+      await Promise.all([receive(count * SIZE), send(socket, count)]);
+      return mibPerSecond(count, (performance.now() - start) / 1000);
+    },
+    [Symbol.dispose]: () => void socket.destroy(),
+  };
 }
 
 async function measureRstream(host: string, count: number, mode: string): Promise<number> {
@@ -73,13 +86,11 @@ async function compare(host: string): Promise<Table['rows'][0]> {
   const server = fork(__filename, [host]);
   try {
     const [port] = (await once(server, 'message')) as [number];
-    let count = 64;
-    for (let i = 0; i < WARM_UP_RUNS; i++) {
-      const rate = await measureNode(host, port, count);
-      count = 2 ** Math.max(Math.round(Math.log2((rate * RUN_SECONDS) / mibPerSecond(1, 1))), 6);
-    }
+    using client = dialNode(host, port);
+    const rate = await client.measure(WARM_UP_WRITES);
+    const count = 2 ** Math.ceil(Math.log2((rate * RUN_SECONDS) / mibPerSecond(1, 1)));
     const { node, spinning, blocking } = await alternate(ROUNDS, {
-      node: () => measureNode(host, port, count),
+      node: () => client.measure(count),
       spinning: () => measureRstream(host, count, 'nonblocking'),
       blocking: () => measureRstream(host, count, 'blocking'),
     });

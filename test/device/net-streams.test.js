@@ -95,6 +95,24 @@ eachDevice(({ host, host6, iwarp }) => {
     expect(peer.readableLength).toBeLessThanOrEqual(64 << 10);
   });
 
+  test.each([
+    ['grow once for bulk', {}, null, 2 << 20],
+    [
+      'keep a size that was given',
+      { sendBufferSize: 1 << 17, receiveBufferSize: 1 << 17 },
+      null,
+      0,
+    ],
+    ['do not grow into a tight budget', {}, 3 << 20, 0],
+  ])('buffers %s', async (_, sizes, pinnedBytes, growth) => {
+    rdma.budget.set({ pinnedBytes });
+    const { client, peer } = await pair({ ...sizes, client: sizes, allowHalfOpen: true });
+    const pinned = () => rdma.budget.usage().pinnedBytes.used;
+    expect(pinned()).toBe(2 * (264 << 10));
+    expect((await readAll((client.end(Buffer.alloc(3 << 20)), peer))).length).toBe(3 << 20);
+    expect(pinned()).toBe(2 * (264 << 10) + growth);
+  });
+
   test('small writes of one turn travel as two messages', async () => {
     const connected = [];
     const channel = require('node:diagnostics_channel').channel('node-rdma:connection:connected');

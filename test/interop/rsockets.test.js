@@ -59,7 +59,7 @@ eachDevice(({ host }) => {
   });
 
   describe.each([
-    ['large transfers', { size: 65_537, count: 12, iterations: 2, more: ['-T', 'b'] }],
+    ['large transfers', { size: 65_537, count: 20, iterations: 2, more: ['-T', 'b'] }],
     ['many small ones', { size: 33, count: 700, iterations: 2, more: ['-T', 'a'] }],
     ['small buffers', { size: 5000, count: 3, iterations: 20, more: ['-B', 4096] }],
   ])('rstream verifies %s', (_, run) => {

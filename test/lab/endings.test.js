@@ -1,6 +1,7 @@
 const fs = require('node:fs');
 const path = require('node:path');
 const { setTimeout: sleep } = require('node:timers/promises');
+const { findProgram } = require('../../dist/lib/lab/packages');
 const { BOOT_TIMEOUT, runScript, startLab, temporaryFolder } = require('./harness');
 
 jest.setTimeout(BOOT_TIMEOUT);
@@ -18,6 +19,24 @@ function isRunningQemu(pid) {
     return false;
   }
 }
+
+test('a guest that crashes while booting is booted again', async () => {
+  // The race cannot be provoked, so the first QEMU is a script that prints its report.
+  const folder = fs.mkdtempSync(path.join(cwd, 'qemu-'));
+  const real = findProgram('qemu-system-x86_64');
+  const script = `#!/bin/bash
+      mkdir ${folder}/crashed 2>/dev/null || exec ${real} "$@"
+      [[ $* =~ id=console,fd=([0-9]+) ]] && echo '[ 3.3] Oops: int3' >&"\${BASH_REMATCH[1]}"`;
+  fs.writeFileSync(`${folder}/qemu-system-x86_64`, script, { mode: 0o755 });
+  const env = {
+    ...process.env,
+    PATH: `${folder}:${process.env.PATH}`,
+    RDMA_LAB_ACCELERATOR: 'tcg',
+  };
+  const { status, stdout, stderr } = await startLab(['echo', 'up'], { env }).ended;
+  expect([status, String(stdout)]).toEqual([0, 'up\n']);
+  expect(String(stderr)).toMatch(/crashed while booting; trying again/);
+});
 
 test('a signal reaches the command, and a second one kills it', async () => {
   const script = 'trap "echo caught" INT; echo ready; while :; do sleep 1; done';

@@ -3,6 +3,7 @@ import { Deferred, within } from '../../core/waiting';
 import { addressOf, type Channel, type Done, type Reader } from '../channel';
 import { streamError } from '../errors';
 import type { RdmaSettings } from '../options';
+import { Growth } from './growth';
 import { Inbound } from './inbound';
 import { Outbound } from './outbound';
 import {
@@ -49,6 +50,7 @@ export class RsocketChannel implements Channel, WireListener {
   readonly #conn: Connection;
   readonly #wire: Wire;
   readonly #inbound: Inbound;
+  readonly #sendGrowth: Growth;
   #outbound!: Outbound;
   #peerTable: RemoteRegion | undefined;
   /** A grant can arrive before the record that it adds to. */
@@ -99,14 +101,15 @@ export class RsocketChannel implements Channel, WireListener {
     this.local = addressOf(conn.localAddress, conn.localPort);
     this.remote = addressOf(conn.remoteAddress, conn.remotePort);
     this.#inbound = new Inbound(conn.pd, settings.receiveBufferSize);
-    this.#wire = new Wire(conn, settings.sendBufferSize, this);
-    this.#discardable = settings.sendBufferSize;
+    this.#sendGrowth = new Growth(conn.pd, settings.sendBufferSize);
+    this.#discardable = this.#sendGrowth.firstBytes;
+    this.#wire = new Wire(conn, this.#sendGrowth.firstBytes, this);
     void conn.closed.then((error) => this.#onClosed(error));
   }
 
   #meet(peer: ConnectionRecord): void {
     this.#wire.littleEndian = peer.littleEndian;
-    this.#outbound = new Outbound(this.#wire, this.#inbound.table, peer);
+    this.#outbound = new Outbound(this.#wire, this.#sendGrowth, this.#inbound.table, peer);
     this.#peerTable = peer.table;
     if (this.#earlyGrant !== undefined) this.#outbound.onGrant(this.#earlyGrant);
   }
@@ -287,7 +290,8 @@ export class RsocketChannel implements Channel, WireListener {
     if (written) this.#write = undefined;
 
     const ending = this.#controls.length > 0;
-    const waits = !this.#noDelay && wire.inFlight > 0 && outbound.gathered < SMALL_MESSAGE_BYTES;
+    const small = !this.#noDelay && wire.inFlight > 0 && outbound.gathered < SMALL_MESSAGE_BYTES;
+    const waits = small || outbound.hasPlentyInFlight;
     if (ending || (mayPost && !waits)) outbound.post();
     if (ending && outbound.gathered === 0 && wire.maySend) {
       for (const control of this.#controls.splice(0)) wire.sendWord(wordOf(Kind.CONTROL, control));

@@ -1,4 +1,5 @@
-import type { ProtectionDomain, RemoteRegion } from '../..';
+import type { MemorySlice, ProtectionDomain, RemoteRegion } from '../..';
+import { Growth } from './growth';
 import {
   type ConnectionRecord,
   ENTRY_BYTES,
@@ -14,67 +15,85 @@ import { QUEUE_DEPTH, type Wire } from './wire';
 const CREDITS = QUEUE_DEPTH - 15;
 const TABLE_BYTES = 2 * ENTRY_BYTES;
 const RING_AT = 64;
-const MAX_CHUNK_BYTES = 64 << 10;
+const MAX_CHUNK_BYTES = 256 << 10;
+const WRITABLE = { remoteWrite: true };
+
+interface Offer {
+  half: MemorySlice;
+  arrived: number;
+  taken: number;
+}
+
+function halvesOf(ring: MemorySlice): MemorySlice[] {
+  const length = ring.length >> 1;
+  return [ring.slice(0, length), ring.slice(length, length)];
+}
 
 /** The ring that the peer writes into. A half is offered again only when all of it has been read. */
 export class Inbound {
   readonly record: ConnectionRecord;
   /** Where the peer writes the buffers that it offers. It can change at any moment. */
   readonly table: DataView;
+  unread = 0;
 
-  readonly #ring: Buffer;
-  readonly #half: number;
-  readonly #halves: RemoteRegion[];
-  // Totals since the start of the stream.
-  #offered: number;
-  #arrived = 0;
-  #taken = 0;
+  readonly #growth: Growth;
+  #halves: MemorySlice[];
+  /** At most two, oldest first. */
+  readonly #offers: Offer[];
+  #offersMade = 1;
   #messages = 0;
   #messageLimit = CREDITS;
 
-  constructor(pd: ProtectionDomain, bytes: number) {
-    const half = (this.#offered = this.#half = bytes >> 1);
-    const { buffer, remote } = pd.allocate(RING_AT + 2 * half, { remoteWrite: true });
-    this.#ring = buffer.subarray(RING_AT);
-    this.#halves = [remote.slice(RING_AT, half), remote.slice(RING_AT + half, half)];
-    this.table = viewOf(buffer.subarray(0, TABLE_BYTES));
-    const table = remote.slice(0, TABLE_BYTES);
-    this.record = { littleEndian: true, credits: CREDITS, table, buffer: this.#halves[0] };
-  }
-
-  get unread(): number {
-    return this.#arrived - this.#taken;
+  constructor(pd: ProtectionDomain, bytes: number | undefined) {
+    this.#growth = new Growth(pd, bytes);
+    const memory = pd.allocate(RING_AT + this.#growth.firstBytes, WRITABLE);
+    const table = memory.slice(0, TABLE_BYTES);
+    const [half] = (this.#halves = halvesOf(memory.slice(RING_AT)));
+    this.#offers = [{ half, arrived: 0, taken: 0 }];
+    this.table = viewOf(table.buffer);
+    this.record = {
+      littleEndian: true,
+      credits: CREDITS,
+      table: table.remote,
+      buffer: half.remote,
+    };
   }
 
   /** Throws if the peer had no right to send it. */
   onData(length: number): void {
     if (this.#messages++ === this.#messageLimit) throw protocolError('it sent without a credit');
-    const room = Math.min(this.#offered - this.#arrived, this.#half - (this.#arrived % this.#half));
+    const offer = this.#offers.find(({ half, arrived }) => arrived < half.length);
+    const room = offer === undefined ? 0 : offer.half.length - offer.arrived;
     if (length > room) throw protocolError(`it sent ${length} bytes with room for ${room}`);
-    this.#arrived += length;
+    if (offer !== undefined) offer.arrived += length;
+    this.unread += length;
   }
 
   /** Copies out some of what is unread. */
   take(): Buffer {
-    const start = this.#taken % this.#ring.length;
-    const length = Math.min(this.unread, this.#ring.length - start, MAX_CHUNK_BYTES);
-    const chunk = Buffer.allocUnsafe(length);
-    this.#taken += this.#ring.copy(chunk, 0, start, start + length);
+    const offer = this.#offers[0];
+    const { half, arrived, taken } = offer;
+    const chunk = Buffer.allocUnsafe(Math.min(arrived - taken, MAX_CHUNK_BYTES));
+    half.buffer.copy(chunk, 0, taken, (offer.taken = taken + chunk.length));
+    this.unread -= chunk.length;
+    if (offer.taken === half.length) this.#offers.shift();
+    const grown = this.#growth.after(chunk.length, WRITABLE);
+    if (grown !== undefined) this.#halves = halvesOf(grown);
     return chunk;
   }
 
   /** Offers the peer each half that is free, and more credits when it has used half of them. */
   grant(wire: Wire, peerTable: RemoteRegion): void {
     while (wire.hasRoomFor('grant')) {
-      const halfIsFree = this.#offered - this.#taken <= this.#half;
+      const halfIsFree = this.#offers.length < 2;
       if (!halfIsFree && this.#messageLimit - this.#messages > CREDITS / 2) return;
       this.#messageLimit = this.#messages + CREDITS;
       const word = wordOf(Kind.GRANT, this.#messageLimit & SEQUENCE_MASK);
       if (!halfIsFree) return wire.sendWord(word);
-      const index = this.#offered / this.#half;
-      this.#offered += this.#half;
-      const at = (index * ENTRY_BYTES) % peerTable.length;
-      wire.sendEntry(word, this.#halves[index % 2], peerTable, at);
+      const index = this.#offersMade++;
+      const half = this.#halves[index % 2];
+      this.#offers.push({ half, arrived: 0, taken: 0 });
+      wire.sendEntry(word, half.remote, peerTable, (index * ENTRY_BYTES) % peerTable.length);
     }
   }
 }

@@ -1,4 +1,5 @@
-import type { RemoteRegion } from '../..';
+import type { MemorySlice, RemoteRegion } from '../..';
+import type { Growth } from './growth';
 import {
   type ConnectionRecord,
   ENTRY_BYTES,
@@ -11,7 +12,9 @@ import {
 } from './protocol';
 import type { Wire } from './wire';
 
-const MAX_MESSAGE_BYTES = 64 << 10;
+const MAX_MESSAGE_BYTES = 256 << 10;
+/** With this much in flight the device is busy, so a message loses nothing by growing. */
+const PLENTY_BYTES = 256 << 10;
 const MAX_SPARE_CREDITS = 8;
 
 /**
@@ -27,6 +30,8 @@ export class Outbound {
   readonly #mostCredits: number;
   /** librdmacm grants all its receives, and leaves none for words that take no credit. */
   readonly #spareCredits: number;
+  readonly #growth: Growth;
+  #ring: MemorySlice;
   #credits: number;
   #sequence = 0;
   #start = 0;
@@ -36,7 +41,9 @@ export class Outbound {
   #nextEntryAt = ENTRY_BYTES;
 
   /** `table` is the local one, into which the peer writes the buffers that it offers. */
-  constructor(wire: Wire, table: DataView, peer: ConnectionRecord) {
+  constructor(wire: Wire, growth: Growth, table: DataView, peer: ConnectionRecord) {
+    this.#growth = growth;
+    this.#ring = wire.data;
     this.#wire = wire;
     this.#table = table;
     this.#credits = this.#mostCredits = peer.credits;
@@ -47,6 +54,10 @@ export class Outbound {
   /** Whether any of what it has taken is not yet sent. */
   get busy(): boolean {
     return this.gathered + this.#bytesInFlight > 0;
+  }
+
+  get hasPlentyInFlight(): boolean {
+    return this.#bytesInFlight >= PLENTY_BYTES;
   }
 
   /** Throws for a limit that takes credits back, or exceeds the peer's receives. */
@@ -69,7 +80,7 @@ export class Outbound {
       const room = this.#room();
       if (room === 0 && !this.post()) break;
       const end = Math.min(offset + room, chunk.length);
-      this.gathered += chunk.copy(this.#wire.data, this.#start + this.gathered, offset, end);
+      this.gathered += chunk.copy(this.#ring.buffer, this.#start + this.gathered, offset, end);
       offset = end;
     }
     return offset;
@@ -80,13 +91,16 @@ export class Outbound {
     const length = this.gathered;
     if (length === 0 || !this.#wire.hasRoomFor('data')) return false;
     const word = wordOf(Kind.DATA, length);
-    this.#wire.sendData(word, this.#start, length, this.#target, this.#targetUsed);
+    this.#wire.sendData(word, this.#ring, this.#start, length, this.#target, this.#targetUsed);
     this.gathered = 0;
-    this.#start = (this.#start + length) % this.#wire.data.length;
+    this.#start = (this.#start + length) % this.#ring.length;
     this.#bytesInFlight += length;
     this.#targetUsed += length;
     this.#sequence = (this.#sequence + 1) & SEQUENCE_MASK;
     this.#credits--;
+    // What is in flight from the old ring only makes the new one look fuller than it is.
+    const grown = this.#growth.after(length);
+    if (grown !== undefined) [this.#ring, this.#start] = [grown, 0];
     return true;
   }
 
@@ -96,7 +110,7 @@ export class Outbound {
       if (this.#targetUsed === this.#target.length) this.#takeNextTarget();
       if (this.#bytesInFlight === 0) this.#start = 0;
     }
-    const ringRoom = this.#wire.data.length - Math.max(this.#start, this.#bytesInFlight);
+    const ringRoom = this.#ring.length - Math.max(this.#start, this.#bytesInFlight);
     const targetRoom = this.#target.length - this.#targetUsed;
     return Math.min(MAX_MESSAGE_BYTES, ringRoom, targetRoom) - this.gathered;
   }

@@ -1,4 +1,11 @@
-import { type Connection, type MemoryRegion, Opcode, RemoteRegion, Status } from '../..';
+import {
+  type Connection,
+  type MemoryRegion,
+  type MemorySlice,
+  Opcode,
+  RemoteRegion,
+  Status,
+} from '../..';
 import { ENTRY_BYTES, viewOf, writeEntry } from './protocol';
 
 export const QUEUE_DEPTH = 127;
@@ -21,7 +28,7 @@ export interface WireListener {
   /** `written` is how many bytes came with the word, or undefined where the device cannot tell. */
   onWord(word: number, written: number | undefined): void;
   onMalformed(fault: string): void;
-  /** A message has completed, with this many bytes of `data`. */
+  /** A message has completed, with this many bytes of data. */
   onSent(bytes: number): void;
 }
 
@@ -30,8 +37,8 @@ export interface WireListener {
  * on iWARP, which has none, a send of its own.
  */
 export class Wire {
-  /** The memory that `sendData` takes its bytes from. */
-  readonly data: Buffer;
+  /** For the first ring of outgoing data, which shares a region with the words. */
+  readonly data: MemorySlice;
   /** The byte order of the peer. */
   littleEndian = true;
   inFlight = 0;
@@ -50,7 +57,7 @@ export class Wire {
     this.#listener = listener;
     this.#memory = conn.pd.allocate(DATA_AT + dataBytes);
     this.#view = viewOf(this.#memory.buffer);
-    this.data = this.#memory.buffer.subarray(DATA_AT);
+    this.data = this.#memory.slice(DATA_AT);
     this.#wordsAreSends = conn.transport === 'iwarp';
     this.#mustListenFirst = this.#wordsAreSends && conn.state === 'requested';
     conn.qp.onCompletion = this.#onCompletion;
@@ -66,23 +73,31 @@ export class Wire {
   }
 
   sendWord(word: number): void {
-    this.#send(0, word, 0, 0, NOWHERE, 0);
+    this.#send(0, word, this.#memory, 0, 0, NOWHERE, 0);
   }
 
-  sendData(word: number, offset: number, length: number, to: RemoteRegion, at: number): void {
-    this.#send(length, word, DATA_AT + offset, length, to, at);
+  sendData(
+    word: number,
+    from: MemorySlice,
+    offset: number,
+    length: number,
+    to: RemoteRegion,
+    at: number,
+  ): void {
+    this.#send(length, word, from, offset, length, to, at);
   }
 
   sendEntry(word: number, buffer: RemoteRegion, table: RemoteRegion, at: number): void {
     const offset = this.#slot * SLOT_BYTES;
     writeEntry(this.#view, offset, buffer, this.littleEndian);
-    this.#send(0, word, offset, ENTRY_BYTES, table, at);
+    this.#send(0, word, this.#memory, offset, ENTRY_BYTES, table, at);
   }
 
   /** A post is refused only by a connection that is closing, which `closed` will report. */
   #send(
     id: number,
     word: number,
+    from: MemorySlice,
     offset: number,
     length: number,
     to: RemoteRegion,
@@ -93,11 +108,11 @@ export class Wire {
     this.#slot = (this.#slot + 1) % MAX_IN_FLIGHT;
     this.inFlight++;
     if (this.#wordsAreSends) {
-      if (length > 0) qp.postWrite(FIRST_HALF, this.#memory, offset, length, to, at);
+      if (length > 0) qp.postWrite(FIRST_HALF, from, offset, length, to, at);
       this.#view.setUint32(wordAt, word, this.littleEndian);
       qp.postSend(id, this.#memory, wordAt, WORD_BYTES);
     } else {
-      qp.postWrite(id, this.#memory, offset, length, to, at, word);
+      qp.postWrite(id, from, offset, length, to, at, word);
     }
     qp.flush();
   }
