@@ -178,6 +178,7 @@ export class CompletionQueue extends Resource {
             at = Streak.complete(at, end);
           } else {
             const work = findWork(slot, words[at + completion.generation]);
+            if (work?.extras?.isProbe === true) handled--;
             if (work !== undefined) work.queue.complete(work, at);
             at += completion.stride;
           }

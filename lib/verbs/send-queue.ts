@@ -12,7 +12,7 @@ import type { RemoteRegion } from './remote-region';
 import { cross, sharedArrays } from './shared-arrays';
 import { Streak } from './streak';
 import { atTurnEnd, currentTurn, type TurnEndListener } from './turn';
-import { encodeSegment, identify, extrasOf, type QueueOwner, WorkQueue } from './work-queue';
+import { encodeSegment, extrasOf, identify, type QueueOwner, WorkQueue } from './work-queue';
 
 const shared = sharedArrays();
 const { SEND, READ } = Opcode;
@@ -36,8 +36,9 @@ export interface SendQueueOwner extends QueueOwner {
  * Sends, writes and reads, posted in order. The first of a turn is posted at once, and later ones
  * as a chain when the turn ends or a batch is full.
  *
- * A plain operation joins the streak, or else is staged straight into the shared array. One that must wait for room, or that
- * has options, a list or a copy, is a Request in the backlog until the moment it is posted.
+ * A plain operation joins the streak, or else is staged straight into the shared array. One that
+ * must wait for room, or that has options, a list or a copy, is a Request in the backlog until the
+ * moment it is posted.
  */
 export class SendQueue extends WorkQueue implements TurnEndListener {
   /** Whether new work is taken. */

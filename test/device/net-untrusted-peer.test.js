@@ -159,6 +159,16 @@ eachDevice(({ host, iwarp }) => {
     expect((await errorOf(socket)).code).toBe('ECONNRESET');
   });
 
+  test('a peer that ends its side and then leaves without what was written is an error', async () => {
+    const { socket, send, conn } = await meet({ length: 64 });
+    await send(SHUTDOWN);
+    await readAll(socket);
+    conn.destroy();
+    const failure = errorOf(socket);
+    await eventually(() => (socket.write('lost'), socket.destroyed));
+    expect((await failure).code).toMatch(/^(EPIPE|ECONNRESET)$/);
+  });
+
   test('a peer that grants no more credits only stalls the writer', async () => {
     const { socket, send, conn } = await meet({ credits: 4, length: 1024 });
     await send(GRANT + 4);

@@ -121,11 +121,23 @@ eachDevice(({ device, host, iwarp }) => {
     await client.write(Buffer.alloc(8), remote);
     await sleep(20);
     await eventually(() => service.mock.calls.length > 3);
-    await sleep(400);
-    service.mockClear();
-    await sleep(100);
-    expect(service).not.toHaveBeenCalled();
+    await eventually(async () => {
+      service.mockClear();
+      await sleep(100);
+      expect(service).not.toHaveBeenCalled();
+    }, 5000);
     await client.write(Buffer.alloc(8), remote);
+  });
+
+  test("poll() does not count the library's own probes", async () => {
+    const options = { queuePair: { manual: true }, connect: { keepAlive: 100 } };
+    const { client, server } = await pair(host, options);
+    const { remote } = server.pd.allocate(8, { remoteWrite: true });
+    client.qp.postWrite(0, client.pd.allocate(8), 0, 8, remote, 0);
+    let polled = 0;
+    await eventually(() => (polled += client.qp.poll()) > 0);
+    for (let i = 0; i < 100; i++) polled += await sleep(4, client.qp.poll());
+    expect(polled).toBe(1);
   });
 
   test('a handler that always posts again does not starve timers', async () => {

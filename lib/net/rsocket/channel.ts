@@ -222,8 +222,9 @@ export class RsocketChannel implements Channel, WireListener {
 
   #onClosed(error: Error | undefined): void {
     const peerLeft = error === undefined || (error as RdmaError).code === 'ERR_RDMA_DISCONNECTED';
-    // A peer that had ended its side has lost nothing by leaving, and later writes will fail.
-    if (this.#peer === 'open' || (this.#peer === 'ended' && !peerLeft)) {
+    // A peer that had ended its side may leave, if it has all that was written. Later writes fail.
+    const nothingLost = peerLeft && !this.#outbound?.busy;
+    if (this.#peer === 'open' || (this.#peer === 'ended' && !nothingLost)) {
       this.#failure ??=
         error ??
         new RdmaError('ERR_RDMA_DISCONNECTED', 'The peer went away without ending the stream.');
