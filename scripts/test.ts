@@ -1,11 +1,14 @@
 /**
- * `npm test [-- JEST_ARGUMENTS]`: unit, package and lab tests on the host, then device and interop
- * tests in one guest, or on the NIC that RDMA_TEST_ADDRESS names. `--sanitize` runs the latter two
- * alone, with the addon built under AddressSanitizer and UBSan.
+ * `npm test [-- JEST_ARGUMENTS]`: lab tests, then device and interop tests in one guest, or on the
+ * NIC that RDMA_TEST_ADDRESS names, while unit and package tests run on the host. `--sanitize` runs
+ * the device and interop tests alone, with the addon built under AddressSanitizer and UBSan.
  */
-import { execFileSync, spawnSync } from 'node:child_process';
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
 import { cpSync, mkdirSync } from 'node:fs';
+import { constants, setPriority } from 'node:os';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { runInLab } from '../lib/lab';
 import { exitWith } from './devices';
 import { buildHelperAddon, ROOT } from './helper-addon';
@@ -53,16 +56,30 @@ function buildSanitizedAddon(): NodeJS.ProcessEnv {
   };
 }
 
+/** Takes what CPU a guest leaves, and holds its report back until it is asked for. */
+function runInBackground([program, ...args]: string[]): () => Promise<number> {
+  const child = spawn(program, args, { cwd: ROOT, stdio: ['ignore', 'pipe', 'pipe'] });
+  setPriority(child.pid!, constants.priority.PRIORITY_BELOW_NORMAL);
+  const ended = Promise.all([text(child.stdout), text(child.stderr), once(child, 'close')]);
+  return async () => {
+    const [stdout, stderr] = await ended;
+    process.stdout.write(stdout);
+    process.stderr.write(stderr);
+    return child.exitCode ?? 1;
+  };
+}
+
 async function main(): Promise<number> {
   const onRealNic = Boolean(process.env.RDMA_TEST_ADDRESS);
   buildHelperAddon('test/fixtures/fork.cc');
-  const host = sanitize ? 0 : runOnHost(jest(['unit', 'package', ...(onRealNic ? [] : ['lab'])]));
+  const lab = sanitize || onRealNic ? 0 : runOnHost(jest(['lab']));
+  const reportOnHost = sanitize ? () => 0 : runInBackground(jest(['unit', 'package']));
   const env = sanitize ? buildSanitizedAddon() : process.env;
   const command = jest(['device', 'interop']);
   const device = onRealNic
     ? runOnHost(command, env)
     : await runInLab(command, { cwd: ROOT, env, stdin: null, timeout: GUEST_TIMEOUT_MS });
-  return host || device;
+  return (await reportOnHost()) || lab || device;
 }
 
 exitWith(main());

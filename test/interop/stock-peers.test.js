@@ -1,5 +1,5 @@
 const { join } = require('node:path');
-const { eachDevice, own, rdma, start, startStockServer } = require('../support');
+const { eachDevice, own, rdma, start, startStockServer, targets } = require('../support');
 const { cli, startServer, stopClis } = require('../support/cli-runner');
 
 const example = (name, ...args) =>
@@ -73,7 +73,11 @@ eachDevice(({ host }) => {
 });
 
 test('the program behind npm start verifies a transfer', async () => {
-  const program = start([process.execPath, join(__dirname, '../../dist/scripts/start.js')]);
+  // One device only. Left to itself it takes each in turn, those that other tests added too.
+  const env = { ...process.env, RDMA_TEST_ADDRESS: targets[0].host };
+  const program = start([process.execPath, join(__dirname, '../../dist/scripts/start.js')], {
+    env,
+  });
   expect(await program.exited).toMatchObject(
     succeeded(/WRITE +64 MiB at[^]*READ +64 MiB at[^]*verified/),
   );
