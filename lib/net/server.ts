@@ -148,7 +148,6 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
       this.#options;
     const options = { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay };
     const socket = new Socket(options);
-    if (this.#options.pauseOnConnect) socket.pause();
     this.#connections++;
     this.#unreleased++;
     socket.adopt(channel, (released) => {
@@ -158,6 +157,8 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
         this.#emitCloseIfDrained();
       });
     });
+    if (this.#options.pauseOnConnect) socket.pause();
+    else channel.resume();
     this.emit('connection', socket);
   }
 

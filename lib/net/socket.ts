@@ -184,6 +184,7 @@ export class Socket extends Duplex {
     this.connecting = false;
     this.#dialling = undefined;
     this.adopt(channel);
+    channel.resume();
     const deferred = this.#deferred;
     this.#deferred = undefined;
     deferred?.();
@@ -211,7 +212,6 @@ export class Socket extends Duplex {
     if (this.#noDelay) channel.setNoDelay(true);
     if (this.#keepAlive[0]) channel.setKeepAlive(...this.#keepAlive);
     channel.setRef(this.#held);
-    channel.resume();
     this.#touch();
   }
 

@@ -271,7 +271,7 @@ export class RsocketChannel implements Channel, WireListener {
     }
     if (this.#closing) return;
     if (failed) return this.#reader!.onError(streamError('read', this.#failure!));
-    if (this.#peer === 'open' || inbound.unread > 0 || this.#endDelivered) return;
+    if (this.#peer === 'open' || !this.#reading || this.#endDelivered) return;
     this.#endDelivered = true;
     this.#reader!.onEnd();
   }
