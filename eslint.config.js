@@ -16,13 +16,13 @@ const importsGoOneWay = layers.slice(0, -1).map((layer, index) => ({
   },
 }));
 
-/** Beyond it, they may use the argument checks and the helpers for waiting. */
+/** Beyond it, they may use the helpers of core that know nothing of RDMA. */
 const streamsUseThePublicApi = {
   files: ['lib/net/**'],
   rules: {
     'no-restricted-imports': [
       'error',
-      { patterns: [{ regex: '/(binding|verbs|cm|cli|lab|core/(?!arguments$|waiting$).*)(/|$)' }] },
+      { patterns: [{ regex: '/(binding|verbs|cm|cli|lab|core/(?!(arguments|ip|tcp-table|waiting)$).*)(/|$)' }] },
     ],
   },
 };

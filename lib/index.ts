@@ -57,7 +57,7 @@ export type {
 export type { Access } from './verbs/registration';
 export { RemoteRegion, type RemoteRegionFields } from './verbs/remote-region';
 
-export type { AddressInfo } from './cm/address';
+export type { AddressInfo } from './core/ip';
 export {
   connect,
   type ConnectionRequest,

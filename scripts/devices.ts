@@ -1,6 +1,6 @@
 /** Finds the devices that a script can run on, in the lab if the machine has none. */
-import { networkInterfaces } from 'node:os';
 import { listDevices, resolve } from '../lib';
+import { outwardAddresses } from '../lib/core/ip';
 import { runInLab } from '../lib/lab';
 
 /** One of this machine's own addresses for each device that carries one. */
@@ -8,9 +8,7 @@ export async function rdmaAddresses(): Promise<string[]> {
   if (process.env.RDMA_TEST_ADDRESS) return [process.env.RDMA_TEST_ADDRESS];
   if (listDevices().length === 0) return [];
   const byDevice = new Map<string, string>();
-  const interfaces = Object.values(networkInterfaces()).flatMap((each) => each ?? []);
-  for (const { address, internal, scopeid } of interfaces) {
-    if (internal || scopeid) continue;
+  for (const address of outwardAddresses()) {
     await using conn = await resolve({ host: address, port: 1 }).catch(() => undefined);
     if (conn !== undefined && !byDevice.has(conn.device)) byDevice.set(conn.device, address);
   }

@@ -1,48 +1,14 @@
 import { lookup } from 'node:dns/promises';
-import { BlockList, isIP } from 'node:net';
+import { isIP } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { isNativeError, type NativeAddress } from '../binding';
+import { isNativeError } from '../binding';
 import { text, wrongValue } from '../core/arguments';
 import { RdmaError } from '../core/errors';
+import { withoutZone } from '../core/ip';
 import { listDevices } from '../verbs/device';
-
-export interface AddressInfo {
-  address: string;
-  family: 'IPv4' | 'IPv6';
-  port: number;
-}
-
-const withoutZone = (address: string): string => address.split('%')[0];
-
-function isIn(subnets: [string, number][], address: string): boolean {
-  const familyOf = (each: string): 'ipv4' | 'ipv6' => (each.includes(':') ? 'ipv6' : 'ipv4');
-  const list = new BlockList();
-  for (const [network, prefix] of subnets) list.addSubnet(network, prefix, familyOf(network));
-  return list.check(withoutZone(address), familyOf(address));
-}
-
-export function isLoopback(address: string): boolean {
-  return address.startsWith('127.') || (address.includes(':') && isIn([['::1', 128]], address));
-}
-
-export function isWildcard(address: string): boolean {
-  return address === '0.0.0.0' || (address.includes(':') && isIn([['::', 128]], address));
-}
-
-export function isOwn(address: string): boolean {
-  const own = Object.values(networkInterfaces()).flatMap((each) => each ?? []);
-  return isIn(
-    own.map((each) => [each.address, each.family === 'IPv6' ? 128 : 32]),
-    address,
-  );
-}
 
 function unmapped(address: string): string {
   return address.replace(/^::ffff:(?=\d+\.)/i, '');
-}
-
-export function addressInfo({ address, port }: NativeAddress): AddressInfo {
-  return { address, family: address.includes(':') ? 'IPv6' : 'IPv4', port };
 }
 
 /** Accepts an IPv6 address in brackets too. */

@@ -2,17 +2,11 @@
 import { isNativeError, type CmEvent } from '../binding';
 import { describeErrno, errno, hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
+import { isLoopback, isOwn, isWildcard } from '../core/ip';
 import { native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { abortable, liveSignal } from '../core/waiting';
-import {
-  addressesOf,
-  isLoopback,
-  isOwn,
-  isWildcard,
-  localAddressesHint,
-  zoneError,
-} from './address';
+import { addressesOf, localAddressesHint, zoneError } from './address';
 import type { CmId, RequestSource } from './cm-id';
 import { EventChannel } from './event-channel';
 import { SharedPortMember } from './shared-listener';

@@ -1,10 +1,10 @@
 import type { CmEvent, Handle, NativeHandshake } from '../binding';
 import { ignore, type RdmaErrorCode } from '../core/errors';
+import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
 import { Resource } from '../core/resource';
 import { Deferred } from '../core/waiting';
 import { destroyContextsOn, deviceRemovedError } from '../verbs/context';
-import { addressInfo, type AddressInfo } from './address';
 import type { EventChannel } from './event-channel';
 
 /** What the peer is owed when the id goes: a rejection, or a disconnection. */
@@ -53,14 +53,17 @@ export class CmId extends Resource implements RequestSource {
   }
 
   describe(): IdDescription {
-    const { device, port, local, remote } = this.call('read the addresses', () =>
-      native().describeCmId(this.handle),
-    );
+    const {
+      device,
+      port,
+      local = NO_ADDRESS,
+      remote = NO_ADDRESS,
+    } = this.call('read the addresses', () => native().describeCmId(this.handle));
     return {
       device,
       port,
-      local: addressInfo(local ?? NO_ADDRESS),
-      remote: addressInfo(remote ?? NO_ADDRESS),
+      local: addressInfo(local.address, local.port),
+      remote: addressInfo(remote.address, remote.port),
     };
   }
 

@@ -2,6 +2,7 @@ import { isNativeError } from '../binding';
 import { integer, optionalInteger, options } from '../core/arguments';
 import { CGROUP_HINT, describeErrno, errno, hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
+import { meansThisMachine } from '../core/ip';
 import { native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { ProcessHold } from '../core/process-hold';
@@ -11,15 +12,7 @@ import {
   type QueuePairOptions,
   type QueuePairSettings,
 } from '../verbs/queue-pair-options';
-import {
-  addressesOf,
-  checkHost,
-  checkIpAddress,
-  isLoopback,
-  isWildcard,
-  localAddressesHint,
-  zoneError,
-} from './address';
+import { addressesOf, checkHost, checkIpAddress, localAddressesHint, zoneError } from './address';
 import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
 import { Connection } from './connection';
 import { EventChannel } from './event-channel';
@@ -130,10 +123,9 @@ function noRoute(address: string, code: number): RdmaError {
     const details = { errno: code, step: 'protection domain', hint: CGROUP_HINT } as const;
     return new RdmaError('ERR_RDMA_QP_CREATE', message, details);
   }
-  const message =
-    isLoopback(address) || isWildcard(address)
-      ? `No RDMA device carries the loopback address ${address}. To reach this machine, use the address of its RDMA interface.`
-      : `No RDMA device has a route to ${address}, or nothing answers there: ${describeErrno(code)}.`;
+  const message = meansThisMachine(address)
+    ? `No RDMA device carries the loopback address ${address}. To reach this machine, use the address of its RDMA interface.`
+    : `No RDMA device has a route to ${address}, or nothing answers there: ${describeErrno(code)}.`;
   return (
     diagnoseConnectionManager() ??
     new RdmaError('ERR_RDMA_NO_ROUTE', message, { errno: code, hint: localAddressesHint() })

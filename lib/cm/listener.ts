@@ -8,10 +8,11 @@ import {
   outOfRange,
 } from '../core/arguments';
 import { RdmaError } from '../core/errors';
+import type { AddressInfo } from '../core/ip';
 import { ProcessHold } from '../core/process-hold';
 import { Resource } from '../core/resource';
 import { liveSignal, signalOf, Waiters, type WaitOptions } from '../core/waiting';
-import { type AddressInfo, checkHost } from './address';
+import { checkHost } from './address';
 import { bindIds, joinSharedPort } from './bind';
 import type { CmId, RequestSource } from './cm-id';
 import {

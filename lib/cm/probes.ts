@@ -1,12 +1,12 @@
 /** Writes of no length, which the peer's device answers without its program knowing. */
 import { ignore, RdmaError } from '../core/errors';
+import type { AddressInfo } from '../core/ip';
 import { Opcode } from '../verbs/completion';
 import { Request } from '../verbs/ledger';
 import { rejectingMisuse, submit } from '../verbs/operations';
 import type { QueuePair } from '../verbs/queue-pair';
 import { RemoteRegion } from '../verbs/remote-region';
 import { extrasOf } from '../verbs/work-queue';
-import type { AddressInfo } from './address';
 import { unansweredAttempts } from './tcp-stalls';
 
 const NUDGE_DELAYS_MS = [250, 2000];

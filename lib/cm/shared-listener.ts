@@ -1,10 +1,10 @@
 /** This thread's part in a port that it shares with other threads. See native/shared_listener.h. */
 import { isNativeError, type CmEvent, type NativeAddress } from '../binding';
 import { errno, failedCall } from '../core/errors';
+import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
 import { Resource } from '../core/resource';
 import { deviceRemovedError } from '../verbs/context';
-import { addressInfo, type AddressInfo } from './address';
 import { CmId, type RequestSource } from './cm-id';
 import { EventChannel } from './event-channel';
 
@@ -30,7 +30,8 @@ export class SharedPortMember extends Resource implements RequestSource {
       this.handle = await addon.joinSharedPort(JSON.stringify(addresses), addresses);
     });
     this.assertUsable();
-    this.localAddress = addressInfo(addon.watchSharedPort(this.handle, () => this.#takeRequests()));
+    const { address, port } = addon.watchSharedPort(this.handle, () => this.#takeRequests());
+    this.localAddress = addressInfo(address, port);
   }
 
   #takeRequests(): void {

@@ -11,7 +11,8 @@ import {
   type Listener,
   type RdmaError,
 } from '..';
-import { addressOf, type Channel } from './channel';
+import { addressInfo } from '../core/ip';
+import type { Channel } from './channel';
 import { streamError } from './errors';
 import { screenForIwarp } from './iwarp-guard';
 import type { RdmaSettings } from './options';
@@ -107,11 +108,11 @@ export class Acceptor {
   /** Decides before the request has cost a queue pair. */
   #admit({ localAddress, remoteAddress, remotePort, privateData }: ConnectionRequest): boolean {
     decodeRecord(privateData);
-    const remote = addressOf(remoteAddress, remotePort);
+    const remote = addressInfo(remoteAddress, remotePort);
     const { ipv6Only, host = '::' } = this.#place;
     if (ipv6Only && isIP(host) === 6 && remote.family === 'IPv4') return false;
     const port = this.address?.port ?? this.#place.port;
-    return this.#owner.admits(addressOf(localAddress, port), remote, this.#opening);
+    return this.#owner.admits(addressInfo(localAddress, port), remote, this.#opening);
   }
 
   /** RDMA requests wait until this is called. */
@@ -121,7 +122,7 @@ export class Acceptor {
     listener.on('requestError', (error, { remoteAddress, remotePort }) =>
       this.#owner.onRequestError(
         streamError('accept', error),
-        addressOf(remoteAddress, remotePort),
+        addressInfo(remoteAddress, remotePort),
       ),
     );
     const serve = async (): Promise<void> => {
@@ -134,9 +135,11 @@ export class Acceptor {
 
   /** Each outcome is handed over on a tick, so that a listener's exception is no rejection. */
   async #accept(conn: Connection): Promise<void> {
-    const remote = addressOf(conn.remoteAddress, conn.remotePort);
+    const remote = addressInfo(conn.remoteAddress, conn.remotePort);
     // Asked again, since others that were admitted with it may have filled the server.
-    if (!this.#owner.admits(addressOf(conn.localAddress, conn.localPort), remote, this.#opening)) {
+    if (
+      !this.#owner.admits(addressInfo(conn.localAddress, conn.localPort), remote, this.#opening)
+    ) {
       return conn.reject();
     }
     this.#opening++;

@@ -6,8 +6,10 @@ export type StreamTransport = 'rdma' | 'tcp';
 export type Done = (error?: Error | null) => void;
 
 export interface Reader {
-  /** False stops the data until `resume()`. */
-  onData(chunk: Buffer): boolean;
+  /** The user's own memory for the next bytes. Without it, each chunk is new memory. */
+  readonly memory: { readonly buffer: Uint8Array } | undefined;
+  /** `length` bytes are at the start of `chunk`. False stops the data until `resume()`. */
+  onData(chunk: Uint8Array, length: number): boolean;
   onEnd(): void;
   onError(error: Error): void;
   /** A part of a long write has gone. */
@@ -20,6 +22,7 @@ export interface Channel {
   readonly remote: AddressInfo;
   attach(reader: Reader): void;
   resume(): void;
+  pause(): void;
   /** One at a time. `done` may be called at once, and is not called after `close` or `reset`. */
   write(chunks: Buffer[], done: Done): void;
   /** Ends the outgoing direction. */
@@ -31,16 +34,4 @@ export interface Channel {
   setNoDelay(noDelay: boolean): void;
   setKeepAlive(enable: boolean, delay: number): void;
   setRef(held: boolean): void;
-}
-
-export function addressOf(address: string, port: number): AddressInfo {
-  return { address, family: address.includes(':') ? 'IPv6' : 'IPv4', port };
-}
-
-export function isLoopback(address: string): boolean {
-  return /^(::ffff:)?127\./.test(address) || address === '::1';
-}
-
-export function isWildcard(address: string): boolean {
-  return address === '0.0.0.0' || address === '::';
 }

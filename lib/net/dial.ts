@@ -2,9 +2,9 @@
 import { lookup as systemLookup, type LookupAddress } from 'node:dns';
 import { once } from 'node:events';
 import { connect as connectTcp, isIP } from 'node:net';
-import { networkInterfaces } from 'node:os';
 import { type Connection, RdmaError, resolve } from '..';
-import { type Channel, isLoopback, isWildcard } from './channel';
+import { familyOf, meansThisMachine, outwardAddresses } from '../core/ip';
+import type { Channel } from './channel';
 import { codedError, streamError } from './errors';
 import { facesLocalTcpServer, wasToldToUseTcp } from './iwarp-guard';
 import type { RdmaSettings, SocketConnectOptions } from './options';
@@ -44,16 +44,9 @@ async function addressesOf(to: Destination): Promise<string[]> {
   }
 }
 
-const meansThisMachine = (address: string): boolean => isLoopback(address) || isWildcard(address);
-
 /** No device carries a loopback address, so the first of its family that one does stands in. */
 function standInsFor(loopback: string): string[] {
-  return Object.values(networkInterfaces())
-    .flatMap((each) => each ?? [])
-    .filter(({ address, internal, scopeid }) => {
-      return !internal && !scopeid && isIP(address) === isIP(loopback);
-    })
-    .map(({ address }) => address);
+  return outwardAddresses().filter((address) => familyOf(address) === familyOf(loopback));
 }
 
 async function resolveRoute(address: string, to: Destination): Promise<Connection> {
@@ -124,7 +117,7 @@ function waysTo(address: string, { fallback }: RdmaSettings): Way[] {
 export async function dial(to: Destination): Promise<Channel> {
   const failures: NodeJS.ErrnoException[] = [];
   for (const address of await addressesOf(to)) {
-    if (to.blockList?.check(address, isIP(address) === 6 ? 'ipv6' : 'ipv4')) {
+    if (to.blockList?.check(address, familyOf(address))) {
       failures.push(codedError('ERR_IP_BLOCKED', `The address ${address} is in the blockList.`));
       continue;
     }

@@ -7,6 +7,7 @@ export type { StreamTransport } from './channel';
 export type {
   ConnectOptions,
   ListenOptions,
+  OnReadOptions,
   RdmaOptions,
   ServerOptions,
   SocketConnectOptions,

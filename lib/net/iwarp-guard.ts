@@ -3,39 +3,17 @@
  * kernel. Probing first is no help, since a TCP probe can crash a siw server. These two guards
  * cover what can be known: servers on this machine, and this module's own TCP servers.
  */
-import { createReadStream } from 'node:fs';
 import type { Socket } from 'node:net';
-import { createInterface } from 'node:readline';
 import { type Connection, listen, RdmaError } from '..';
-import { isLoopback } from './channel';
-
-const TCP_LISTEN = '0A';
-
-/** The kernel lists the listeners first. */
-async function tableHasListener(table: string, port: number): Promise<boolean> {
-  const input = createReadStream(table, { highWaterMark: 4096 });
-  try {
-    for await (const line of createInterface({ input })) {
-      const [number, local, , state] = line.trim().split(/\s+/);
-      if (number === 'sl') continue;
-      if (state !== TCP_LISTEN) break;
-      if (parseInt(local.split(':')[1], 16) === port) return true;
-    }
-  } catch {
-    // A kernel without IPv6 has no table for it.
-  } finally {
-    input.destroy();
-  }
-  return false;
-}
+import { isLoopback } from '../core/ip';
+import { hasTcpListener } from '../core/tcp-table';
 
 /** Whether `conn`, which is resolved, would reach a plain TCP server on this machine. */
 export async function facesLocalTcpServer(conn: Connection): Promise<boolean> {
   const { transport, localAddress, remoteAddress: host, remotePort: port } = conn;
   if (transport !== 'iwarp' || localAddress !== host) return false;
-  const tables = ['tcp', 'tcp6'].map((name) => tableHasListener(`/proc/net/${name}`, port));
-  if (!(await Promise.all(tables)).includes(true)) return false;
-  // siw's listeners are in those tables too, but only they hold the connection manager's port.
+  if (!(await hasTcpListener(port))) return false;
+  // siw's listeners are among TCP's too, but only they hold the connection manager's port.
   try {
     await (await listen({ host, port })).close();
     return false;

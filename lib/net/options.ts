@@ -32,12 +32,21 @@ interface TuningOptions {
   blockList?: BlockList;
 }
 
+export interface OnReadOptions {
+  /** Where incoming bytes go, or a function that gives new memory after each callback. */
+  buffer: Uint8Array | (() => Uint8Array);
+  /** Returning false pauses the socket. */
+  callback(length: number, buffer: Uint8Array): boolean | void;
+}
+
 export interface SocketOptions extends RdmaOptions, TuningOptions {
   allowHalfOpen?: boolean;
   highWaterMark?: number;
   readableHighWaterMark?: number;
   writableHighWaterMark?: number;
   signal?: AbortSignal;
+  /** Takes the place of 'data' events, and of the memory that each of them needs. */
+  onread?: OnReadOptions;
 }
 
 export interface SocketConnectOptions extends RdmaOptions, TuningOptions {
@@ -100,7 +109,7 @@ export function checkObject<T extends object>(name: string, value: T): T {
 /** Ignoring one of these would change what the program does. */
 export function refuseUnsupported(given: object): void {
   const values = given as Record<string, unknown>;
-  for (const name of ['path', 'fd', 'handle', '_handle', 'onread', 'localPort', 'reusePort']) {
+  for (const name of ['path', 'fd', 'handle', '_handle', 'localPort', 'reusePort']) {
     if (values[name] || (name === 'fd' && values[name] === 0)) {
       throw wrongValue(`node-rdma/net does not support the option ${name}. Use node:net for it.`);
     }

@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import type { AddressInfo } from '..';
 import { optionalFunction, optionalInteger } from '../core/arguments';
+import { familyOf } from '../core/ip';
 import { checkSignal, onAbort } from '../core/waiting';
 import { Acceptor, type AcceptorOwner } from './acceptor';
 import type { Channel } from './channel';
@@ -128,8 +129,7 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
   }
 
   #admits(local: AddressInfo, remote: AddressInfo, opening: number): boolean {
-    const family = remote.family === 'IPv6' ? 'ipv6' : 'ipv4';
-    if (this.#options.blockList?.check(remote.address, family)) return false;
+    if (this.#options.blockList?.check(remote.address, familyOf(remote.address))) return false;
     if (this.#connections + opening < (this.maxConnections ?? Infinity)) return true;
     const dropped = {
       localAddress: local.address,

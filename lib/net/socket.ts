@@ -5,6 +5,7 @@ import { optionalFunction, wrongValue } from '../core/arguments';
 import type { Channel, Done, StreamTransport } from './channel';
 import { dial } from './dial';
 import { codedError } from './errors';
+import { UserMemory } from './onread';
 import {
   checkHost,
   checkObject,
@@ -34,6 +35,7 @@ export class Socket extends Duplex {
   readonly #settings: RdmaSettings;
   readonly #blockList: SocketOptions['blockList'];
   readonly #signal: AbortSignal | undefined;
+  readonly #memory: UserMemory | undefined;
   /** Stays after the close, for its addresses. */
   #channel: Channel | undefined;
   #dialling: AbortController | undefined;
@@ -52,6 +54,7 @@ export class Socket extends Duplex {
   constructor(options: SocketOptions = {}) {
     refuseUnsupported(checkObject('options', options));
     const settings = checkRdmaOptions(options);
+    const memory = options.onread ? new UserMemory(options.onread) : undefined;
     const { highWaterMark, readableHighWaterMark } = options;
     const { writableHighWaterMark = WRITABLE_HIGH_WATER_MARK } = options;
     super({
@@ -64,6 +67,7 @@ export class Socket extends Duplex {
     this.#settings = settings;
     this.#blockList = options.blockList;
     this.#signal = options.signal;
+    this.#memory = memory;
     this.#tune(options);
     // Not through super(), which would destroy it before its fields exist.
     if (options.signal !== undefined) addAbortSignal(options.signal, this);
@@ -184,7 +188,7 @@ export class Socket extends Duplex {
     this.connecting = false;
     this.#dialling = undefined;
     this.adopt(channel);
-    channel.resume();
+    if (this.#memory === undefined || !this.isPaused()) channel.resume();
     const deferred = this.#deferred;
     this.#deferred = undefined;
     deferred?.();
@@ -197,11 +201,8 @@ export class Socket extends Duplex {
     this.#onDestroy = onDestroy;
     this.#channel = channel;
     channel.attach({
-      onData: (chunk) => {
-        this.#touch();
-        this.bytesRead += chunk.length;
-        return this.push(chunk);
-      },
+      memory: this.#memory,
+      onData: (chunk, length) => this.#onData(chunk, length),
       onEnd: () => {
         this.push(null);
         this.read(0); // Emits 'end' also where nobody reads.
@@ -213,6 +214,26 @@ export class Socket extends Duplex {
     if (this.#keepAlive[0]) channel.setKeepAlive(...this.#keepAlive);
     channel.setRef(this.#held);
     this.#touch();
+  }
+
+  #onData(chunk: Uint8Array, length: number): boolean {
+    this.#touch();
+    this.bytesRead += length;
+    if (this.#memory === undefined) return this.push(chunk);
+    if (length > 0) return this.#memory.handOver(this, length);
+    this.destroy(codedError('ENOBUFS', 'read ENOBUFS: onread.buffer is empty or detached.'));
+    return false;
+  }
+
+  // With `onread` nothing is pushed, so the stream's own state neither stops nor starts the data.
+  override pause(): this {
+    if (this.#memory !== undefined) this.#open?.pause();
+    return super.pause();
+  }
+
+  override resume(): this {
+    if (this.#memory !== undefined) this.#open?.resume();
+    return super.resume();
   }
 
   #tune({ noDelay, keepAlive, keepAliveInitialDelay }: SocketOptions): void {

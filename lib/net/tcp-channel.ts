@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
-import { addressOf, type Channel, type Done, type Reader } from './channel';
+import { addressInfo } from '../core/ip';
+import type { Channel, Done, Reader } from './channel';
 
 /** The fallback: a connected `net.Socket` that allows half-open connections. */
 export class TcpChannel implements Channel {
@@ -14,8 +15,8 @@ export class TcpChannel implements Channel {
   constructor(socket: Socket) {
     this.#socket = socket;
     // The addresses are missing if the peer has reset it already.
-    this.local = addressOf(socket.localAddress ?? '', socket.localPort ?? 0);
-    this.remote = addressOf(socket.remoteAddress ?? '', socket.remotePort ?? 0);
+    this.local = addressInfo(socket.localAddress ?? '', socket.localPort ?? 0);
+    this.remote = addressInfo(socket.remoteAddress ?? '', socket.remotePort ?? 0);
     this.#closed = new Promise((resolve) => socket.once('close', () => resolve()));
     socket.on('error', (error) => this.#reader?.onError(error));
   }
@@ -24,12 +25,28 @@ export class TcpChannel implements Channel {
     const socket = this.#socket;
     this.#reader = reader;
     socket.pause();
-    socket.on('data', (chunk) => reader.onData(chunk) || socket.pause());
+    socket.on('data', (chunk) => this.#deliver(reader, chunk));
     socket.on('end', () => reader.onEnd());
+  }
+
+  #deliver(reader: Reader, chunk: Buffer): void {
+    const socket = this.#socket;
+    const into = reader.memory?.buffer;
+    const length = into === undefined ? chunk.length : chunk.copy(into);
+    if (length < chunk.length) {
+      // A flowing socket would emit the rest at once, ahead of this part.
+      socket.pause().unshift(chunk.subarray(length));
+      socket.resume();
+    }
+    if (!reader.onData(into ?? chunk, length)) socket.pause();
   }
 
   resume(): void {
     this.#socket.resume();
+  }
+
+  pause(): void {
+    this.#socket.pause();
   }
 
   write(chunks: Buffer[], done: Done): void {

@@ -1,8 +1,8 @@
 /** Runs perftest and ibv_rc_pingpong between two local processes, and reads their results. */
 import { execFile } from 'node:child_process';
-import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
+import { hasTcpListener } from '../../lib/core/tcp-table';
 import { DEPTH, RECEIVE_DEPTH, type Workload } from './workloads';
 
 export interface Path {
@@ -16,20 +16,13 @@ const TIMEOUT_MS = 120_000;
 const ATTEMPTS = 4;
 let nextPort = 18600;
 
-function listensOn(port: number): boolean {
-  const listening = RegExp(`:${port.toString(16)} [0:]+ 0A `, 'i');
-  return ['tcp', 'tcp6'].some((table) =>
-    listening.test(readFileSync(`/proc/net/${table}`, 'utf8')),
-  );
-}
-
 async function clientOutput(program: string, flags: (string | number)[]): Promise<string> {
   const port = nextPort++;
   const args = [...flags, '-p', port].map(String);
   const run = promisify(execFile);
   const server = run(program, args, { timeout: TIMEOUT_MS });
   server.catch(() => {});
-  while (!listensOn(port) && server.child.exitCode === null && !server.child.killed)
+  while (!(await hasTcpListener(port)) && server.child.exitCode === null && !server.child.killed)
     await sleep(50);
   try {
     return (await run(program, [...args, '127.0.0.1'], { timeout: TIMEOUT_MS })).stdout;

@@ -127,6 +127,44 @@ function socketSuite(net, host, common = {}) {
     expect((await readAll((client.end(), peer))).length).toBe(client.bytesWritten);
   });
 
+  test.each([7, 100_000])('onread fills a buffer of %i bytes, in place of data', async (size) => {
+    const data = randomBytes(size * 30 + 3);
+    const [buffer, parts, onData] = [new Uint8Array(size), [], jest.fn()];
+    const callback = (length, filled) => {
+      parts.push(filled === buffer && Buffer.from(filled.subarray(0, length)));
+    };
+    const { port } = await serve((socket) => socket.end(data));
+    const client = connect(port, { onread: { buffer, callback } }).on('data', onData);
+    expect(await historyOf(client)).toEqual(['connect', 'ready', 'end', 'close false']);
+    expect(Buffer.concat(parts).equals(data)).toBe(true);
+    expect([client.bytesRead, onData.mock.calls]).toEqual([data.length, []]);
+  });
+
+  test('onread takes new memory from a function, and stops on false or pause()', async () => {
+    const parts = [];
+    const callback = (length, filled) => parts.push(filled.subarray(0, length)) !== 1;
+    const onread = { buffer: () => Buffer.alloc(2), callback };
+    const { client, peer } = await pair({ client: { onread } });
+    const received = () => parts.map(String);
+    peer.write('abcd');
+    await eventually(() => parts.length > 0);
+    expect(await sleep(100).then(received)).toEqual(['ab']);
+    client.resume();
+    await eventually(() => parts.length === 2);
+    const history = historyOf(client.pause());
+    peer.end('ef');
+    expect(await sleep(200).then(received)).toEqual(['ab', 'cd']);
+    client.resume();
+    expect(await history).toEqual(['end', 'close false']);
+    expect(received()).toEqual(['ab', 'cd', 'ef']);
+  });
+
+  test('onread with no room is ENOBUFS', async () => {
+    const { port } = await serve((socket) => socket.on('error', () => {}).end('x'));
+    const client = connect(port, { onread: { buffer: Buffer.alloc(0), callback() {} } });
+    expect((await errorOf(client)).code).toBe('ENOBUFS');
+  });
+
   test('setTimeout reports idleness, leaves the socket open, and is put off by traffic', async () => {
     const { client, peer } = await pair();
     await new Promise((resolve) => client.setTimeout(50, resolve));

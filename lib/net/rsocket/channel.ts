@@ -1,6 +1,7 @@
 import { type Connection, type QueuePairOptions, RdmaError, type RemoteRegion } from '../..';
 import { Deferred, within } from '../../core/waiting';
-import { addressOf, type Channel, type Done, type Reader } from '../channel';
+import { addressInfo } from '../../core/ip';
+import type { Channel, Done, Reader } from '../channel';
 import { streamError } from '../errors';
 import type { RdmaSettings } from '../options';
 import { Growth } from './growth';
@@ -98,8 +99,8 @@ export class RsocketChannel implements Channel, WireListener {
 
   private constructor(conn: Connection, settings: RdmaSettings) {
     this.#conn = conn;
-    this.local = addressOf(conn.localAddress, conn.localPort);
-    this.remote = addressOf(conn.remoteAddress, conn.remotePort);
+    this.local = addressInfo(conn.localAddress, conn.localPort);
+    this.remote = addressInfo(conn.remoteAddress, conn.remotePort);
     this.#inbound = new Inbound(conn.pd, settings.receiveBufferSize);
     this.#sendGrowth = new Growth(conn.pd, settings.sendBufferSize);
     this.#discardable = this.#sendGrowth.firstBytes;
@@ -122,6 +123,10 @@ export class RsocketChannel implements Channel, WireListener {
   resume(): void {
     this.#reading = true;
     if (this.#inbound.unread > 0 || this.#peer !== 'open') this.#schedule();
+  }
+
+  pause(): void {
+    this.#reading = false;
   }
 
   write(chunks: Buffer[], done: Done): void {
@@ -264,10 +269,14 @@ export class RsocketChannel implements Channel, WireListener {
   #deliver(): void {
     const inbound = this.#inbound;
     const failed = this.#failure !== undefined;
-    while ((this.#reading || failed) && inbound.unread > 0 && !this.#closing) {
-      const chunk = inbound.take();
+    const memory = this.#reader?.memory;
+    // What came before a failure is handed over at once, except into memory that may be in use.
+    const forced = failed && memory === undefined;
+    while ((this.#reading || forced) && inbound.unread > 0 && !this.#closing) {
+      const chunk = memory?.buffer ?? inbound.newChunk();
+      const length = inbound.take(chunk);
       this.#grant();
-      this.#reading = this.#reader!.onData(chunk);
+      if (!this.#reader!.onData(chunk, length)) this.#reading = false;
     }
     if (this.#closing) return;
     if (failed) return this.#reader!.onError(streamError('read', this.#failure!));

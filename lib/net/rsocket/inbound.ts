@@ -69,17 +69,22 @@ export class Inbound {
     this.unread += length;
   }
 
-  /** Copies out some of what is unread. */
-  take(): Buffer {
+  /** Memory for as much as one `take` can give. */
+  newChunk(): Buffer {
+    const { arrived, taken } = this.#offers[0];
+    return Buffer.allocUnsafe(Math.min(arrived - taken, MAX_CHUNK_BYTES));
+  }
+
+  /** Copies out some of what is unread, and returns how much. */
+  take(into: Uint8Array): number {
     const offer = this.#offers[0];
-    const { half, arrived, taken } = offer;
-    const chunk = Buffer.allocUnsafe(Math.min(arrived - taken, MAX_CHUNK_BYTES));
-    half.buffer.copy(chunk, 0, taken, (offer.taken = taken + chunk.length));
-    this.unread -= chunk.length;
-    if (offer.taken === half.length) this.#offers.shift();
-    const grown = this.#growth.after(chunk.length, WRITABLE);
+    const length = offer.half.buffer.copy(into, 0, offer.taken, offer.arrived);
+    offer.taken += length;
+    this.unread -= length;
+    if (offer.taken === offer.half.length) this.#offers.shift();
+    const grown = this.#growth.after(length, WRITABLE);
     if (grown !== undefined) this.#halves = halvesOf(grown);
-    return chunk;
+    return length;
   }
 
   /** Offers the peer each half that is free, and more credits when it has used half of them. */
