@@ -27,6 +27,13 @@ type Channel = (typeof CHANNELS)[number];
 const KERNEL_PARAMETERS =
   'console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check edd=off';
 
+const PROCESSORS: Record<Accelerator, string[]> = {
+  kvm: ['-accel', 'kvm', '-cpu', 'max'],
+  // V8 takes a protection key, and the emulator empties its TLB at each switch to or from a process
+  // that has one. A real processor does not.
+  tcg: ['-accel', 'tcg,thread=multi', '-cpu', 'max,-pku'],
+};
+
 export function qemuArguments(machine: Machine): string[] {
   const share = (tag: string, folder: string, access: string): string[] => [
     '-fsdev',
@@ -36,7 +43,7 @@ export function qemuArguments(machine: Machine): string[] {
   ];
   return [
     ['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
-    ['-accel', machine.accelerator === 'kvm' ? 'kvm' : 'tcg,thread=multi', '-cpu', 'max'],
+    PROCESSORS[machine.accelerator],
     ['-smp', String(machine.cpus), '-m', String(machine.memory)],
     ['-kernel', join(machine.image, 'vmlinuz'), '-initrd', join(machine.image, 'initrd')],
     ['-append', KERNEL_PARAMETERS],
