@@ -44,6 +44,7 @@ Napi::Value HoldProcess(Addon& addon, const Napi::CallbackInfo& info) {
 // Runs when the environment ends, however it ends, and when JavaScript can no longer run.
 void TearDown(napi_async_cleanup_hook_handle hook, void* data) {
   auto* addon = static_cast<Addon*>(data);
+  AddonSlot::For(addon->env).Leave(addon->env);
   auto resources =
       std::make_shared<std::vector<std::shared_ptr<Resource>>>(addon->handles.RemoveAll());
   addon->budget.RefundAll();
@@ -53,7 +54,6 @@ void TearDown(napi_async_cleanup_hook_handle hook, void* data) {
         for (auto& resource : *resources) resource.reset();
       },
       [addon, hook] {
-        last_caller = nullptr;
         delete addon;
         napi_remove_async_cleanup_hook(hook);
       });
@@ -69,6 +69,7 @@ Napi::Object Initialize(Napi::Env env, Napi::Object object) {
   Napi::ArrayBuffer shared = Napi::ArrayBuffer::New(env, sizeof(SharedArrays));
   addon->shared = static_cast<SharedArrays*>(shared.Data());
   addon->shared_buffer = Napi::Persistent(shared);
+  AddonSlot::For(env).Claim(*addon);
   object["sharedArrays"] = shared;
   object["pageSize"] = Number(env, sysconf(_SC_PAGESIZE));
 

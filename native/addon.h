@@ -3,11 +3,13 @@
 
 #include <napi.h>
 
+#include <atomic>
 #include <initializer_list>
 
 #include "budget.h"
 #include "resource.h"
 #include "shared_arrays.h"
+#include "shortcuts.h"
 #include "system_error.h"
 #include "thread_pool.h"
 
@@ -22,10 +24,35 @@ struct Addon {
   BudgetShare budget;
   SharedArrays* shared = nullptr;
   Napi::Reference<Napi::ArrayBuffer> shared_buffer;
+  PollShortcut polled;
+  StreakShortcut posted;
 };
 
-// The addon that made this thread's last data-path call. Asking N-API for it is slower.
-inline thread_local Addon* last_caller = nullptr;
+// Finds an environment's addon sooner than N-API or thread-local storage does. Environments may
+// compete for a slot, and the loser asks N-API.
+class AddonSlot {
+ public:
+  static AddonSlot& For(napi_env env) {
+    static AddonSlot slots[64];
+    return slots[reinterpret_cast<uintptr_t>(env) * 0x9e3779b97f4a7c15 >> 58];
+  }
+
+  void Claim(Addon& addon) {
+    napi_env nobody = nullptr;
+    if (env_.compare_exchange_strong(nobody, addon.env)) addon_ = &addon;
+  }
+
+  void Leave(napi_env env) { env_.compare_exchange_strong(env, nullptr); }
+
+  // Only the thread that claimed the slot can match it.
+  Addon* Find(napi_env env) const {
+    return env_.load(std::memory_order_relaxed) == env ? addon_ : nullptr;
+  }
+
+ private:
+  std::atomic<napi_env> env_{nullptr};
+  Addon* addon_ = nullptr;
+};
 
 inline uint32_t Uint32(const Napi::Value& value) { return value.As<Napi::Number>().Uint32Value(); }
 
@@ -84,15 +111,14 @@ class Exports {
 
   template <int (*kFunction)(Addon&, uint32_t, uint32_t)>
   static napi_value FastCall(napi_env env, napi_callback_info info) {
-    Addon* found = last_caller;
-    if (found == nullptr || found->env != env) {
+    Addon* addon = AddonSlot::For(env).Find(env);
+    if (addon == nullptr) {
       void* data;
       if (napi_get_cb_info(env, info, nullptr, nullptr, nullptr, &data) != napi_ok) return nullptr;
-      last_caller = found = static_cast<Addon*>(data);
+      addon = static_cast<Addon*>(data);
     }
-    Addon& addon = *found;
-    rdma::Call& call = addon.shared->call;
-    call.result = kFunction(addon, call.handle, call.count);
+    rdma::Call& call = addon->shared->call;
+    call.result = kFunction(*addon, call.handle, call.count);
     return nullptr;
   }
 

@@ -1,6 +1,7 @@
 #include "completion_queue.h"
 
 #include <arpa/inet.h>
+#include <sched.h>
 
 #include <algorithm>
 
@@ -62,11 +63,15 @@ int Arm(Addon& addon, uint32_t handle, uint32_t solicited_only) {
 // Fills the shared `completions` with up to `limit` entries. Of a successful send, TypeScript
 // knows the rest already.
 int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
-  CompletionQueue* queue = addon.handles.Find<CompletionQueue>(handle);
-  if (queue == nullptr) return -EBADF;
-  if (queue->Inherited()) return -ESTALE;
+  PollShortcut& last = addon.polled;
+  if (last.handle != handle || last.stamp != addon.handles.Stamp()) {
+    const CompletionQueue* queue = addon.handles.Find<CompletionQueue>(handle);
+    if (queue == nullptr) return -EBADF;
+    if (queue->Inherited()) return -ESTALE;
+    last = {addon.handles.Stamp(), handle, queue->cq};
+  }
   ibv_wc polled[kBatchSize];
-  const int count = ibv_poll_cq(queue->cq, std::min(limit, kBatchSize), polled);
+  const int count = ibv_poll_cq(last.cq, std::min(limit, kBatchSize), polled);
   if (count < 0) return -EIO;
   for (int i = 0; i < count; ++i) {
     const ibv_wc& from = polled[i];
@@ -88,6 +93,8 @@ int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
   return count;
 }
 
+int Yield(Addon&, uint32_t, uint32_t) { return sched_yield(); }
+
 }  // namespace
 
 void CompletionQueue::AcknowledgeEvents() {
@@ -101,6 +108,7 @@ void ExportCompletionQueue(Exports& exports) {
   exports.FastFunction<ReadCompletionEvents>("readCompletionEvents");
   exports.FastFunction<Arm>("arm");
   exports.FastFunction<Poll>("poll");
+  exports.FastFunction<Yield>("yieldProcessor");
   exports.Constants("completionFlag", {{"withImmediate", IBV_WC_WITH_IMM},
                                        {"withInvalidate", IBV_WC_WITH_INV},
                                        {"checksumOk", IBV_WC_IP_CSUM_OK},

@@ -39,12 +39,14 @@ Resource& HandleTable::Any(uint32_t handle) const {
 
 std::shared_ptr<Resource> HandleTable::Remove(uint32_t handle) {
   Any(handle).Detach();
+  ++removals_;
   free_.push_back(handle & kIndexMask);
   return std::move(entries_[handle & kIndexMask].resource);
 }
 
 std::vector<std::shared_ptr<Resource>> HandleTable::RemoveAll() {
   std::vector<Entry> entries = std::exchange(entries_, {});
+  ++removals_;
   free_.clear();
   std::sort(entries.begin(), entries.end(),
             [](const Entry& a, const Entry& b) { return a.kind < b.kind; });

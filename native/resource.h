@@ -88,6 +88,9 @@ class HandleTable {
     return std::static_pointer_cast<T>(EntryOf(handle)->resource);
   }
 
+  // Never 0. It changes whenever an object that was found may have become unusable.
+  uint64_t Stamp() const { return removals_ + fork_generation + 1; }
+
   Resource& Any(uint32_t handle) const;
   std::shared_ptr<Resource> Remove(uint32_t handle);
   // Empties the table. The result is in teardown order.
@@ -115,6 +118,7 @@ class HandleTable {
 
   std::vector<Entry> entries_;
   std::vector<uint32_t> free_;
+  uint64_t removals_ = 0;
 };
 
 // Kernel objects carry their handle, never a pointer, so that a late event finds nothing.

@@ -213,28 +213,45 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
   return PostChain(qp, unposted, chain + count);
 }
 
-int PostStreak(Addon& addon, uint32_t handle, uint32_t count) {
-  const QueuePair* pair = addon.handles.Find<QueuePair>(handle);
+[[gnu::noinline]] int FindStreakEnds(Addon& addon, uint32_t pair_handle, uint32_t region_handle) {
+  const QueuePair* pair = addon.handles.Find<QueuePair>(pair_handle);
   if (pair == nullptr) return -EBADF;
   if (pair->Inherited()) return -ESTALE;
+  if (pair->qp->qp_type == IBV_QPT_UD) return -EINVAL;
+  const MemoryRegion* region = addon.handles.Find<MemoryRegion>(region_handle);
+  if (region == nullptr || region->domain != pair->domain) return -EFAULT;
+  addon.posted = {addon.handles.Stamp(),
+                  pair_handle,
+                  region_handle,
+                  pair->qp,
+                  reinterpret_cast<uint64_t>(region->data),
+                  region->length,
+                  region->lkey,
+                  region->mapping ? pair->granted.max_inline_data : 0};
+  return 0;
+}
+
+int PostStreak(Addon& addon, uint32_t handle, uint32_t count) {
   const uint32_t ring = addon.shared->call.lane;
   const uint32_t first = addon.shared->call.first;
-  if (ring >= kStreaks || count - 1 >= kBatchSize || pair->qp->qp_type == IBV_QPT_UD)
-    return -EINVAL;
+  if (ring >= kStreaks || count - 1 >= kBatchSize) return -EINVAL;
   const Streak& streak = addon.shared->streaks[ring];
   const uint32_t opcode = streak.opcode;
   const bool reads = opcode == IBV_WR_RDMA_READ;
   if (!reads && opcode != IBV_WR_RDMA_WRITE && opcode != IBV_WR_SEND) return -EINVAL;
-  const MemoryRegion* region = addon.handles.Find<MemoryRegion>(streak.region);
-  if (region == nullptr || region->domain != pair->domain) return -EFAULT;
+  const StreakShortcut& ends = addon.posted;
+  if (ends.pair_handle != handle || ends.region_handle != streak.region ||
+      ends.stamp != addon.handles.Stamp()) {
+    if (int failure = FindStreakEnds(addon, handle, streak.region)) return failure;
+  }
 
-  const uint32_t max_inline = reads || !region->mapping ? 0 : pair->granted.max_inline_data;
+  const uint32_t max_inline = reads ? 0 : ends.max_inline;
   const uint64_t id = uint64_t{streak.generation} << 32 | kStreakFlag | ring << kStreakBits;
   const uint64_t address = uint64_t{streak.address_high} << 32 | streak.address_low;
   const uint32_t rkey = streak.rkey;
-  const uint64_t start = reinterpret_cast<uint64_t>(region->data);
-  const uint64_t end = region->length;
-  const uint32_t lkey = region->lkey;
+  const uint64_t start = ends.start;
+  const uint64_t end = ends.length;
+  const uint32_t lkey = ends.lkey;
   ibv_sge list[kBatchSize];
   ibv_send_wr chain[kBatchSize];
   for (uint32_t i = 0; i < count; ++i) {
@@ -254,7 +271,7 @@ int PostStreak(Addon& addon, uint32_t handle, uint32_t count) {
     to.imm_data = 0;
     to.wr.rdma = {address + from.remote_offset, rkey};
   }
-  return PostChain(pair->qp, chain, chain + count);
+  return PostChain(ends.qp, chain, chain + count);
 }
 
 // `handle` names a queue pair or a shared receive queue.

@@ -315,6 +315,7 @@ export interface Addon {
   /** A `count` of 1 asks for solicited completions only. */
   readonly arm: FastCall;
   readonly poll: FastCall;
+  readonly yieldProcessor: FastCall;
 
   createQueuePair(
     options: NativeCapacity & Constants<'type' | 'pd' | 'sendCq' | 'recvCq'> & { srq?: Handle },

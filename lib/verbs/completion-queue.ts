@@ -36,6 +36,8 @@ const shared = sharedArrays();
 const DEFAULT_ENTRIES = 4095;
 /** After this many the event loop gets a turn. */
 const COMPLETIONS_PER_WAKE = 256;
+/** A software device is a kernel thread, which a poller could keep off its CPU for a whole tick. */
+const EMPTY_POLLS_PER_YIELD = 128;
 
 export class CompletionQueue extends Resource {
   readonly context: Context;
@@ -44,6 +46,8 @@ export class CompletionQueue extends Resource {
 
   #charges = new Charges();
   readonly #spinMs: number;
+  readonly #deviceNeedsCpu: boolean;
+  #emptyPolls = 0;
   #entries: number;
   #reserved = 0;
   #spinUntil = 0;
@@ -70,6 +74,7 @@ export class CompletionQueue extends Resource {
     this.context = context;
     this.manual = polling.manual;
     this.#spinMs = polling.spin / 1000;
+    this.#deviceNeedsCpu = context.memoryModel === 'rxe' || context.memoryModel === 'siw';
     this.#entries = entries;
     const what = `a completion queue of ${entries} entries on ${context.name}`;
     try {
@@ -130,10 +135,16 @@ export class CompletionQueue extends Resource {
     this.#dispatch(this.#entries + 1);
   }
 
+  /** @internal Handles a first batch, before it is known which queue has woken the context. */
+  anticipate(): void {
+    this.#spinAfter(this.#dispatch(shared.batchSize));
+  }
+
   /** @internal Handles a wake-up, and arranges for the next. */
   service(): void {
     const handled = this.#dispatch(COMPLETIONS_PER_WAKE);
-    if (handled < COMPLETIONS_PER_WAKE && !this.#keepsSpinning(handled)) {
+    this.#spinAfter(handled);
+    if (handled < COMPLETIONS_PER_WAKE && !this.#keepsSpinning()) {
       // Arming ignores what is already queued, so the queue is polled once more after it.
       this.#arm();
       if (this.#dispatch(COMPLETIONS_PER_WAKE) < COMPLETIONS_PER_WAKE) return;
@@ -148,11 +159,13 @@ export class CompletionQueue extends Resource {
     this.service();
   };
 
-  #keepsSpinning(handled: number): boolean {
+  #spinAfter(handled: number): void {
+    if (this.#spinMs > 0 && handled > 0) this.#spinUntil = performance.now() + this.#spinMs;
+  }
+
+  #keepsSpinning(): boolean {
     if (this.#spinMs === 0 || this.handle === 0 || !processIsHeld()) return false;
-    const now = performance.now();
-    if (handled > 0) this.#spinUntil = now + this.#spinMs;
-    return now < this.#spinUntil;
+    return performance.now() < this.#spinUntil;
   }
 
   #arm(): void {
@@ -188,7 +201,14 @@ export class CompletionQueue extends Resource {
       endDispatch();
     }
     if (count < 0) this.#failed('ibv_poll_cq', -count);
+    if (this.#deviceNeedsCpu === true) this.#shareCpu(handled);
     return handled;
+  }
+
+  #shareCpu(handled: number): void {
+    if (handled === 0 && ++this.#emptyPolls < EMPTY_POLLS_PER_YIELD) return;
+    this.#emptyPolls = 0;
+    if (handled === 0) shared.yieldProcessor();
   }
 
   #failed(syscall: string, code: number): void {

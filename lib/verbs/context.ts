@@ -57,6 +57,7 @@ export class Context extends Resource<ContextEvents> {
 
   readonly #device: NativeDevice;
   #siwGuard: Handle = 0;
+  #lastWoken: CompletionQueue | undefined;
   #closedQueuePairs = NO_STATS;
 
   /** @internal */
@@ -179,12 +180,15 @@ export class Context extends Resource<ContextEvents> {
 
   #wakeQueues(): void {
     const { readCompletionEvents, words, woken, batchSize } = sharedArrays();
+    // It is likely the same queue again, whose reply then need not wait for a system call.
+    this.#lastWoken?.anticipate();
     // One read takes one event. The descriptor stays readable if there are more.
     const limit = Math.min(this.eventTargets.size >> 1, batchSize) || 1;
     const count = cross(readCompletionEvents, this.handle, limit);
     if (count < 0) this.#readFailed(failedCall('ibv_get_cq_event', -count));
     for (let i = 0; i < count; i++) {
-      (this.eventTargets.get(words[woken + i]) as CompletionQueue | undefined)?.service();
+      this.#lastWoken = this.eventTargets.get(words[woken + i]) as CompletionQueue | undefined;
+      this.#lastWoken?.service();
     }
   }
 

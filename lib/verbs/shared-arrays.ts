@@ -31,6 +31,7 @@ function describe(addon: Addon) {
     postReceive: addon.postReceive,
     poll: addon.poll,
     arm: addon.arm,
+    yieldProcessor: addon.yieldProcessor,
     readCompletionEvents: addon.readCompletionEvents,
   };
 }
@@ -46,7 +47,9 @@ export function sharedArrays(): Readonly<SharedArrays> {
 }
 
 export function fillSharedArrays(): void {
-  if (!('words' in shared)) Object.assign(shared, describe(native()));
+  if ('words' in shared) return;
+  // Object.assign would turn an object with this many properties into a hash table.
+  Object.defineProperties(shared, Object.getOwnPropertyDescriptors(describe(native())));
 }
 
 /** Returns a count, or a negated errno. */
