@@ -79,7 +79,8 @@ int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
     to.slot = static_cast<uint32_t>(from.wr_id);
     to.generation = static_cast<uint32_t>(from.wr_id >> 32);
     to.status = from.status;
-    if (from.status == IBV_WC_SUCCESS && !(from.opcode & IBV_WC_RECV)) continue;
+    // Written with &&, it becomes one wide load of two fresh stores, which stalls the CPU.
+    if ((from.status | (from.opcode & IBV_WC_RECV)) == 0) continue;
     to.opcode = from.opcode;
     to.byte_length = from.byte_len;
     to.flags = from.wc_flags;
