@@ -14,9 +14,9 @@ import { codedError } from './errors';
 export interface RdmaOptions {
   /** Use TCP where RDMA cannot reach. Default: fail. */
   fallback?: 'tcp';
-  /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 1 MiB. */
+  /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 2 MiB. */
   sendBufferSize?: number;
-  /** Pinned bytes for incoming data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 1 MiB. */
+  /** Pinned bytes for incoming data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 2 MiB. */
   receiveBufferSize?: number;
   /** Milliseconds for an RDMA handshake. Default 10,000. */
   connectTimeout?: number;

@@ -12,8 +12,8 @@ const ROUNDS = 7;
 const SIZE = 65536;
 /** A run lasts about this long, whatever the device's speed. */
 const RUN_SECONDS = 2;
-/** V8 optimizes by counts, which a slow device takes longer to reach. */
-const WARM_UP_WRITES = 4096;
+/** V8 optimizes by counts, and under emulation is still compiling after the first of these runs. */
+const [COLD_WRITES, WARM_UP_WRITES] = [4096, 8192];
 const TIMEOUT_MS = 120_000;
 
 const run = promisify(execFile);
@@ -87,6 +87,7 @@ async function compare(host: string): Promise<Table['rows'][0]> {
   try {
     const [port] = (await once(server, 'message')) as [number];
     using client = dialNode(host, port);
+    const cold = await client.measure(COLD_WRITES);
     const rate = await client.measure(WARM_UP_WRITES);
     const count = 2 ** Math.ceil(Math.log2((rate * RUN_SECONDS) / mibPerSecond(1, 1)));
     const { node, spinning, blocking } = await alternate(ROUNDS, {
@@ -101,6 +102,7 @@ async function compare(host: string): Promise<Table['rows'][0]> {
       ratio: { value: node.median / spinning.median, atLeast: 0.9 },
       '`rstream -T b`': blocking,
       'ratio to that': node.median / blocking.median,
+      'Node, cold': cold,
     };
   } finally {
     server.kill();

@@ -86,13 +86,14 @@ async function promisePingPong(
   leads: boolean,
 ): Promise<void> {
   const [outgoing, incoming] = [conn.pd.allocate(size), conn.pd.allocate(size)];
-  let next = conn.recv(incoming);
-  if (!leads) await conn.accept();
+  // As in the stock tools, a receive is always posted ahead, so that the reply can go first.
+  const receives = [conn.recv(incoming), conn.recv(incoming)];
+  if (leads) void conn.send(outgoing);
+  else await conn.accept();
   for (let i = 0; i < operations; i++) {
-    if (leads) void conn.send(outgoing);
-    await next;
-    next = conn.recv(incoming);
-    if (!leads) void conn.send(outgoing);
+    await receives[i % 2];
+    if (i + 1 < operations || !leads) void conn.send(outgoing);
+    receives[i % 2] = conn.recv(incoming);
   }
 }
 

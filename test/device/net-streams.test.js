@@ -96,7 +96,8 @@ eachDevice(({ host, host6, iwarp }) => {
   });
 
   test.each([
-    ['grow once for bulk', {}, null, 2 << 20],
+    ['grow once for bulk', {}, null, 4 << 20],
+    ['grow less within the usual memlock limit', {}, 8 << 20, 3 << 20],
     [
       'keep a size that was given',
       { sendBufferSize: 1 << 17, receiveBufferSize: 1 << 17 },
@@ -176,6 +177,17 @@ eachDevice(({ host, host6, iwarp }) => {
       thrown: ['connect', 'connection', 'data'].map((name) => `uncaughtException ${name}`),
       bytes: 1 << 20,
     });
+  });
+
+  test("a reset writes nothing into the memory of a paused socket's onread", async () => {
+    const buffer = Buffer.alloc(2);
+    const callback = jest.fn(() => false);
+    const { client, peer } = await pair({ client: { onread: { buffer, callback } } });
+    peer.write('abcd');
+    await support.eventually(() => client.bytesRead > 0);
+    peer.resetAndDestroy();
+    expect((await errorOf(client)).code).toBe('ECONNRESET');
+    expect([String(buffer), callback.mock.calls.length]).toEqual(['ab', 1]);
   });
 
   test('errors have the RdmaError as their cause', async () => {

@@ -2,6 +2,7 @@ const support = require('../support');
 const { eachDevice, eachDeviceButIwarp, failureOf, kernelObjects, own, pair, rdma } = support;
 const { eventually, sleep } = support;
 const { native } = require('../../dist/lib/core/native');
+const { sharedArrays } = require('../../dist/lib/verbs/shared-arrays');
 
 const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
 
@@ -127,6 +128,32 @@ eachDevice(({ device, host, iwarp }) => {
       expect(service).not.toHaveBeenCalled();
     }, 5000);
     await client.write(Buffer.alloc(8), remote);
+  });
+
+  test('a poller that finds nothing gives way now and then, to a software device alone', async () => {
+    const cq = own(rdma.openDevice(device)).createCompletionQueue({ manual: true });
+    const yields = jest.spyOn(sharedArrays(), 'yieldProcessor');
+    times(1000, () => cq.poll());
+    const count = yields.mock.calls.length;
+    yields.mockRestore();
+    expect(count).toBe(['rxe', 'siw'].includes(cq.context.memoryModel) ? 7 : 0);
+  });
+
+  test('a queue that wakes again is polled before its event is read', async () => {
+    const { client, server } = await pair(host);
+    const { remote } = server.pd.allocate(8, { remoteWrite: true });
+    const local = client.pd.allocate(8);
+    await client.write(local, remote);
+    const reads = jest.spyOn(sharedArrays(), 'readCompletionEvents');
+    const readsBefore = await new Promise((resolve) => {
+      client.qp.onCompletion = () => resolve(reads.mock.calls.length);
+      client.qp.postWrite(0, local, 0, 8, remote, 0);
+      // So that an event left from the first write cannot wake it ahead of the completion.
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
+    });
+    const readsAfter = reads.mock.calls.length;
+    reads.mockRestore();
+    expect([readsBefore, readsAfter]).toEqual([0, 1]);
   });
 
   test("poll() does not count the library's own probes", async () => {

@@ -1,4 +1,5 @@
 /** Runs of alike operations take a path of their own, which must behave as the ordinary one does. */
+const { errno } = require('node:os').constants;
 const {
   eachDevice,
   eventually,
@@ -8,6 +9,7 @@ const {
   seededRandom,
   sleep,
 } = require('../support');
+const { cross, sharedArrays } = require('../../dist/lib/verbs/shared-arrays');
 
 const OPEN = { remoteRead: true, remoteWrite: true };
 const { Opcode, Status } = rdma;
@@ -109,6 +111,24 @@ eachDevice(({ host, iwarp }) => {
       }),
     );
     expect(operands.map(([, { buffer }]) => buffer[3])).toEqual(upTo(36));
+  });
+
+  test('the addon forgets what it last posted and polled once that is released', async () => {
+    const { client, server } = await pair(host);
+    const { remote } = server.pd.allocate(8, OPEN);
+    const local = client.pd.allocate(8);
+    const { qp } = client;
+    const [qpHandle, cqHandle] = [qp.handle, qp.sendCq.handle];
+    const { poll, postStreak, words, call } = sharedArrays();
+    const written = client.write(local, remote);
+    const ring = words[call.lane];
+    const postAgain = () => ((words[call.lane] = ring), cross(postStreak, qpHandle, 1));
+    await written;
+    await local.close();
+    expect(postAgain()).toBe(-errno.EFAULT);
+    await server.close();
+    await client.closed;
+    expect([postAgain(), cross(poll, cqHandle, 1)]).toEqual([-errno.EBADF, -errno.EBADF]);
   });
 
   if (iwarp) return; // It reports no cause for a refused write.

@@ -69,6 +69,14 @@ test('QEMU gets the root read-only, and commas in the shared folder doubled', ()
   ]);
 });
 
+test('only an emulated processor goes without protection keys', () => {
+  const processorUnder = (accelerator) => {
+    const words = qemuArguments({ image: '/image', accelerator, cpus: 1, memory: 256 });
+    return words[words.indexOf('-cpu') + 1];
+  };
+  expect(['kvm', 'tcg'].map(processorUnder)).toEqual(['max', 'max,-pku']);
+});
+
 describe('the kernel package', () => {
   const offering = (...releases) => ({
     dependenciesOf: async () => releases.map((release) => `linux-image-${release}`),

@@ -5,3 +5,12 @@ describe('node:net', () => socketSuite(require('node:net'), '127.0.0.1'));
 
 describe('node-rdma/net on its fallback', () =>
   socketSuite(rdmaNet, '127.0.0.1', { fallback: 'tcp' }));
+
+test.each([
+  ['x', /onread must be an object/],
+  [{ buffer: Buffer.alloc(1) }, /onread.callback must be a function/],
+  [{ buffer: [], callback() {} }, /onread.buffer must be a Uint8Array/],
+  [{ buffer: () => 1, callback() {} }, /onread.buffer must be a Uint8Array/],
+])('the onread %j is refused', (onread, message) => {
+  expect(() => new rdmaNet.Socket({ onread })).toThrow(message);
+});

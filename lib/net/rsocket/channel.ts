@@ -301,8 +301,7 @@ export class RsocketChannel implements Channel, WireListener {
 
     const ending = this.#controls.length > 0;
     const small = !this.#noDelay && wire.inFlight > 0 && outbound.gathered < SMALL_MESSAGE_BYTES;
-    const waits = small || outbound.hasPlentyInFlight;
-    if (ending || (mayPost && !waits)) outbound.post();
+    if (ending || (mayPost && !small)) outbound.post();
     if (ending && outbound.gathered === 0 && wire.maySend) {
       for (const control of this.#controls.splice(0)) wire.sendWord(wordOf(Kind.CONTROL, control));
     }

@@ -2,7 +2,7 @@ import { type Access, budget, type MemoryRegion, type ProtectionDomain, RdmaErro
 
 /** What a buffer starts with, and grows to, unless its size is given. */
 const FIRST_BYTES = 128 << 10;
-const GROWN_BYTES = 1 << 20;
+const GROWN_BYTES = [2 << 20, 1 << 20];
 /** Most streams never carry this much, and so never pin the larger buffer. */
 const GROWS_AFTER_BYTES = 2 << 20;
 
@@ -24,8 +24,9 @@ export class Growth {
     if ((this.#untilGrowth -= bytes) > 0) return undefined;
     this.#untilGrowth = Infinity;
     const { used, limit } = budget.usage().pinnedBytes;
+    const size = GROWN_BYTES.find((each) => used + each <= limit / 2);
     try {
-      return used + GROWN_BYTES > limit / 2 ? undefined : this.#pd.allocate(GROWN_BYTES, access);
+      return size === undefined ? undefined : this.#pd.allocate(size, access);
     } catch (error) {
       if (error instanceof RdmaError) return undefined;
       throw error;

@@ -15,7 +15,7 @@ import { QUEUE_DEPTH, type Wire } from './wire';
 const CREDITS = QUEUE_DEPTH - 15;
 const TABLE_BYTES = 2 * ENTRY_BYTES;
 const RING_AT = 64;
-const MAX_CHUNK_BYTES = 256 << 10;
+const MAX_CHUNK_BYTES = 512 << 10;
 const WRITABLE = { remoteWrite: true };
 
 interface Offer {

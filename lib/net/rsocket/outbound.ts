@@ -12,9 +12,7 @@ import {
 } from './protocol';
 import type { Wire } from './wire';
 
-const MAX_MESSAGE_BYTES = 256 << 10;
-/** With this much in flight the device is busy, so a message loses nothing by growing. */
-const PLENTY_BYTES = 256 << 10;
+const MAX_MESSAGE_BYTES = 512 << 10;
 const MAX_SPARE_CREDITS = 8;
 
 /**
@@ -54,10 +52,6 @@ export class Outbound {
   /** Whether any of what it has taken is not yet sent. */
   get busy(): boolean {
     return this.gathered + this.#bytesInFlight > 0;
-  }
-
-  get hasPlentyInFlight(): boolean {
-    return this.#bytesInFlight >= PLENTY_BYTES;
   }
 
   /** Throws for a limit that takes credits back, or exceeds the peer's receives. */
