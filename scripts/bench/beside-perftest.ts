@@ -2,7 +2,7 @@
 import { listDevices } from '../../lib';
 import { rdmaAddresses } from '../devices';
 import { type Peer, startPeer } from './peer';
-import { alternate, handOver, type Sample, type Table, type Target } from './report';
+import { alternate, handOver, ratioOf, type Sample, type Table, type Target } from './report';
 import { measureStockTool, type Path, toolFor } from './stock-tools';
 import { drive, type Workload } from './workloads';
 
@@ -66,7 +66,7 @@ async function compare(peer: Peer, path: Path, each: Case): Promise<Table['rows'
     node: async () => convert(await measureNode(peer, workload)),
     stock: async () => convert(await measureStockTool(path, workload)),
   });
-  const ratio = { value: node.median / stock.median, atLeast, atMost };
+  const ratio = { value: ratioOf(node, stock), atLeast, atMost };
   return { work: name, unit, Node: node, C: stock, tool: `\`${toolFor(workload)}\``, ratio };
 }
 

@@ -6,7 +6,7 @@ import { promisify } from 'node:util';
 import { resolve } from '../../lib';
 import { connect, createServer, type Socket } from '../../lib/net';
 import { rdmaAddresses } from '../devices';
-import { alternate, handOver, type Table } from './report';
+import { alternate, handOver, ratioOf, type Table } from './report';
 
 const ROUNDS = 7;
 const SIZE = 65536;
@@ -99,9 +99,9 @@ async function compare(host: string): Promise<Table['rows'][0]> {
       device: route.device,
       Node: node,
       '`rstream`': spinning,
-      ratio: { value: node.median / spinning.median, atLeast: 0.9 },
+      ratio: { value: ratioOf(node, spinning), atLeast: 0.9 },
       '`rstream -T b`': blocking,
-      'ratio to that': node.median / blocking.median,
+      'ratio to that': ratioOf(node, blocking),
       'Node, cold': cold,
     };
   } finally {

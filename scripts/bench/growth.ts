@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { budget, type Connection } from '../../lib';
 import { rdmaAddresses } from '../devices';
 import { startPeer } from './peer';
-import { handOver, sampleOf, type Table } from './report';
+import { handOver, ratioOf, sampleOf, type Table } from './report';
 import { drive, type Workload } from './workloads';
 
 const COUNTS = [10, 100, 1000];
@@ -64,7 +64,7 @@ async function main(): Promise<Table[]> {
   const rows = COUNTS.map((count, index) => ({
     connections: String(count),
     'µs a write': times[index],
-    growth: { value: times[index].median / times[0].median, atMost: 1.2 },
+    growth: { value: ratioOf(times[index], times[0]), atMost: 1.2 },
     ...Object.fromEntries(
       Object.keys(runs[index][0])
         .filter((key) => key !== 'time')

@@ -2,7 +2,7 @@
 import { createRequire } from 'node:module';
 import { GCProfiler } from 'node:v8';
 import { openDevice, type QueuePair, type StandaloneQueuePairOptions } from '../../lib';
-import { alternate, handOver, type Sample, type Table } from './report';
+import { alternate, handOver, ratioOf, type Sample, type Table } from './report';
 
 const ROUNDS = 101;
 /** Runs are short and many, so that a busy neighbour slows all contenders alike. */
@@ -120,7 +120,7 @@ async function ownCost(qp: QueuePair): Promise<Table> {
     events: nanosecondsEach((operations) => promiseWrites(eventDriven, false, operations)),
   });
   const row = (work: string, ns: Sample, atMost?: number, depth?: number): Table['rows'][0] => {
-    const value = ns.median / times.empty.median;
+    const value = ratioOf(ns, times.empty);
     const row = {
       '64-byte writes': work,
       'ns each': ns,
@@ -163,7 +163,7 @@ async function growth(qp: QueuePair): Promise<Table> {
     rows: Object.entries(times).map(([count, ns]) => ({
       'queue pairs': count,
       'ns each': ns,
-      growth: { value: ns.median / times[10].median, atMost: 1.2 },
+      growth: { value: ratioOf(ns, times[10]), atMost: 1.2 },
     })),
   };
 }

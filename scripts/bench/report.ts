@@ -4,6 +4,8 @@ export interface Sample {
   median: number;
   min: number;
   max: number;
+  /** In the order measured. */
+  rounds: number[];
 }
 
 export interface Target {
@@ -22,7 +24,17 @@ export interface Table {
 
 export function sampleOf(values: number[]): Sample {
   const sorted = values.toSorted((a, b) => a - b);
-  return { median: sorted[sorted.length >> 1], min: sorted[0], max: sorted.at(-1)! };
+  return {
+    median: sorted[sorted.length >> 1],
+    min: sorted[0],
+    max: sorted.at(-1)!,
+    rounds: values,
+  };
+}
+
+/** The median of each round's ratio. Two medians could come from a fast spell and a slow one. */
+export function ratioOf(sample: Sample, base: Sample): number {
+  return sampleOf(sample.rounds.map((value, round) => value / base.rounds[round])).median;
 }
 
 /** Runs each in turn, `rounds` times over, so that drift in the machine's speed hits all alike. */
