@@ -22,7 +22,13 @@ const streamsUseThePublicApi = {
   rules: {
     'no-restricted-imports': [
       'error',
-      { patterns: [{ regex: '/(binding|verbs|cm|cli|lab|core/(?!(arguments|ip|tcp-table|waiting)$).*)(/|$)' }] },
+      {
+        patterns: [
+          {
+            regex: '/(binding|verbs|cm|cli|lab|core/(?!(arguments|ip|tcp-table|waiting)$).*)(/|$)',
+          },
+        ],
+      },
     ],
   },
 };

@@ -11,6 +11,7 @@ export class UserMemory {
   readonly #callback: OnReadOptions['callback'];
 
   constructor(given: OnReadOptions) {
+    // eslint-disable-next-line @typescript-eslint/unbound-method -- it is called on the socket
     const { buffer, callback } = checkObject('onread', given);
     if (typeof callback !== 'function') throw wrongType('onread.callback', 'a function', callback);
     const first = typeof buffer === 'function' ? buffer() : buffer;
