@@ -73,10 +73,12 @@ eachDeviceWith('multicast', ({ host }) => {
   test('Node receives from mckey', async () => {
     const endpoint = own(await rdma.createDatagramEndpoint({ host }));
     await endpoint.join(group);
-    // It exits without waiting for its last sends, so it is asked for more than are needed.
-    const peer = start(['mckey', '-s', '-C', '500', '-m', group, '-b', host]);
+    // It exits without waiting for its sends, and about one run in 15 puts next to none on the wire.
+    for (let runs = 0; runs < 8 && endpoint.qp.stats().receiveCompletions < COUNT; runs++) {
+      const peer = start(['mckey', '-s', '-C', '500', '-m', group, '-b', host]);
+      expect(await peer.exited).toMatchObject(SUCCESS);
+    }
     await receiveAll(endpoint);
-    expect(await peer.exited).toMatchObject(SUCCESS);
   });
 
   test('mckey receives from Node', async () => {
