@@ -74,7 +74,9 @@ async function main(): Promise<number> {
   buildHelperAddon('test/fixtures/fork.cc');
   const lab = sanitize || onRealNic ? 0 : runOnHost(jest(['lab']));
   const reportOnHost = sanitize ? () => 0 : runInBackground(jest(['unit', 'package']));
-  const env = sanitize ? buildSanitizedAddon() : process.env;
+  const env = sanitize ? buildSanitizedAddon() : { ...process.env };
+  // Node parses these at every start, which can triple its time under emulation. No test needs them.
+  delete env.NODE_EXTRA_CA_CERTS;
   const command = jest(['device', 'interop']);
   const device = onRealNic
     ? runOnHost(command, env)
