@@ -17,9 +17,9 @@ import { checkQueuePairOptions, type QueuePairOptions } from '../verbs/queue-pai
 import { checkHost } from './address';
 import { bindIds } from './bind';
 import type { CmId } from './cm-id';
-import { resolveAddress, resolveRoute, type Route, tryAddresses } from './connect';
 import { DEFAULT_HANDSHAKE, rejectedError, timeoutError } from './handshake';
 import { QueuePairOwner } from './queue-pair-owner';
+import { resolveAddress, resolveRoute, type Route, tryAddresses } from './route';
 
 export interface DatagramEndpointOptions extends WaitOptions {
   /** An address of the local RDMA interface. It picks the device. */
