@@ -1,4 +1,4 @@
-import type { Connection } from '../cm/connection';
+import type { Connection } from '..';
 import { hasCode } from '../core/errors';
 import { chart } from './bench/chart';
 import { Driver, OPERATIONS } from './bench/driver';

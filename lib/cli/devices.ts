@@ -1,6 +1,6 @@
+import type { Transport } from '..';
 import { RdmaError } from '../core/errors';
 import { diagnoseDevice } from '../core/no-device';
-import type { Transport } from '../verbs/device';
 import type { Command } from './command';
 import { chosenDevice, kernelDevices } from './device-name';
 import { Exit } from './exit';

@@ -1,5 +1,4 @@
-import { type ConnectOptions, resolve } from '../cm/connect';
-import type { Connection } from '../cm/connection';
+import { type Connection, type ConnectOptions, resolve } from '..';
 import { hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import type { Session } from './command';

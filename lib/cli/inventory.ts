@@ -1,7 +1,7 @@
 /** The machine's devices, with what only sysfs and the network stack know about them. */
 import { networkInterfaces } from 'node:os';
+import { type DeviceInfo, listDevices, type PortInfo } from '..';
 import { listFolder, readText } from '../core/sysfs';
-import { type DeviceInfo, listDevices, type PortInfo } from '../verbs/device';
 
 export interface Port extends PortInfo {
   /** In Gb/s. */

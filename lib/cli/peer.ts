@@ -1,5 +1,5 @@
 /** What clients and servers share in dealing with the other end. */
-import type { Connection } from '../cm/connection';
+import type { Connection, QueuePair } from '..';
 import { hasCode } from '../core/errors';
 import { formatHostPort } from '../core/format';
 
@@ -7,6 +7,10 @@ const GRACE_MS = 1000;
 
 export function peerOf(conn: Pick<Connection, 'remoteAddress' | 'remotePort'>): string {
   return formatHostPort(conn.remoteAddress, conn.remotePort);
+}
+
+export function isOpen({ state }: Connection | QueuePair): boolean {
+  return state !== 'closing' && state !== 'closed';
 }
 
 /** Whether work failed only because its connection had ended. */

@@ -1,7 +1,5 @@
 /** The loop of a server, and its log. A client's failure is logged, and ends only that client. */
-import type { QueuePairChoice } from '../cm/connect';
-import type { Connection } from '../cm/connection';
-import { listen } from '../cm/listener';
+import { type Connection, listen, type QueuePairChoice } from '..';
 import { formatHostPort } from '../core/format';
 import type { Session } from './command';
 import { Exit, type Failure, failureOf } from './exit';

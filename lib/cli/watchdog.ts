@@ -1,4 +1,4 @@
-import type { Connection } from '../cm/connection';
+import type { Connection } from '..';
 import { RdmaError } from '../core/errors';
 import { formatDuration } from './units';
 

@@ -1,10 +1,12 @@
 /** Keeps operations in flight through the calls that allocate nothing. */
-import type { Connection } from '../../cm/connection';
-import { Status } from '../../verbs/completion';
-import type { MemoryRegion } from '../../verbs/memory-region';
-import type { QueuePair } from '../../verbs/queue-pair';
-import type { RemoteRegion } from '../../verbs/remote-region';
-import { PeerLeft } from '../peer';
+import {
+  type Connection,
+  type MemoryRegion,
+  type QueuePair,
+  type RemoteRegion,
+  Status,
+} from '../..';
+import { isOpen, PeerLeft } from '../peer';
 import { RECEIPT_BYTES } from './protocol';
 
 export const OPERATIONS = ['write', 'read', 'send'] as const;
@@ -62,7 +64,7 @@ export class Driver {
 
   /** Gives the number of operations, once the server's device is known to have them all. */
   async run(run: Run): Promise<number> {
-    this.#qp.assertUsable();
+    if (!isOpen(this.#conn)) throw (await this.#conn.closed) ?? new PeerLeft();
     const operations = await new Promise<number>((finish, fail) => {
       this.#run = { ...run, posted: 0, completed: 0, received: 0, stopping: false, finish, fail };
       this.#advance();

@@ -1,5 +1,5 @@
 import { randomFillSync } from 'node:crypto';
-import type { Connection } from '../../cm/connection';
+import type { Connection } from '../..';
 import { Latencies, type LatencySummary } from '../latency';
 import { formatSize } from '../units';
 import type { Driver, Operation } from './driver';

@@ -3,7 +3,7 @@
  * a refusal. Writes and reads then need no more of the server. It answers sends with receipts.
  * Numbers are big-endian, and bytes after the last field are ignored.
  */
-import { RemoteRegion } from '../../verbs/remote-region';
+import { RemoteRegion } from '../..';
 import { formatDuration, formatSize } from '../units';
 
 export const DEFAULT_PORT = 7175;

@@ -1,8 +1,7 @@
-import type { Connection } from '../../cm/connection';
+import { type Connection, type MemoryRegion, Status } from '../..';
 import { hasCode, ignore } from '../../core/errors';
 import { plural } from '../../core/format';
-import { Status } from '../../verbs/completion';
-import type { MemoryRegion } from '../../verbs/memory-region';
+import { isOpen } from '../peer';
 import type { Accept, Service } from '../serve';
 import { formatDuration } from '../units';
 import { encodeGrant, judgePlan, type Plan, RECEIPT_BYTES, Refusal } from './protocol';
@@ -89,7 +88,7 @@ export function benchService({ maxSize, maxTime, spin }: Limits): Service {
     async serve(conn, accept) {
       const plan = judge(conn);
       if (plan instanceof Refusal) return refuse(conn, plan);
-      if (current?.qp.isOpen) return refuse(conn, new Refusal('busy'));
+      if (current !== undefined && isOpen(current)) return refuse(conn, new Refusal('busy'));
       current = conn;
       return host(conn, plan, maxTime, accept);
     },

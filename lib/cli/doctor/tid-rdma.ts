@@ -1,5 +1,5 @@
+import { estimateQueuePairMemory } from '../..';
 import { hfi1Capabilities, TID_RDMA_CAPABILITY } from '../../core/queue-memory';
-import { estimateQueuePairMemory } from '../../verbs/estimate';
 import { formatSize } from '../units';
 import { asRoot, ok, type Verdict, warn, writeAsRoot } from './finding';
 

@@ -1,11 +1,9 @@
 /** Moves bytes through a device to itself, which is the only proof that it works. */
 import { randomBytes, randomFillSync } from 'node:crypto';
-import { connect } from '../../cm/connect';
-import { listen } from '../../cm/listener';
-import { openDevice } from '../../verbs/context';
-import type { QueuePair } from '../../verbs/queue-pair';
+import { connect, listen, openDevice, type QueuePair } from '../..';
 import { failureOf } from '../exit';
 import type { Port } from '../inventory';
+import { isOpen } from '../peer';
 import { formatDuration, formatSize } from '../units';
 import { asRoot, fail, ok, type Verdict } from './finding';
 
@@ -31,7 +29,10 @@ async function exchange(near: QueuePair, far: QueuePair): Promise<void> {
     compare('WRITE', target.buffer);
     compare('READ', copy.buffer);
   } catch (error) {
-    throw near.failure ?? far.failure ?? error;
+    // Work that was cut off fails with a mere consequence. The queue pair that ended has the cause.
+    const ended = [near, far].filter((qp) => !isOpen(qp));
+    const failures = await Promise.all(ended.map((qp) => qp.closed));
+    throw failures.find((failure) => failure !== undefined) ?? error;
   } finally {
     clearTimeout(deadline);
   }
@@ -46,7 +47,9 @@ async function transferByAddress(device: string, host: string): Promise<void> {
     queuePair: QUEUE_PAIR,
     admit: ({ privateData }) => token.equals(privateData.subarray(0, token.length)),
   });
-  listener.on('requestError', (error) => listener.destroy(error));
+  let firstFailure: Error | undefined;
+  const giveUp = (error: Error): void => listener.destroy((firstFailure ??= error));
+  listener.on('requestError', giveUp);
   const accepting = listener.getRequest().then(async (conn) => {
     await conn.accept();
     return conn;
@@ -60,11 +63,11 @@ async function transferByAddress(device: string, host: string): Promise<void> {
     queuePair: QUEUE_PAIR,
     timeout: TIMEOUT_MS,
   });
-  connecting.catch((error: Error) => listener.destroy(error));
+  connecting.catch(giveUp);
   const ends = await Promise.allSettled([connecting, accepting]);
   try {
     const [near, far] = await Promise.all([connecting, accepting]).catch((error: unknown) => {
-      throw listener.failure ?? error;
+      throw firstFailure ?? error;
     });
     if (near.device !== device) throw new Error(`${host} leads to ${near.device} instead.`);
     await exchange(near.qp, far.qp);

@@ -1,5 +1,4 @@
-import type { Connection } from '../../cm/connection';
-import type { MemoryRegion } from '../../verbs/memory-region';
+import type { Connection, MemoryRegion } from '../..';
 import { PeerLeft } from '../peer';
 import { checkControlMessage, encodeOffer } from './protocol';
 

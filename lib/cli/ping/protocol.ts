@@ -2,9 +2,8 @@
  * The protocol of rdma-core's rping. In each round the client offers a source, which the server
  * reads, and then a sink, to which the server writes the text back. The server answers each offer.
  */
+import { type MemoryRegion, RemoteRegion } from '../..';
 import { plural } from '../../core/format';
-import type { MemoryRegion } from '../../verbs/memory-region';
-import { RemoteRegion } from '../../verbs/remote-region';
 
 export const DEFAULT_PORT = 7174;
 export const MAX_PING_BYTES = 65535;

@@ -1,6 +1,5 @@
-import type { Connection } from '../../cm/connection';
+import type { Connection, RemoteRegion } from '../..';
 import { plural } from '../../core/format';
-import type { RemoteRegion } from '../../verbs/remote-region';
 import { PeerLeft, rootCause } from '../peer';
 import type { Accept, Service } from '../serve';
 import { CONTROL_BYTES, decodeOffer, MAX_PING_BYTES, QUEUE_PAIR } from './protocol';
