@@ -1,6 +1,7 @@
 /** The machine's devices, with what only sysfs and the network stack know about them. */
 import { networkInterfaces } from 'node:os';
 import { type DeviceInfo, listDevices, type PortInfo } from '..';
+import { isLinkLocal } from '../core/ip';
 import { listFolder, readText } from '../core/sysfs';
 
 export interface Port extends PortInfo {
@@ -16,8 +17,6 @@ export interface Port extends PortInfo {
 export interface Device extends DeviceInfo {
   ports: Port[];
 }
-
-export const isLinkLocal = (address: string): boolean => address.includes('%');
 
 /** GIDs name their interface only on Ethernet. IPoIB's hang on the same PCI function. */
 export function interfacesOf(device: string, { port, gids }: PortInfo, sysfs = '/sys'): string[] {

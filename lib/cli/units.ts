@@ -1,17 +1,7 @@
 /** Quantities for people to read. */
+import { formatNumber } from '../core/format';
 
-const BYTE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
-
-/** Three significant digits, without rounding the whole part. */
-export function formatNumber(value: number): string {
-  return String(value >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
-}
-
-export function formatSize(bytes: number): string {
-  if (bytes === Infinity) return 'unlimited';
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), BYTE_UNITS.length - 1);
-  return `${formatNumber(bytes / 1024 ** power)} ${BYTE_UNITS[power]}`;
-}
+export { formatNumber, formatSize } from '../core/format';
 
 export function formatDuration(ms: number): string {
   if (ms === 0 || ms >= 1000) return `${formatNumber(ms / 1000)} s`;

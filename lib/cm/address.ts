@@ -4,7 +4,7 @@ import { networkInterfaces } from 'node:os';
 import { isNativeError } from '../binding';
 import { text, wrongValue } from '../core/arguments';
 import { RdmaError } from '../core/errors';
-import { withoutZone } from '../core/ip';
+import { isLinkLocal, withoutZone } from '../core/ip';
 import { listDevices } from '../verbs/device';
 
 function unmapped(address: string): string {
@@ -34,7 +34,7 @@ export async function addressesOf(host: string): Promise<string[]> {
       throw new RdmaError('ERR_RDMA_ADDRESS', message, { cause, hint });
     }
   }
-  if (/^fe[89ab][\da-f]:[^%]*$/i.test(host)) {
+  if (isLinkLocal(host) && !host.includes('%')) {
     throw new RdmaError('ERR_RDMA_ADDRESS', `The link-local address ${host} needs a zone.`, {
       hint: `Name the interface, as in ${host}%eth0.`,
     });

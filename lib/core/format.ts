@@ -1,11 +1,21 @@
-const UNITS = ['KiB', 'MiB', 'GiB', 'TiB'];
+const BYTE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
 
-/** Such as "8388608 bytes (8 MiB)". */
-export function formatBytes(bytes: number): string {
+/** Three significant digits, without rounding the whole part. */
+export function formatNumber(value: number): string {
+  return String(value >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
+}
+
+/** Such as "8 MiB". */
+export function formatSize(bytes: number): string {
   if (bytes === Infinity) return 'unlimited';
-  const power = Math.min(Math.floor(Math.log2(bytes) / 10), UNITS.length);
-  if (power < 1) return plural(bytes, 'byte');
-  return `${bytes} bytes (${Number((bytes / 1024 ** power).toFixed(1))} ${UNITS[power - 1]})`;
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), BYTE_UNITS.length - 1);
+  return `${formatNumber(bytes / 1024 ** power)} ${BYTE_UNITS[power]}`;
+}
+
+/** With the exact count, such as "8388608 bytes (8 MiB)". */
+export function formatBytes(bytes: number): string {
+  if (bytes === Infinity) return formatSize(bytes);
+  return bytes < 1024 ? plural(bytes, 'byte') : `${bytes} bytes (${formatSize(bytes)})`;
 }
 
 export function plural(count: number, noun: string): string {

@@ -1,5 +1,5 @@
-/** Questions about numeric IP addresses, in any of their spellings. */
-import { BlockList } from 'node:net';
+/** Questions about numeric IP addresses and GIDs, in any of their spellings. */
+import { BlockList, SocketAddress } from 'node:net';
 import { networkInterfaces } from 'node:os';
 
 export interface AddressInfo {
@@ -19,36 +19,40 @@ export function addressInfo(address: string, port: number): AddressInfo {
   return { address, family: familyOf(address) === 'ipv6' ? 'IPv6' : 'IPv4', port };
 }
 
-function isIn(address: string, ...subnets: Subnet[]): boolean {
+/** The shortest spelling of 4 or 16 bytes in network order. */
+export function addressFromBytes(bytes: Buffer): string {
+  if (bytes.length === 4) return bytes.join('.');
+  const address = bytes.toString('hex').replace(/.{4}(?!$)/g, '$&:');
+  return new SocketAddress({ address, family: 'ipv6' }).address;
+}
+
+/** An IPv4 subnet also matches its addresses mapped into IPv6. A host name matches nothing. */
+function matcherFor(...subnets: Subnet[]): (address: string) => boolean {
   const list = new BlockList();
   for (const [network, prefix] of subnets) list.addSubnet(network, prefix, familyOf(network));
-  return list.check(withoutZone(address), familyOf(address));
+  return (address) => list.check(withoutZone(address), familyOf(address));
 }
 
-export function isLoopback(address: string): boolean {
-  if (familyOf(address) === 'ipv4') return address.startsWith('127.');
-  return isIn(address, ['::1', 128], ['127.0.0.0', 8]);
-}
-
-export function isWildcard(address: string): boolean {
-  if (familyOf(address) === 'ipv4') return address === '0.0.0.0';
-  return isIn(address, ['::', 128], ['0.0.0.0', 32]);
-}
+export const isLoopback = matcherFor(['::1', 128], ['127.0.0.0', 8]);
+export const isWildcard = matcherFor(['::', 128], ['0.0.0.0', 32]);
+export const isMulticast = matcherFor(['ff00::', 8], ['224.0.0.0', 4]);
+/** Only IPv6's, which need a zone. */
+export const isLinkLocal = matcherFor(['fe80::', 10]);
 
 export const meansThisMachine = (address: string): boolean =>
   isLoopback(address) || isWildcard(address);
 
-const assigned = (): { address: string; internal: boolean; scopeid?: number }[] =>
+const assigned = (): { address: string; internal: boolean }[] =>
   Object.values(networkInterfaces()).flatMap((each) => each ?? []);
 
 export function isOwn(address: string): boolean {
   const only = (own: string): Subnet => [own, familyOf(own) === 'ipv6' ? 128 : 32];
-  return isIn(address, ...assigned().map((each) => only(each.address)));
+  return matcherFor(...assigned().map((each) => only(each.address)))(address);
 }
 
 /** This machine's addresses, without those of loopback and those that need a zone. */
 export function outwardAddresses(): string[] {
   return assigned()
-    .filter(({ internal, scopeid }) => !internal && !scopeid)
+    .filter(({ address, internal }) => !internal && !isLinkLocal(address))
     .map(({ address }) => address);
 }

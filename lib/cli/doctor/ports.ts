@@ -1,5 +1,6 @@
 import { plural } from '../../core/format';
-import { isLinkLocal, type Port } from '../inventory';
+import { isLinkLocal } from '../../core/ip';
+import type { Port } from '../inventory';
 import { listOf } from '../suggest';
 import { asRoot, fail, ok, type Verdict, warn } from './finding';
 
