@@ -46,7 +46,7 @@
       "cflags_cc": ["-std=gnu++17", "-fexceptions", "-fvisibility=hidden", "-fno-plt", "-fno-tree-vectorize", "-Wall", "-Wextra"],
       # Threads and fork handlers outlive the worker that loaded the addon.
       "ldflags": ["-Wl,-z,nodelete"],
-      "libraries": ["-libverbs", "-lrdmacm"],
+      "libraries": ["-libverbs", "-lrdmacm", "-ldl"],
       "conditions": [
         ["werror==1", {"cflags_cc": ["-Werror"]}],
         ["sanitize==1", {

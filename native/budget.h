@@ -1,5 +1,6 @@
-// The counters behind the process-wide budget. They are native because workers share them, and
-// because a terminated worker runs no JavaScript that could give its share back.
+// The counters behind the process-wide budget. They are native because workers and other copies of
+// the package share them, and because a terminated worker runs no JavaScript that could give its
+// share back.
 #pragma once
 
 #include <array>
@@ -23,7 +24,7 @@ class BudgetShare {
   void RefundAll();
 
  private:
-  void ForgetOtherThreadsIfForked();
+  void ChargeAgainIfForked();
 
   std::array<int64_t, kAccounts> charged_{};
   uint32_t fork_generation_ = fork_generation;

@@ -110,7 +110,14 @@ Napi::Value QueryGids(Addon& addon, const Napi::CallbackInfo& info) {
     entry["index"] = entries[i].gid_index;
     entry["type"] = entries[i].gid_type;
     entry["gid"] = inet_ntop(AF_INET6, entries[i].gid.raw, text, sizeof text);
-    if (if_indextoname(entries[i].ndev_ifindex, text) != nullptr) entry["interface"] = text;
+    // The lookup takes a socket. An entry without an interface would misreport a lack of those.
+    if (entries[i].ndev_ifindex != 0) {
+      if (if_indextoname(entries[i].ndev_ifindex, text) != nullptr) {
+        entry["interface"] = text;
+      } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
+        throw SystemError{"if_indextoname", errno};
+      }
+    }
     list[i] = entry;
   }
   return list;

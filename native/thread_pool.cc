@@ -79,28 +79,30 @@ struct ThreadPool::Shared : std::enable_shared_from_this<Shared> {
   std::deque<Job> queued;
   std::vector<Job> finished;
   uv_async_t* finished_signal;
-  uint64_t crew = 0;  // Only threads of the present crew take work and are counted.
+  uint64_t generation = 0;  // Only threads of the present generation take work and are counted.
   size_t threads = 0;
   size_t idle = 0;
   uint64_t started = 0;
 
   // Both are called with the mutex held.
   void AddThread() {
-    if (StartThread([self = shared_from_this(), crew = crew] { self->Serve(crew); })) ++threads;
+    if (StartThread(
+            [self = shared_from_this(), generation = generation] { self->Serve(generation); }))
+      ++threads;
   }
-  void DismissCrew() {
-    ++crew;
+  void RetireThreads() {
+    ++generation;
     threads = idle = 0;
     wake.notify_all();
   }
 
-  void Serve(uint64_t own_crew) {
+  void Serve(uint64_t own_generation) {
     std::unique_lock lock(mutex);
-    while (crew == own_crew) {
+    while (generation == own_generation) {
       ++idle;
-      bool woken =
-          wake.wait_for(lock, kIdleLifetime, [&] { return crew != own_crew || !queued.empty(); });
-      if (crew != own_crew) return;
+      bool woken = wake.wait_for(lock, kIdleLifetime,
+                                 [&] { return generation != own_generation || !queued.empty(); });
+      if (generation != own_generation) return;
       --idle;
       if (!woken) {
         --threads;
@@ -156,7 +158,7 @@ Napi::Promise ThreadPool::Run(Work work) {
 void ThreadPool::RenewThreads() {
   AbandonIfForked();
   std::lock_guard lock(shared_->mutex);
-  shared_->DismissCrew();
+  shared_->RetireThreads();
   if (shared_->queued.empty()) return;
   shared_->AddThread();
   WatchForStall();
@@ -240,7 +242,7 @@ void ThreadPool::Close(std::function<void()> last, std::function<void()> closed)
   {
     auto done = std::make_shared<bool>(false);
     auto finish = [shared = shared_, last = std::move(last), done] {
-      // The crew is gone, so these are ours. Dropping a job drops its references.
+      // The threads are gone, so these are ours. Dropping a job drops its references.
       shared->queued.clear();
       shared->finished.clear();
       last();
@@ -250,7 +252,7 @@ void ThreadPool::Close(std::function<void()> last, std::function<void()> closed)
     };
     std::unique_lock lock(shared_->mutex);
     shared_->finished_signal = nullptr;
-    shared_->DismissCrew();
+    shared_->RetireThreads();
     if (StartThread(finish)) {
       shared_->wake.wait_for(lock, kExitWait, [&] { return *done; });
     } else {

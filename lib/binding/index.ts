@@ -5,19 +5,21 @@ import { locateAddon } from './locate';
 
 export type * from './addon';
 
-let loaded: Addon | Error | undefined;
+let loaded: Addon | undefined;
 
-/** The addon, or why it cannot be loaded. It is loaded on first use, so importing never throws. */
+/**
+ * The addon, or why it cannot be loaded now. It is loaded on first use, so importing never throws.
+ * A failure is not remembered, since its cause may pass.
+ */
 export function loadAddon(): Addon | Error {
   if (loaded !== undefined) return loaded;
   try {
     const load = createRequire(__filename);
     const chosenBuild = process.env.NODE_RDMA_ADDON;
-    loaded = load(chosenBuild ? resolve(chosenBuild) : locateAddon()) as Addon;
+    return (loaded = load(chosenBuild ? resolve(chosenBuild) : locateAddon()) as Addon);
   } catch (error) {
-    loaded = new Error((error as Error).message);
+    return new Error((error as Error).message);
   }
-  return loaded;
 }
 
 export function isNativeError(error: unknown): error is NativeError {

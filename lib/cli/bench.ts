@@ -18,7 +18,7 @@ import { dial, type Target } from './dial';
 import { Exit, type Failure, failureOf, interruptedStatus } from './exit';
 import type { Options, Values } from './options';
 import { peerOf, rootCause } from './peer';
-import { placeOf, ROLE_OPTIONS } from './roles';
+import { roleAndAddressOf, ROLE_OPTIONS } from './roles';
 import { runServer } from './serve';
 import { formatDuration, formatSize } from './units';
 import { choice, count, duration, list, size, sizeRange } from './values';
@@ -154,10 +154,10 @@ export const bench: Command<typeof options> = {
 
   run(args, session) {
     const { values } = args;
-    const place = placeOf(args, options, DEFAULT_PORT);
-    if (place.role === 'client') return runClient({ ...values, ...place }, values, session);
+    const side = roleAndAddressOf(args, options, DEFAULT_PORT);
+    if (side.role === 'client') return runClient({ ...values, ...side }, values, session);
     const { 'max-size': maxSize, 'max-time': maxTime, spin } = values;
     const service = benchService({ maxSize, maxTime, spin: spin * 1000 });
-    return runServer(service, { ...values, ...place }, session);
+    return runServer(service, { ...values, ...side }, session);
   },
 };

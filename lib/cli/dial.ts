@@ -13,10 +13,10 @@ export interface Target {
 
 /** The library's hints name its own options, where a user here needs the command's. */
 function reword(error: unknown, command: string, { host, port }: Target): unknown {
-  const place = formatHostPort(host, port);
+  const hostPort = formatHostPort(host, port);
   if (hasCode(error, 'ERR_RDMA_REJECTED') && error.reason === 'no-listener') {
     const hint = `Run this on the server: node-rdma ${command} --listen --port ${port}`;
-    return new RdmaError(error.code, `Nothing listens on ${place}.`, {
+    return new RdmaError(error.code, `Nothing listens on ${hostPort}.`, {
       reason: error.reason,
       hint,
     });
@@ -24,7 +24,11 @@ function reword(error: unknown, command: string, { host, port }: Target): unknow
   if (hasCode(error, 'ERR_RDMA_REJECTED') && error.reason === 'rejected') {
     const { code, reason, privateData } = error;
     const hint = `Check that it is a ${command} server, and see its log.`;
-    return new RdmaError(code, `${place} refused the connection.`, { reason, privateData, hint });
+    return new RdmaError(code, `${hostPort} refused the connection.`, {
+      reason,
+      privateData,
+      hint,
+    });
   }
   if (hasCode(error, 'ERR_RDMA_ADDRESS') && error.cause !== undefined) {
     return new RdmaError(error.code, error.message.replace(` ${error.hint}`, ''));

@@ -10,7 +10,7 @@ import { PeerLeft, peerOf, rootCause } from './peer';
 import { Pinger } from './ping/client';
 import { DEFAULT_PORT, MAX_PING_BYTES, QUEUE_PAIR } from './ping/protocol';
 import { pingService } from './ping/server';
-import { placeOf, ROLE_OPTIONS } from './roles';
+import { roleAndAddressOf, ROLE_OPTIONS } from './roles';
 import { runServer } from './serve';
 import { formatDuration } from './units';
 import { count, duration, size } from './values';
@@ -137,9 +137,9 @@ export const ping: Command<typeof options> = {
 
   run(args, session) {
     const { values } = args;
-    const place = placeOf(args, options, DEFAULT_PORT);
-    return place.role === 'server'
-      ? runServer(pingService(), { ...values, ...place }, session)
-      : runClient({ ...values, ...place }, values, session);
+    const side = roleAndAddressOf(args, options, DEFAULT_PORT);
+    return side.role === 'server'
+      ? runServer(pingService(), { ...values, ...side }, session)
+      : runClient({ ...values, ...side }, values, session);
   },
 };

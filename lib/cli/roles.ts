@@ -27,15 +27,15 @@ export const ROLE_OPTIONS = {
   json: JSON_OUTPUT,
 } satisfies Options;
 
-export type Place =
+export type RoleAndAddress =
   | { role: 'server'; host: string | undefined; port: number }
   | { role: 'client'; host: string; port: number };
 
-export function placeOf(
+export function roleAndAddressOf(
   { values, given, operands }: Arguments<typeof ROLE_OPTIONS>,
   table: Options,
   defaultPort: number,
-): Place {
+): RoleAndAddress {
   const role = values.listen ? 'server' : 'client';
   const operand = atMostOne(operands);
   const misplaced = [...given].find((name) => (table[name].role ?? role) !== role);

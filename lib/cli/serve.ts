@@ -32,8 +32,8 @@ const MAX_PENDING = 64;
 function describe(event: ServerEvent): string {
   switch (event.event) {
     case 'listening': {
-      const places = event.addresses.map((address) => formatHostPort(address, event.port));
-      return `listening on ${places.join(', ') || `port ${event.port}, but no device has an address`}`;
+      const hostPorts = event.addresses.map((address) => formatHostPort(address, event.port));
+      return `listening on ${hostPorts.join(', ') || `port ${event.port}, but no device has an address`}`;
     }
     case 'connected':
       return `${event.peer} connected on ${event.device}`;

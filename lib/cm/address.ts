@@ -3,8 +3,10 @@ import { isIP } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { isNativeError } from '../binding';
 import { text, wrongValue } from '../core/arguments';
+import { exhaustedCgroupHint } from '../core/cgroup';
 import { RdmaError } from '../core/errors';
 import { isLinkLocal, withoutZone } from '../core/ip';
+import { descriptorShortage } from '../core/shortage';
 import { listDevices } from '../verbs/device';
 
 function unmapped(address: string): string {
@@ -23,15 +25,29 @@ export function checkIpAddress(name: string, value: unknown): string {
   return address;
 }
 
+function lookupHint(host: string, code: string | undefined): string {
+  if (/[:/]/.test(host)) {
+    return 'Give a host name or an IP address, with the port as a separate option.';
+  }
+  return code === 'ENOTFOUND' ? 'Check the name.' : "Check this machine's resolver, and try again.";
+}
+
+function lookupError(host: string, cause: NodeJS.ErrnoException): RdmaError {
+  const action = `look up the host "${host}"`;
+  const details = { cause, hint: lookupHint(host, cause.code) };
+  return (
+    descriptorShortage(action, 1) ??
+    new RdmaError('ERR_RDMA_ADDRESS', `Cannot ${action}: ${cause.code}.`, details)
+  );
+}
+
 /** The numeric addresses of `host`. Names go through Node's resolver, never librdmacm's. */
 export async function addressesOf(host: string): Promise<string[]> {
   if (isIP(withoutZone(host)) === 0) {
     try {
       return (await lookup(host, { all: true, verbatim: true })).map(({ address }) => address);
     } catch (cause) {
-      const message = `Cannot look up the host "${host}": ${(cause as RdmaError).code}.`;
-      const hint = 'Give a host name or an IP address, with the port as a separate option.';
-      throw new RdmaError('ERR_RDMA_ADDRESS', message, { cause, hint });
+      throw lookupError(host, cause as NodeJS.ErrnoException);
     }
   }
   if (isLinkLocal(host) && !host.includes('%')) {
@@ -46,10 +62,22 @@ export async function addressesOf(host: string): Promise<string[]> {
 export function zoneError(thrown: unknown, address: string): RdmaError | undefined {
   if (!isNativeError(thrown) || thrown.syscall !== 'getaddrinfo') return undefined;
   const message = `The zone of ${address} names no network interface.`;
-  return new RdmaError('ERR_RDMA_ADDRESS', message, { hint: localAddressesHint() });
+  return (
+    descriptorShortage(`look up the zone of ${address}`, 1) ??
+    new RdmaError('ERR_RDMA_ADDRESS', message, { hint: localAddressesHint() })
+  );
+}
+
+/** For ENODEV, which librdmacm also gives when it has found the device and cannot open it. */
+export function noDeviceHint(): string {
+  return exhaustedCgroupHint('hca_handle') ?? localAddressesHint();
 }
 
 export function localAddressesHint(): string {
+  // Without descriptors, the list would be incomplete.
+  if (descriptorShortage('list the RDMA addresses') !== undefined) {
+    return 'See "rdma link" and "ip address" for the RDMA addresses.';
+  }
   const interfaces = networkInterfaces();
   const described = listDevices().flatMap(({ name, ports }) => {
     const names = new Set(ports.flatMap(({ gids }) => gids.flatMap((gid) => gid.interface ?? [])));

@@ -2,47 +2,61 @@
 import { isNativeError, type CmEvent } from '../binding';
 import { describeErrno, errno, hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
-import { isLoopback, isOwn, isWildcard } from '../core/ip';
+import { isLoopback, isOwn, isTentative, isWildcard } from '../core/ip';
 import { native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
+import { descriptorShortage } from '../core/shortage';
 import { abortable, liveSignal } from '../core/waiting';
-import { addressesOf, localAddressesHint, zoneError } from './address';
+import { addressesOf, localAddressesHint, noDeviceHint, zoneError } from './address';
 import type { CmId, RequestSource } from './cm-id';
 import { EventChannel } from './event-channel';
 import { SharedPortMember } from './shared-listener';
 
 /** siw needs the port in TCP's space too, which the connection manager ignores when it picks one. */
 const FREE_PORT_ATTEMPTS = 16;
+const FIRST_UNPRIVILEGED_PORT = 1024;
 
 function explain(thrown: unknown, source: RequestSource, address: string, port: number): Error {
   const action = `listen on ${formatHostPort(address, port)}`;
   const general = source.explain(thrown, action);
   if (!isNativeError(thrown) || !hasCode(general, 'ERR_RDMA_SYSTEM')) return general;
   const { syscall } = thrown;
-  // The kernel gives this errno for a port that is taken, if either of the two is a wildcard.
-  const taken = thrown.errno === errno.EADDRNOTAVAIL && (isWildcard(address) || isOwn(address));
-  const code = taken ? errno.EADDRINUSE : thrown.errno;
-  const refuse = (what: string, hint: string): RdmaError =>
+  const refuse = (what: string, hint: string, code = thrown.errno): RdmaError =>
     new RdmaError(
       code === errno.EADDRINUSE ? 'ERR_RDMA_ADDRESS_IN_USE' : 'ERR_RDMA_ADDRESS',
       `Cannot ${action}: ${what}, with ${describeErrno(code)}.`,
       { errno: code, syscall, hint },
     );
-  switch (code) {
+  const taken = (): RdmaError => {
+    const hint = 'Choose another, or port 0. On siw, TCP ports count too.';
+    return refuse('the port is taken', hint, errno.EADDRINUSE);
+  };
+  const noDevice = (): RdmaError =>
+    descriptorShortage(action) ??
+    diagnoseConnectionManager() ??
+    refuse('no usable RDMA device has it', noDeviceHint());
+  switch (thrown.errno) {
     case errno.EADDRINUSE:
-      return refuse('the port is taken', 'Choose another, or port 0. On siw, TCP ports count too.');
+      return taken();
     case errno.EACCES:
+      if (port === 0 || port >= FIRST_UNPRIVILEGED_PORT) return general;
       return refuse('the port is privileged', 'Use 1024 or above, or grant CAP_NET_BIND_SERVICE.');
-    case errno.ENODEV:
     case errno.EADDRNOTAVAIL:
+      if (isTentative(address)) {
+        const hint = 'Try again once "ip address" no longer shows it as tentative.';
+        return refuse('the address has not passed duplicate address detection', hint);
+      }
+      // The kernel also gives this errno for a port that is taken, if either of the two is a wildcard.
+      return isWildcard(address) || isOwn(address) ? taken() : noDevice();
+    case errno.ENODEV:
     case errno.EAFNOSUPPORT:
-      return diagnoseConnectionManager() ?? refuse('no RDMA device has it', localAddressesHint());
+      return noDevice();
     default:
       return zoneError(thrown, address) ?? general;
   }
 }
 
-export interface Place {
+export interface BindOptions {
   host: string | undefined;
   port: number;
   signal: AbortSignal | undefined;
@@ -53,7 +67,7 @@ export interface Place {
 type Attempt<T> = (addresses: string[]) => Promise<T>;
 
 /** Keeps the requests that come before a source has its owner. */
-class Holder<Source extends RequestSource> {
+class PendingSources<Source extends RequestSource> {
   readonly sources: Source[] = [];
   readonly #early: [Source, CmEvent, CmId][] = [];
 
@@ -63,7 +77,7 @@ class Holder<Source extends RequestSource> {
     return source;
   }
 
-  async handOver<T>(
+  async openFor<T>(
     open: () => Promise<void>,
     adopt: (sources: Source[]) => T | Promise<T>,
   ): Promise<T> {
@@ -81,7 +95,7 @@ class Holder<Source extends RequestSource> {
   }
 }
 
-async function tryHost<T>({ host, port, signal }: Place, attempt: Attempt<T>): Promise<T> {
+async function tryHost<T>({ host, port, signal }: BindOptions, attempt: Attempt<T>): Promise<T> {
   const fault = diagnoseConnectionManager();
   if (fault !== undefined) throw fault;
   const candidates = await abortable(addressesOf(host ?? '::'), signal);
@@ -106,44 +120,47 @@ async function tryHost<T>({ host, port, signal }: Place, attempt: Attempt<T>): P
 }
 
 /** `adopt` takes over the listening ids before any request is delivered. */
-export function bindIds<T>(place: Place, adopt: (ids: CmId[]) => T | Promise<T>): Promise<T> {
-  return tryHost(place, (addresses) => {
-    const holder = new Holder<CmId>();
+export function bindIds<T>(
+  options: BindOptions,
+  adopt: (ids: CmId[]) => T | Promise<T>,
+): Promise<T> {
+  return tryHost(options, (addresses) => {
+    const pending = new PendingSources<CmId>();
     // Addresses after the first take its port, and are left out if the machine lacks them.
     const open = async (): Promise<void> => {
       for (const address of addresses) {
-        const first = holder.sources.at(0);
-        const port = first?.localAddress.port ?? place.port;
-        const id = holder.add(EventChannel.newId(place.datagrams));
+        const first = pending.sources.at(0);
+        const port = first?.localAddress.port ?? options.port;
+        const id = pending.add(EventChannel.newId(options.datagrams));
         try {
           await id.inTurn(() => native().listen(id.handle, { address, port }));
         } catch (thrown) {
           const error = explain(thrown, id, address, port);
           if (first === undefined || !hasCode(error, 'ERR_RDMA_ADDRESS')) throw error;
-          await holder.sources.pop()!.close();
+          await pending.sources.pop()!.close();
         }
       }
-      liveSignal(place.signal);
+      liveSignal(options.signal);
     };
-    return holder.handOver(open, adopt);
+    return pending.openFor(open, adopt);
   });
 }
 
 /** As `bindIds`, for a port that other threads of this process may serve too. */
 export function joinSharedPort<T>(
-  place: Place,
+  options: BindOptions,
   adopt: (members: RequestSource[]) => T,
 ): Promise<T> {
-  const { port } = place;
-  return tryHost(place, (addresses) => {
-    const holder = new Holder<SharedPortMember>();
-    const member = holder.add(new SharedPortMember());
+  const { port } = options;
+  return tryHost(options, (addresses) => {
+    const pending = new PendingSources<SharedPortMember>();
+    const member = pending.add(new SharedPortMember());
     const open = async (): Promise<void> => {
       await member.join(addresses.map((address) => ({ address, port }))).catch((thrown) => {
         throw explain(thrown, member, addresses[0], port);
       });
-      liveSignal(place.signal);
+      liveSignal(options.signal);
     };
-    return holder.handOver(open, adopt);
+    return pending.openFor(open, adopt);
   });
 }

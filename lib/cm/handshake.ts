@@ -2,7 +2,13 @@
 import { types } from 'node:util';
 import { type CmEvent, nameOf } from '../binding';
 import { duration, integer, optionalInteger, outOfRange, wrongType } from '../core/arguments';
-import { describeErrno, errno, RdmaError, type RejectionReason } from '../core/errors';
+import {
+  describeErrno,
+  errno,
+  RdmaError,
+  type RejectionReason,
+  shortageHint,
+} from '../core/errors';
 import { native } from '../core/native';
 import { checkSignal, type WaitOptions } from '../core/waiting';
 import type { Transport } from '../verbs/device';
@@ -130,6 +136,9 @@ const REJECTIONS: Record<RejectionReason, [what: string, hint: string]> = {
   other: ['the connection was refused or abandoned', 'The peer may have given up. Try again.'],
 };
 
+/** iWARP reports a rejection and a peer that ends in mid-handshake alike. */
+const RESET = ['the peer rejected or reset the connection', REJECTIONS.rejected[1]];
+
 export function rejectedError(action: string, status: number, privateData?: Buffer): RdmaError {
   const reason: RejectionReason =
     status === IB_REJECT_NO_LISTENER || status === -errno.ECONNREFUSED
@@ -137,7 +146,7 @@ export function rejectedError(action: string, status: number, privateData?: Buff
       : status === IB_REJECT_BY_APPLICATION || status === -errno.ECONNRESET
         ? 'rejected'
         : 'other';
-  const [what, hint] = REJECTIONS[reason];
+  const [what, hint] = status === -errno.ECONNRESET ? RESET : REJECTIONS[reason];
   const detail = status < 0 ? describeErrno(-status) : `reason ${status}`;
   return new RdmaError('ERR_RDMA_REJECTED', `Cannot ${action}: ${what}, with ${detail}.`, {
     reason,
@@ -163,6 +172,6 @@ export function handshakeError(action: string, event: CmEvent): RdmaError {
   const message = `Cannot ${action}: the handshake ended as "${type}"${detail}.`;
   return new RdmaError('ERR_RDMA_DISCONNECTED', message, {
     errno: status < 0 ? -status : undefined,
-    hint: 'The peer may have given up or gone away. Try again.',
+    hint: shortageHint(-status) ?? 'The peer may have given up or gone away. Try again.',
   });
 }

@@ -1,13 +1,20 @@
 /** Finds the device and the path to a host, trying each of its addresses. */
-import { isNativeError } from '../binding';
-import { CGROUP_HINT, describeErrno, errno, hasCode, RdmaError } from '../core/errors';
+import {
+  describeErrno,
+  errno,
+  hasCode,
+  RdmaError,
+  refusedObjectHint,
+  shortageHint,
+} from '../core/errors';
 import { formatHostPort } from '../core/format';
-import { meansThisMachine } from '../core/ip';
-import { native } from '../core/native';
+import { isOwn, isTentative, isWildcard, meansThisMachine } from '../core/ip';
+import { loadProviders, native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { ProcessHold } from '../core/process-hold';
+import { descriptorShortage, shortageError } from '../core/shortage';
 import { after, Deferred, liveSignal, onAbort, within } from '../core/waiting';
-import { addressesOf, localAddressesHint, zoneError } from './address';
+import { addressesOf, localAddressesHint, noDeviceHint, zoneError } from './address';
 import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
 import { EventChannel } from './event-channel';
 import { type Handshake, timeoutError } from './handshake';
@@ -25,24 +32,52 @@ export interface Route {
 /** The kernel's own limit on each step. The caller's deadline is kept separately. */
 const KERNEL_TIMEOUT_MS = 5000;
 
-function noRoute(address: string, code: number): RdmaError {
+/** What the kernel means by each errno when it resolves an address or a route. */
+const ROUTE_FAILURES = new Map([
+  [errno.ENODEV, 'no usable RDMA device is on the route'],
+  [errno.ENETUNREACH, 'this machine has no route there'],
+  [errno.ETIMEDOUT, 'nothing answered'],
+]);
+
+function describeRouteFailure(address: string, source: string | undefined, code: number): string {
+  if (meansThisMachine(address)) {
+    return `No RDMA device carries the loopback address ${address}. To reach this machine, use the address of its RDMA interface.`;
+  }
+  let why = ROUTE_FAILURES.get(code) ?? 'the kernel found no path';
+  if (source !== undefined && isTentative(source)) {
+    why = 'the source address has not passed duplicate address detection';
+  } else if (source !== undefined && !isWildcard(source) && !isOwn(source)) {
+    why = 'no interface that is up has the source address';
+  }
+  const from = source === undefined ? '' : ` from ${source}`;
+  return `Cannot reach ${address}${from} by RDMA: ${why}, with ${describeErrno(code)}.`;
+}
+
+/** A shortage must not pass for ERR_RDMA_NO_ROUTE, on which streams fall back to TCP. */
+function routeError(address: string, source: string | undefined, code: number): RdmaError {
+  const action = `resolve ${address}`;
+  // librdmacm allocates a protection domain of its own when it first meets a device.
   if (code === errno.EAGAIN) {
-    const message = `Cannot resolve ${address}: the device refused a protection domain, with ${describeErrno(code)}.`;
-    const details = { errno: code, step: 'protection domain', hint: CGROUP_HINT } as const;
+    const message = `Cannot ${action}: the device refused a protection domain, with ${describeErrno(code)}.`;
+    const details = { errno: code, step: 'protection domain', hint: refusedObjectHint() } as const;
     return new RdmaError('ERR_RDMA_QP_CREATE', message, details);
   }
-  const message = meansThisMachine(address)
-    ? `No RDMA device carries the loopback address ${address}. To reach this machine, use the address of its RDMA interface.`
-    : `No RDMA device has a route to ${address}, or nothing answers there: ${describeErrno(code)}.`;
+  if (shortageHint(code) !== undefined) return shortageError(action, code);
+  const noDevice = code === errno.ENODEV;
   return (
+    (noDevice ? descriptorShortage(action) : undefined) ??
     diagnoseConnectionManager() ??
-    new RdmaError('ERR_RDMA_NO_ROUTE', message, { errno: code, hint: localAddressesHint() })
+    new RdmaError('ERR_RDMA_NO_ROUTE', describeRouteFailure(address, source, code), {
+      errno: code,
+      hint: noDevice ? noDeviceHint() : localAddressesHint(),
+    })
   );
 }
 
 async function resolveStep(
   id: CmId,
   address: string,
+  { sourceAddress }: Route,
   begin: () => Promise<void> | void,
 ): Promise<void> {
   let status;
@@ -50,32 +85,30 @@ async function resolveStep(
     id.assertUsable();
     ({ status } = await id.exchange(begin));
   } catch (thrown) {
-    if (!isNativeError(thrown) && !hasCode(thrown, 'ERR_RDMA_SYSTEM')) throw thrown;
-    throw zoneError(thrown, address) ?? noRoute(address, thrown.errno!);
+    const zoned = [sourceAddress, address].filter((each) => each?.includes('%')).join(' or ');
+    const error = zoneError(thrown, zoned || address) ?? id.explain(thrown, `resolve ${address}`);
+    // Other calls fail here too, such as the start of a thread, and say nothing about the route.
+    if (!hasCode(error, 'ERR_RDMA_SYSTEM') || !error.syscall?.startsWith('rdma_resolve'))
+      throw error;
+    throw routeError(address, sourceAddress, error.errno!);
   }
-  if (status !== 0) throw noRoute(address, Math.abs(status));
+  if (status !== 0) throw routeError(address, sourceAddress, Math.abs(status));
 }
 
 /** @internal Finds the device for `address`. */
 export async function resolveAddress(id: CmId, address: string, route: Route): Promise<void> {
   const { port, sourceAddress, typeOfService } = route;
   const source = sourceAddress === undefined ? undefined : { address: sourceAddress, port: 0 };
-  try {
-    await resolveStep(id, address, () => {
-      if (typeOfService !== undefined) native().setTypeOfService(id.handle, typeOfService);
-      native().resolveAddress(id.handle, source, { address, port }, KERNEL_TIMEOUT_MS);
-    });
-  } catch (error) {
-    if (source === undefined || !hasCode(error, 'ERR_RDMA_NO_ROUTE')) throw error;
-    const message = `No RDMA device has the source address ${sourceAddress} and a route from it to ${address}.`;
-    throw new RdmaError(error.code, message, { errno: error.errno, hint: error.hint });
-  }
+  await resolveStep(id, address, route, () => {
+    if (typeOfService !== undefined) native().setTypeOfService(id.handle, typeOfService);
+    native().resolveAddress(id.handle, source, { address, port }, KERNEL_TIMEOUT_MS);
+  });
 }
 
 /** @internal Finds the device and the path to `address`. */
 export async function resolveRoute(id: CmId, address: string, route: Route): Promise<void> {
   await resolveAddress(id, address, route);
-  await resolveStep(id, address, () =>
+  await resolveStep(id, address, route, () =>
     id.run('resolve', (handle) => native().resolveRoute(handle, KERNEL_TIMEOUT_MS)),
   );
 }
@@ -83,22 +116,23 @@ export async function resolveRoute(id: CmId, address: string, route: Route): Pro
 /**
  * @internal
  * Runs `attempt` on each of the host's addresses until one can be reached, under one deadline.
- * An attempt that is overtaken by the deadline or the signal has its id destroyed.
+ * An attempt that is interrupted by the deadline or the signal has its id destroyed.
  */
 export async function tryAddresses<T>(
   { host, port, datagrams, handshake: { timeout, signal } }: Route,
   attempt: (id: CmId, address: string) => Promise<T>,
 ): Promise<T> {
   liveSignal(signal);
-  const overtaken = new Deferred<never>();
+  loadProviders();
+  const interrupted = new Deferred<never>();
   let stopped: Error | undefined;
   let id: CmId | undefined;
   const stop = (error: Error): void => {
     stopped ??= error;
     id?.destroy(error);
-    overtaken.reject(error);
+    interrupted.reject(error);
   };
-  const inTurn = async (): Promise<T> => {
+  const tryEach = async (): Promise<T> => {
     let firstError: unknown;
     for (const address of await addressesOf(host)) {
       if (stopped !== undefined) break;
@@ -118,11 +152,13 @@ export async function tryAddresses<T>(
 
   const hold = new ProcessHold();
   const action = `connect to ${formatHostPort(host, port)}`;
-  const cancelTimer = after(timeout, () => stop(timeoutError(action, `after ${timeout} ms`)));
+  const cancelTimer = after(timeout, () =>
+    stop(id ? timeoutError(action, `after ${timeout} ms`) : lookupTimeoutError(host, timeout)),
+  );
   const unwatch = onAbort(signal, stop);
-  const attempts = inTurn();
+  const attempts = tryEach();
   try {
-    return await Promise.race([attempts, overtaken.promise]);
+    return await Promise.race([attempts, interrupted.promise]);
   } catch (error) {
     if (id !== undefined) await within(TEARDOWN_WAIT_MS, attempts);
     throw error;
@@ -131,6 +167,12 @@ export async function tryAddresses<T>(
     unwatch();
     hold.end();
   }
+}
+
+function lookupTimeoutError(host: string, timeout: number): RdmaError {
+  const message = `Cannot look up the host "${host}": timed out after ${timeout} ms.`;
+  const hint = "Check this machine's resolver, or raise timeout.";
+  return new RdmaError('ERR_RDMA_TIMEOUT', message, { hint });
 }
 
 function isRefusal(error: unknown): boolean {

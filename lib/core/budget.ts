@@ -1,6 +1,9 @@
-/** One budget for the whole process, workers included. It refuses at once and never waits. */
+/**
+ * One budget for the whole process: its workers, and every copy of this package that it loads. It
+ * refuses at once and never waits.
+ */
 import { totalmem } from 'node:os';
-import { loadAddon } from '../binding';
+import { type Addon, loadAddon } from '../binding';
 import { integer, options } from './arguments';
 import { RdmaError } from './errors';
 import { formatBytes } from './format';
@@ -23,33 +26,47 @@ const ACCOUNTS: readonly Account[] = ['queuePairs', 'pinnedBytes', 'queueBytes']
 const DEFAULT = -1;
 const PINNED_SHARE_OF_MEMORY = 3 / 4;
 const QUEUE_SHARE_OF_MEMORY = 1 / 8;
+/** A cgroup's memory limit can change at any time, and reading it takes several files. */
+const MEMORY_REREAD_MS = 1000;
 
-/** Stands in for the native limits where the addon cannot load, and nothing can be charged. */
-const limitsWithoutAddon = ACCOUNTS.map(() => DEFAULT);
-let memory: number | undefined;
+/** By account, the limits that were set while the addon could not load. */
+const pendingLimits = new Map<number, number>();
+let memory = { bytes: 0, readAt: -Infinity };
 
-function memlockLimit(): number {
+/** The addon if it loads, with the pending limits handed to it. */
+function counters(): Addon | undefined {
   const addon = loadAddon();
-  if (addon instanceof Error) return Infinity;
-  const { limit, exempt } = addon.memlock(); // Read each time, since setuid() ends an exemption.
-  return exempt ? Infinity : limit;
+  if (addon instanceof Error) return undefined;
+  for (const [index, limit] of pendingLimits) addon.chooseLimit(index, limit);
+  pendingLimits.clear();
+  return addon;
 }
 
-function defaultLimit(account: Account): number {
-  memory ??= Math.min(totalmem(), process.constrainedMemory() || Infinity);
+function memoryLimit(): number {
+  const now = performance.now();
+  if (now - memory.readAt >= MEMORY_REREAD_MS) {
+    memory = { bytes: Math.min(totalmem(), process.constrainedMemory() || Infinity), readAt: now };
+  }
+  return memory.bytes;
+}
+
+/** Read each time, since setuid() ends an exemption. */
+function memlockLimit(addon: Addon | undefined): number {
+  const memlock = addon?.memlock();
+  return memlock === undefined || memlock.exempt ? Infinity : memlock.limit;
+}
+
+function defaultLimit(account: Account, addon: Addon | undefined): number {
   if (account === 'queuePairs') return Infinity;
-  if (account === 'queueBytes') return Math.floor(memory * QUEUE_SHARE_OF_MEMORY);
-  return Math.min(memlockLimit(), Math.floor(memory * PINNED_SHARE_OF_MEMORY));
+  if (account === 'queueBytes') return Math.floor(memoryLimit() * QUEUE_SHARE_OF_MEMORY);
+  return Math.min(memlockLimit(addon), Math.floor(memoryLimit() * PINNED_SHARE_OF_MEMORY));
 }
 
-function usageOf(account: Account): { used: number; limit: number } {
-  const addon = loadAddon();
+function usageOf(account: Account, addon: Addon | undefined): { used: number; limit: number } {
   const index = ACCOUNTS.indexOf(account);
-  const [used, chosen] =
-    addon instanceof Error
-      ? [0, limitsWithoutAddon[index]]
-      : [addon.used(index), addon.chosenLimit(index)];
-  return { used, limit: chosen === DEFAULT ? defaultLimit(account) : chosen };
+  const chosen = addon?.chosenLimit(index) ?? pendingLimits.get(index) ?? DEFAULT;
+  const limit = chosen === DEFAULT ? defaultLimit(account, addon) : chosen;
+  return { used: addon?.used(index) ?? 0, limit };
 }
 
 export const budget = Object.freeze({
@@ -61,19 +78,18 @@ export const budget = Object.freeze({
       if (limit === undefined || limit === Infinity) return limit;
       return limit === null ? DEFAULT : integer(account, limit, 0, Number.MAX_SAFE_INTEGER);
     });
-    const addon = loadAddon();
     checked.forEach((limit, index) => {
-      if (limit === undefined) return;
-      if (addon instanceof Error) limitsWithoutAddon[index] = limit;
-      else addon.chooseLimit(index, limit);
+      if (limit !== undefined) pendingLimits.set(index, limit);
     });
+    counters();
   },
 
   usage(): BudgetUsage {
+    const addon = counters();
     return {
-      queuePairs: usageOf('queuePairs'),
-      pinnedBytes: usageOf('pinnedBytes'),
-      queueBytes: usageOf('queueBytes'),
+      queuePairs: usageOf('queuePairs', addon),
+      pinnedBytes: usageOf('pinnedBytes', addon),
+      queueBytes: usageOf('queueBytes', addon),
     };
   },
 });
@@ -85,13 +101,13 @@ export class Charges {
   /** `advise` is given what is left, and says what would fit. */
   add(account: Account, amount: number, what: string, advise?: (left: number) => string): void {
     const index = ACCOUNTS.indexOf(account);
-    const { used, limit } = usageOf(account);
+    const { used, limit } = usageOf(account, counters());
     if (native().charge(index, amount, limit)) {
       this.#taken.push([index, amount]);
       return;
     }
     const byDefault = native().chosenLimit(index) === DEFAULT;
-    if (account === 'pinnedBytes' && byDefault && limit === memlockLimit()) {
+    if (account === 'pinnedBytes' && byDefault && limit === memlockLimit(native())) {
       throw memlockError(amount, Math.max(used, pinnedByProcess()));
     }
     const format = account === 'queuePairs' ? String : formatBytes;

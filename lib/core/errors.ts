@@ -1,6 +1,7 @@
 import { constants } from 'node:os';
 import { getSystemErrorMap } from 'node:util';
 import { isNativeError, nameOf } from '../binding';
+import { cgroupHidesAncestors, exhaustedCgroupHint } from './cgroup';
 
 export const { errno } = constants;
 
@@ -111,9 +112,39 @@ export function describeErrno(code: number): string {
   return `${nameOf(errno, code) ?? `errno ${code}`}${text ? ` (${text})` : ''}`;
 }
 
+/** For a limit that cannot be read from here. */
 export const CGROUP_HINT =
-  'The rdma cgroup limits this process: compare rdma.current with rdma.max, ' +
-  'then raise the limit or close what is unused.';
+  'An rdma cgroup outside this container may limit it: there, compare rdma.current with rdma.max.';
+
+const RETRY_HINT = 'The kernel is short of a resource. Close what is unused, and try again.';
+
+const SHORTAGE_HINTS = new Map([
+  [errno.EMFILE, 'Close descriptors, or raise the limit on open files (ulimit -n), and try again.'],
+  [errno.ENFILE, 'The whole system is out of file descriptors (fs.file-max). Try again.'],
+  [errno.ENOMEM, 'Free memory, or raise the limit on it, and try again.'],
+  [errno.ENOBUFS, RETRY_HINT],
+  [errno.EAGAIN, RETRY_HINT],
+]);
+
+/** What to do about an errno that means a shortage on this machine. Undefined for any other. */
+export function shortageHint(code: number): string | undefined {
+  return SHORTAGE_HINTS.get(code);
+}
+
+/** For EAGAIN from the kernel's RDMA calls, which is how the rdma cgroup refuses. */
+export function refusedObjectHint(): string {
+  return exhaustedCgroupHint() ?? (cgroupHidesAncestors() ? CGROUP_HINT : RETRY_HINT);
+}
+
+/** Where the errno tells more than the caller knows, its hint replaces `given`. */
+function hintFor(syscall: string, code: number, given: string | undefined): string | undefined {
+  if (code === errno.EAGAIN && syscall === 'pthread_create') {
+    return 'The process cannot start a thread. See ulimit -u, pids.max and its memory, and try again.';
+  }
+  if (code === errno.EAGAIN && syscall.startsWith('ibv_')) return refusedObjectHint();
+  if (code === errno.EMFILE || code === errno.ENFILE) return shortageHint(code);
+  return given ?? shortageHint(code);
+}
 
 /** The shape in which the addon throws, for a call that returned its errno instead. */
 export function failedCall(syscall: string, code: number): Error {
@@ -129,8 +160,7 @@ export function systemError(
 ): Error {
   if (!isNativeError(thrown)) return thrown as Error;
   const { syscall, errno: number } = thrown;
-  if (number === errno.EAGAIN && syscall.startsWith('ibv_')) hint = CGROUP_HINT;
-  if (number === errno.EMFILE) hint = 'Raise the limit on open files (ulimit -n).';
+  hint = hintFor(syscall, number, hint);
   if (number === errno.EOPNOTSUPP || number === errno.EPROTONOSUPPORT) {
     code = 'ERR_RDMA_UNSUPPORTED';
     hint = 'This device or its driver does not offer it.';

@@ -1,6 +1,8 @@
 /** Questions about numeric IP addresses and GIDs, in any of their spellings. */
 import { BlockList, SocketAddress } from 'node:net';
 import { networkInterfaces } from 'node:os';
+import { descriptorShortage } from './shortage';
+import { readText } from './sysfs';
 
 export interface AddressInfo {
   address: string;
@@ -9,6 +11,8 @@ export interface AddressInfo {
 }
 
 type Subnet = [network: string, prefix: number];
+
+const IFA_F_TENTATIVE = 0x40;
 
 export const withoutZone = (address: string): string => address.split('%')[0];
 
@@ -42,12 +46,32 @@ export const isLinkLocal = matcherFor(['fe80::', 10]);
 export const meansThisMachine = (address: string): boolean =>
   isLoopback(address) || isWildcard(address);
 
-const assigned = (): { address: string; internal: boolean }[] =>
-  Object.values(networkInterfaces()).flatMap((each) => each ?? []);
+function assigned(): { address: string; internal: boolean }[] {
+  try {
+    return Object.values(networkInterfaces()).flatMap((each) => each ?? []);
+  } catch (error) {
+    throw descriptorShortage("list this machine's addresses", 1) ?? error;
+  }
+}
+
+function isAmong(address: string, candidates: string[]): boolean {
+  const only = (own: string): Subnet => [own, familyOf(own) === 'ipv6' ? 128 : 32];
+  return matcherFor(...candidates.map(only))(address);
+}
 
 export function isOwn(address: string): boolean {
-  const only = (own: string): Subnet => [own, familyOf(own) === 'ipv6' ? 128 : 32];
-  return matcherFor(...assigned().map((each) => only(each.address)))(address);
+  const own = assigned().map((each) => each.address);
+  return isAmong(address, own);
+}
+
+/** Whether it is an IPv6 address of this machine that has not passed duplicate address detection. */
+export function isTentative(address: string): boolean {
+  const rows = readText('/proc/net/if_inet6')?.split('\n') ?? [];
+  const tentative = rows
+    .map((row) => row.split(/\s+/))
+    .filter(([, , , , flags]) => parseInt(flags, 16) & IFA_F_TENTATIVE)
+    .map(([hex]) => addressFromBytes(Buffer.from(hex, 'hex')));
+  return isAmong(address, tentative);
 }
 
 /** This machine's addresses, without those of loopback and those that need a zone. */

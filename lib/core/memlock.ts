@@ -1,4 +1,5 @@
-import { RdmaError, type RdmaErrorDetails } from './errors';
+import { isNativeError } from '../binding';
+import { errno, RdmaError, type RdmaErrorDetails } from './errors';
 import { formatBytes } from './format';
 import { native } from './native';
 import { readText } from './sysfs';
@@ -20,4 +21,18 @@ export function memlockError(asked: number, pinned: number, details?: RdmaErrorD
         'or --ulimit memlock=-1 for Docker.',
     },
   );
+}
+
+/**
+ * For a failed registration of `asked` bytes. Undefined unless the memlock limit binds this process
+ * and those bytes would pass it: the kernel gives the same errno when memory is short.
+ */
+export function diagnoseMemlock(thrown: unknown, asked: number): RdmaError | undefined {
+  if (!isNativeError(thrown) || thrown.syscall !== 'ibv_reg_mr') return undefined;
+  const { limit, exempt } = native().memlock();
+  // EPERM is the kernel's answer to a limit of 0.
+  const fits = thrown.errno === errno.ENOMEM || (thrown.errno === errno.EPERM && limit === 0);
+  const pinned = pinnedByProcess();
+  if (exempt || !fits || pinned + asked <= limit) return undefined;
+  return memlockError(asked, pinned, { errno: thrown.errno, syscall: thrown.syscall });
 }

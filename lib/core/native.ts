@@ -1,39 +1,47 @@
-import { type Addon, loadAddon, type NativeDevice } from '../binding';
-import { RdmaError } from './errors';
+import { type Addon, isNativeError, loadAddon, type NativeDevice } from '../binding';
+import { shortageHint, systemError } from './errors';
+import { explainLoadFailure } from './load-failure';
+import { descriptorShortage } from './shortage';
 
-/** The addon. Throws ERR_RDMA_NO_DEVICE if it cannot be loaded. */
+let providersAreLoaded = false;
+
+/** The addon. Throws ERR_RDMA_NO_DEVICE if it is missing, and ERR_RDMA_SYSTEM in a shortage. */
 export function native(): Addon {
   const addon = loadAddon();
   if (addon instanceof Error) throw explainLoadFailure(addon);
   return addon;
 }
 
-export function nativeDevices(): NativeDevice[] {
-  const addon = loadAddon();
+/** The devices that libibverbs lists. Throws if it cannot tell. */
+export function queryDevices(): NativeDevice[] {
+  const action = 'list the RDMA devices';
+  const addon = native();
+  // libibverbs tries to load its providers once only, so that try must not meet a shortage.
+  const shortage = providersAreLoaded ? undefined : descriptorShortage(action);
+  if (shortage !== undefined) throw shortage;
   try {
-    return addon instanceof Error ? [] : addon.listDevices();
-  } catch {
-    return []; // libibverbs fails, rather than list none, on a kernel without RDMA.
+    const devices = addon.listDevices();
+    providersAreLoaded ||= devices.length > 0;
+    return devices;
+  } catch (thrown) {
+    if (!isNativeError(thrown) || shortageHint(thrown.errno)) throw systemError(thrown, action);
+    // It gives ENOSYS both on a kernel without RDMA and when it cannot open the kernel's list.
+    const cause = descriptorShortage(action);
+    if (cause !== undefined) throw cause;
+    return [];
   }
 }
 
-function explainLoadFailure(cause: Error): RdmaError {
-  const library = /lib(ibverbs|rdmacm|nl-[\w-]+)\.so[.\d]*/.exec(cause.message)?.[0];
-  if (library !== undefined) {
-    return new RdmaError('ERR_RDMA_NO_DEVICE', `The system's ${library} cannot be loaded.`, {
-      reason: 'no-library',
-      cause,
-      hint:
-        'Install rdma-core 35 or later: apt-get install libibverbs1 librdmacm1 ibverbs-providers, ' +
-        'or dnf install libibverbs librdmacm.',
-    });
+/** As `queryDevices`, but empty where that throws. */
+export function nativeDevices(): NativeDevice[] {
+  try {
+    return queryDevices();
+  } catch {
+    return [];
   }
-  return new RdmaError('ERR_RDMA_NO_DEVICE', "node-rdma's native addon cannot be loaded.", {
-    reason: 'no-addon',
-    cause,
-    hint:
-      process.platform === 'linux'
-        ? 'Install a C++ compiler and the libibverbs and librdmacm headers, then run npm rebuild node-rdma.'
-        : `RDMA needs Linux, and this is ${process.platform}.`,
-  });
+}
+
+/** Goes before the first use of librdmacm, which would load the providers even in a shortage. */
+export function loadProviders(): void {
+  if (!providersAreLoaded) queryDevices();
 }

@@ -1,9 +1,12 @@
 /** Tells apart the several faults that rdma-core reports alike, as "no device". */
-import { accessSync, constants } from 'node:fs';
+import { accessSync, constants, existsSync } from 'node:fs';
 import { type NoDeviceReason, RdmaError } from './errors';
-import { native, nativeDevices } from './native';
+import { native, queryDevices } from './native';
+import { descriptorShortage } from './shortage';
 import { listFolder, readText } from './sysfs';
 
+const DEVICES = '/sys/class/infiniband';
+const VERBS_NODES = '/sys/class/infiniband_verbs';
 const CONTAINER_HINT = 'In a container, pass it in: docker run --device /dev/infiniband.';
 
 function noDevice(reason: NoDeviceReason, message: string, hint: string): RdmaError {
@@ -16,41 +19,65 @@ function diagnoseNode(node: string, module: string): RdmaError | undefined {
     accessSync(path, constants.R_OK | constants.W_OK);
     return undefined;
   } catch (error) {
-    return (error as NodeJS.ErrnoException).code === 'ENOENT'
-      ? noDevice(
-          'no-device-node',
-          `The device node ${path} is missing.`,
-          `Load its kernel module: modprobe ${module}. ${CONTAINER_HINT}`,
-        )
-      : noDevice(
-          'no-permission',
-          `User ${process.getuid?.()} has no permission to open ${path}.`,
-          `Install rdma-core's udev rules, or run: chmod a+rw ${path}.`,
-        );
+    const { code } = error as NodeJS.ErrnoException;
+    if (code === 'ENOENT') {
+      const hint = `Load its kernel module: modprobe ${module}. ${CONTAINER_HINT}`;
+      return noDevice('no-device-node', `The device node ${path} is missing.`, hint);
+    }
+    if (code === 'EPERM') {
+      const message = `The system forbids this process to open ${path}, whatever its mode.`;
+      return noDevice('no-permission', message, CONTAINER_HINT);
+    }
+    // access() judges by the real user, and open() by the effective one.
+    const user = process.getuid?.();
+    if (code !== 'EACCES' || user !== process.geteuid?.()) return undefined;
+    const hint = `Install rdma-core's udev rules, or run: chmod a+rw ${path}.`;
+    return noDevice('no-permission', `User ${user} has no permission to open ${path}.`, hint);
   }
 }
 
-function diagnoseKernelDevice(name: string, usable: string[]): RdmaError | undefined {
-  const verbs = '/sys/class/infiniband_verbs';
-  const node = listFolder(verbs).find((each) => readText(`${verbs}/${each}/ibdev`) === name);
-  const fault = diagnoseNode(node ?? 'uverbsN', 'ib_uverbs');
-  if (fault !== undefined || usable.includes(name)) return fault;
+/** For a device that the kernel has and libibverbs does not list. */
+function diagnoseUnlisted(name: string, listed: string[]): RdmaError {
+  const formerNames = listed.filter((each) => !existsSync(`${DEVICES}/${each}`));
+  if (formerNames.length > 0) {
+    return noDevice(
+      'unknown-name',
+      `libibverbs lists no ${name}, but ${formerNames.join(', ')}, which the kernel does not have.`,
+      'If the device was renamed, use its former name or restart the process.',
+    );
+  }
   return noDevice(
     'no-provider',
     `The kernel has the RDMA device ${name}, but libibverbs has no provider for it.`,
-    'Install the providers: apt-get install ibverbs-providers, or dnf install libibverbs.',
+    'Install the providers and restart the process: apt-get install ibverbs-providers, ' +
+      'or dnf install libibverbs.',
   );
 }
 
-/** Why the named device, or else every device, cannot be used. Undefined if nothing shows. */
-export function diagnoseDevice(name?: string): RdmaError | undefined {
-  native(); // throws the diagnosis if it is the addon that is missing
-  const usable = nativeDevices().map((device) => device.name);
-  const present = [...new Set([...usable, ...listFolder('/sys/class/infiniband')])];
+function diagnoseOne(name: string, listed: string[]): RdmaError | undefined {
+  const isListed = listed.includes(name);
+  const node = listFolder(VERBS_NODES).find(
+    (each) => readText(`${VERBS_NODES}/${each}/ibdev`) === name,
+  );
+  if (node !== undefined) {
+    const fault = diagnoseNode(node, 'ib_uverbs');
+    return fault ?? (isListed ? undefined : diagnoseUnlisted(name, listed));
+  }
+  if (isListed) return undefined;
+  const message = `The kernel has the RDMA device ${name}, but offers no device node for it.`;
+  return noDevice('no-device-node', message, 'Load the kernel module: modprobe ib_uverbs.');
+}
+
+function findFault(name: string | undefined): RdmaError | undefined {
+  // A device that comes or goes during the listing must not pass for one without a provider.
+  const before = listFolder(DEVICES);
+  const listed = queryDevices().map((device) => device.name);
+  const stayed = before.filter((each) => existsSync(`${DEVICES}/${each}`));
+  const present = [...new Set([...listed, ...stayed])];
   if (present.length === 0) {
     return noDevice(
       'no-device',
-      'This machine has no RDMA device.',
+      'This machine has no RDMA device that this process can see.',
       "Load the NIC's driver, or add a software device: rdma link add rxe0 type rxe netdev eth0.",
     );
   }
@@ -58,8 +85,20 @@ export function diagnoseDevice(name?: string): RdmaError | undefined {
     const hint = `This machine has ${present.join(', ')}.`;
     return noDevice('unknown-name', `There is no RDMA device named ${name}.`, hint);
   }
-  const faults = (name ? [name] : present).map((each) => diagnoseKernelDevice(each, usable));
+  const faults = (name ? [name] : present).map((each) => diagnoseOne(each, listed));
   return faults.includes(undefined) ? undefined : faults[0];
+}
+
+/** Why the named device, or else every device, cannot be used. Undefined if nothing shows. */
+export function diagnoseDevice(name?: string): RdmaError | undefined {
+  native(); // throws the diagnosis if it is the addon that is missing
+  try {
+    const fault = findFault(name);
+    return fault && (descriptorShortage('look for RDMA devices') ?? fault);
+  } catch (error) {
+    if (error instanceof RdmaError) return error;
+    throw error;
+  }
 }
 
 export function diagnoseConnectionManager(): RdmaError | undefined {

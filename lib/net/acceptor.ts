@@ -20,7 +20,7 @@ import { queuePairFor, RsocketChannel } from './rsocket/channel';
 import { decodeRecord } from './rsocket/protocol';
 import { TcpChannel } from './tcp-channel';
 
-export interface Place {
+export interface AcceptorOptions {
   host: string | undefined;
   port: number;
   backlog: number | undefined;
@@ -33,6 +33,9 @@ export interface AcceptorOwner {
   admits(local: AddressInfo, remote: AddressInfo, opening: number): boolean;
   onChannel(channel: Channel): void;
   onRequestError(error: Error, remote: AddressInfo): void;
+  /** The TCP server could not accept a client, and goes on listening. */
+  onAcceptError(error: Error): void;
+  /** The RDMA listener has ended. */
   onFailure(error: Error): void;
 }
 
@@ -42,37 +45,37 @@ const FREE_PORT_ATTEMPTS = 16;
 export class Acceptor {
   address!: AddressInfo;
 
-  readonly #place: Place;
+  readonly #options: AcceptorOptions;
   readonly #owner: AcceptorOwner;
   #rdma: Listener | undefined;
   #tcp: TcpServer | undefined;
   #opening = 0;
   #closed = false;
 
-  static async open(place: Place, owner: AcceptorOwner): Promise<Acceptor> {
-    const named = place.host !== undefined && isIP(place.host) === 0;
-    const host = named ? (await lookup(place.host!)).address : place.host;
+  static async open(options: AcceptorOptions, owner: AcceptorOwner): Promise<Acceptor> {
+    const named = options.host !== undefined && isIP(options.host) === 0;
+    const host = named ? (await lookup(options.host!)).address : options.host;
     for (let attempt = 1; ; attempt++) {
-      const acceptor = new Acceptor({ ...place, host }, owner);
+      const acceptor = new Acceptor({ ...options, host }, owner);
       try {
         await acceptor.#listen();
         return acceptor;
       } catch (cause) {
         await acceptor.close();
         const taken = (cause as NodeJS.ErrnoException).code === 'EADDRINUSE';
-        if (taken && place.port === 0 && attempt < FREE_PORT_ATTEMPTS) continue;
-        throw streamError('listen', cause as Error, { address: host ?? '::', port: place.port });
+        if (taken && options.port === 0 && attempt < FREE_PORT_ATTEMPTS) continue;
+        throw streamError('listen', cause as Error, { address: host ?? '::', port: options.port });
       }
     }
   }
 
-  private constructor(place: Place, owner: AcceptorOwner) {
-    this.#place = place;
+  private constructor(options: AcceptorOptions, owner: AcceptorOwner) {
+    this.#options = options;
     this.#owner = owner;
   }
 
   async #listen(): Promise<void> {
-    const { host, port, backlog, settings } = this.#place;
+    const { host, port, backlog, settings } = this.#options;
     try {
       const admit = (request: ConnectionRequest): boolean => this.#admit(request);
       const queuePair = queuePairFor(settings);
@@ -87,8 +90,8 @@ export class Acceptor {
   }
 
   async #listenByTcp(): Promise<void> {
-    const { host, backlog, ipv6Only } = this.#place;
-    const port = this.#rdma ? this.address.port : this.#place.port;
+    const { host, backlog, ipv6Only } = this.#options;
+    const port = this.#rdma ? this.address.port : this.#options.port;
     const server = createServer({ allowHalfOpen: true }, (socket) =>
       screenForIwarp(socket, () => this.#offer(new TcpChannel(socket))),
     );
@@ -101,7 +104,7 @@ export class Acceptor {
         return;
       throw error;
     }
-    this.#tcp = server.on('error', (error) => this.#owner.onFailure(error));
+    this.#tcp = server.on('error', (error) => this.#owner.onAcceptError(error));
     this.address ??= server.address() as AddressInfo;
   }
 
@@ -109,9 +112,9 @@ export class Acceptor {
   #admit({ localAddress, remoteAddress, remotePort, privateData }: ConnectionRequest): boolean {
     decodeRecord(privateData);
     const remote = addressInfo(remoteAddress, remotePort);
-    const { ipv6Only, host = '::' } = this.#place;
+    const { ipv6Only, host = '::' } = this.#options;
     if (ipv6Only && isIP(host) === 6 && remote.family === 'IPv4') return false;
-    const port = this.address?.port ?? this.#place.port;
+    const port = this.address?.port ?? this.#options.port;
     return this.#owner.admits(addressInfo(localAddress, port), remote, this.#opening);
   }
 
@@ -129,7 +132,9 @@ export class Acceptor {
       for await (const conn of listener) void this.#accept(conn);
     };
     serve().catch((error: Error) => {
-      process.nextTick(() => this.#owner.onFailure(streamError('listen', error, this.address)));
+      process.nextTick(() => {
+        if (!this.#closed) this.#owner.onFailure(streamError('listen', error, this.address));
+      });
     });
   }
 
@@ -143,13 +148,13 @@ export class Acceptor {
       return conn.reject();
     }
     this.#opening++;
-    const handOver = await RsocketChannel.open(conn, this.#place.settings).then(
+    const report = await RsocketChannel.open(conn, this.#options.settings).then(
       (channel) => () => (this.#closed ? void channel.reset() : this.#owner.onChannel(channel)),
       (error: Error) => () => this.#owner.onRequestError(streamError('accept', error), remote),
     );
     process.nextTick(() => {
       this.#opening--;
-      handOver();
+      report();
     });
   }
 
@@ -161,9 +166,9 @@ export class Acceptor {
     }
   }
 
-  setRef(held: boolean): void {
+  setRef(referenced: boolean): void {
     for (const listener of [this.#rdma, this.#tcp]) {
-      if (held) listener?.ref();
+      if (referenced) listener?.ref();
       else listener?.unref();
     }
   }

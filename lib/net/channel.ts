@@ -33,5 +33,5 @@ export interface Channel {
   reset(): Promise<void>;
   setNoDelay(noDelay: boolean): void;
   setKeepAlive(enable: boolean, delay: number): void;
-  setRef(held: boolean): void;
+  setRef(referenced: boolean): void;
 }

@@ -18,8 +18,12 @@ const CODES: Partial<Record<RdmaErrorCode, Code>> = {
   ERR_RDMA_TIMEOUT: 'ETIMEDOUT',
 };
 
+/** These name the cause better than any RDMA code that comes with them. */
+const ERRNOS_THAT_DECIDE: Code[] = ['EACCES', 'EMFILE', 'ENFILE'];
+
 function codeFor(call: Call, cause: RdmaError): Code {
-  if (cause.errno === constants.errno.EACCES) return 'EACCES';
+  const direct = ERRNOS_THAT_DECIDE.find((name) => constants.errno[name] === cause.errno);
+  if (direct !== undefined) return direct;
   const known = CODES[cause.code];
   if (known !== undefined) return known;
   if (cause.code !== 'ERR_RDMA_SYSTEM') return call === 'listen' ? 'ENETDOWN' : 'ECONNRESET';
@@ -35,10 +39,10 @@ export function streamError(
 ): Error {
   if (!(cause instanceof RdmaError)) return cause;
   const code = typeof detail === 'string' ? detail : codeFor(syscall, cause);
-  const place = typeof detail === 'object' ? detail : undefined;
-  const where = place ? ` ${place.address}:${place.port}` : '';
+  const target = typeof detail === 'object' ? detail : undefined;
+  const where = target ? ` ${target.address}:${target.port}` : '';
   const error = new Error(`${syscall} ${code}${where}: ${cause.message}`, { cause });
-  return Object.assign(error, { errno: -constants.errno[code], code, syscall }, place);
+  return Object.assign(error, { errno: -constants.errno[code], code, syscall }, target);
 }
 
 /** For what `node:net` reports under a code of its own. */

@@ -19,7 +19,9 @@ export async function facesLocalTcpServer(conn: Connection): Promise<boolean> {
     return false;
   } catch (error) {
     const { code, syscall } = error as RdmaError;
-    return code !== 'ERR_RDMA_ADDRESS_IN_USE' || syscall !== 'rdma_bind_addr';
+    // Any other failure, such as a shortage, says nothing about who has the port.
+    if (code !== 'ERR_RDMA_ADDRESS_IN_USE' && code !== 'ERR_RDMA_ADDRESS') throw error;
+    return code === 'ERR_RDMA_ADDRESS' || syscall !== 'rdma_bind_addr';
   }
 }
 

@@ -24,7 +24,7 @@ export class UserMemory {
   }
 
   /** False if the callback asks for a pause. As in `node:net`, a bad new buffer leaves the old. */
-  handOver(socket: object, length: number): boolean {
+  deliver(socket: object, length: number): boolean {
     const more = this.#callback.call(socket, length, this.buffer) !== false;
     const next = this.#next?.();
     if (types.isUint8Array(next)) this.buffer = next;

@@ -47,15 +47,15 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
 
   readonly #options: ServerOptions;
   readonly #settings: RdmaSettings;
-  /** From `listen()` until its failure, or `close()`. */
+  /** From `listen()` until `close()`, or until listening fails. */
   #attempt: { acceptor?: Acceptor; unwatch: () => void } | undefined;
-  /** Opening and closing the port take turns. */
+  /** Opening the port waits for this, so that it never overlaps with closing it. */
   #portSettled: Promise<void> = Promise.resolve();
   #connections = 0;
   /** Those too that are destroyed but still pin memory. */
   #unreleased = 0;
   #owesClose = false;
-  #held = true;
+  #referenced = true;
 
   constructor(onConnection?: ConnectionListener);
   constructor(options?: ServerOptions, onConnection?: ConnectionListener);
@@ -89,7 +89,7 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
       throw codedError('ERR_SERVER_ALREADY_LISTEN', 'listen() was called again without close().');
     }
     refuseUnsupported(options);
-    const place = {
+    const where = {
       host: checkHost('host', options.host),
       port: checkPort(options.port ?? 0),
       backlog: optionalInteger('backlog', options.backlog, 0, 2 ** 20) || undefined,
@@ -100,7 +100,7 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
     if (onListening) this.once('listening', onListening);
     const attempt = (this.#attempt = { unwatch: onAbort(signal, () => this.close()) });
     this.#portSettled = this.#portSettled
-      .then(() => Acceptor.open(place, this.#asOwner()))
+      .then(() => Acceptor.open(where, this.#asOwner()))
       .then(
         (acceptor) => (this.#attempt === attempt ? this.#onOpen(acceptor) : acceptor.close()),
         (error: Error) => {
@@ -114,7 +114,7 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
 
   #onOpen(acceptor: Acceptor): void {
     this.#attempt!.acceptor = acceptor;
-    acceptor.setRef(this.#held);
+    acceptor.setRef(this.#referenced);
     acceptor.start();
     process.nextTick(() => this.listening && this.emit('listening'));
   }
@@ -124,7 +124,12 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
       admits: (local, remote, opening) => this.#admits(local, remote, opening),
       onChannel: (channel) => this.#onChannel(channel),
       onRequestError: (error, remote) => this.emit('requestError', error, remote),
-      onFailure: (error) => this.emit('error', error),
+      onAcceptError: (error) => this.emit('error', error),
+      onFailure: (error) => {
+        // The fallback stops too, or every later client would use TCP.
+        this.#stopListening();
+        this.emit('error', error);
+      },
     };
   }
 
@@ -200,13 +205,13 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
 
   ref(): this {
     this.#attempt?.acceptor?.setRef(true);
-    this.#held = true;
+    this.#referenced = true;
     return this;
   }
 
   unref(): this {
     this.#attempt?.acceptor?.setRef(false);
-    this.#held = false;
+    this.#referenced = false;
     return this;
   }
 }

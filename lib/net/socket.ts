@@ -45,7 +45,7 @@ export class Socket extends Duplex {
   #unfinished: Done | undefined;
   #written = 0;
   #timer: NodeJS.Timeout | undefined;
-  #held = true;
+  #referenced = true;
   #noDelay = false;
   #keepAlive: [enable: boolean, delay: number] = [false, 0];
   #resets = false;
@@ -212,7 +212,7 @@ export class Socket extends Duplex {
     });
     if (this.#noDelay) channel.setNoDelay(true);
     if (this.#keepAlive[0]) channel.setKeepAlive(...this.#keepAlive);
-    channel.setRef(this.#held);
+    channel.setRef(this.#referenced);
     this.#touch();
   }
 
@@ -220,7 +220,7 @@ export class Socket extends Duplex {
     this.#touch();
     this.bytesRead += length;
     if (this.#memory === undefined) return this.push(chunk);
-    if (length > 0) return this.#memory.handOver(this, length);
+    if (length > 0) return this.#memory.deliver(this, length);
     this.destroy(codedError('ENOBUFS', 'read ENOBUFS: onread.buffer is empty or detached.'));
     return false;
   }
@@ -276,13 +276,13 @@ export class Socket extends Duplex {
 
   ref(): this {
     this.#open?.setRef(true);
-    this.#held = true;
+    this.#referenced = true;
     return this;
   }
 
   unref(): this {
     this.#open?.setRef(false);
-    this.#held = false;
+    this.#referenced = false;
     return this;
   }
 

@@ -87,8 +87,8 @@ export class TcpChannel implements Channel {
     this.#socket.setKeepAlive(enable, delay);
   }
 
-  setRef(held: boolean): void {
-    if (held) this.#socket.ref();
+  setRef(referenced: boolean): void {
+    if (referenced) this.#socket.ref();
     else this.#socket.unref();
   }
 }

@@ -89,7 +89,10 @@ function portsOf({ name, iwarp }: NativeDevice): PortInfo[] {
   }
 }
 
-/** The machine's RDMA devices. Empty where there are none, or no rdma-core. It never throws. */
+/**
+ * The machine's RDMA devices. It never throws: the list is empty where there are none, and while
+ * rdma-core cannot be loaded or asked. `openDevice` then says why.
+ */
 export function listDevices(): DeviceInfo[] {
   return nativeDevices().map((device) => describeDevice(device, portsOf(device)));
 }

@@ -1,3 +1,6 @@
+const { EventEmitter } = require('node:events');
+const http = require('node:http');
+const { Duplex } = require('node:stream');
 const { socketSuite } = require('../support/socket-suite');
 const { rdmaNet } = require('../support/toolkit');
 
@@ -13,4 +16,11 @@ test.each([
   [{ buffer: () => 1, callback() {} }, /onread.buffer must be a Uint8Array/],
 ])('the onread %j is refused', (onread, message) => {
   expect(() => new rdmaNet.Socket({ onread })).toThrow(message);
+});
+
+test('sockets and servers add only documented properties to those of their base classes', () => {
+  const added = (object, base) => Object.keys(object).filter((key) => !(key in base));
+  expect(added(new rdmaNet.Socket(), new Duplex())).toEqual(['connecting', 'bytesRead', 'timeout']);
+  expect(added(new rdmaNet.Server(), new EventEmitter())).toEqual(['maxConnections']);
+  expect(added(new rdmaNet.Agent(), new http.Agent())).toEqual([]);
 });

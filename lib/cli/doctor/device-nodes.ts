@@ -1,4 +1,5 @@
 import { closeSync, openSync, statSync } from 'node:fs';
+import { shortageHint } from '../../core/errors';
 import { listFolder, readText } from '../../core/sysfs';
 import { asRoot, fail, ok, skip, type Verdict } from './finding';
 
@@ -18,8 +19,13 @@ function checkNode(node: string, sysfsEntry: string): Verdict {
     const create = [`mkdir -p ${FOLDER}`, `mknod -m 666 ${path} c ${numbers}`];
     if (code === 'ENOENT') return fail(`${path} is missing.`, create.map(asRoot), CONTAINER_NOTE);
     if (code === 'EACCES') return refused(path);
+    const problem = `Opening ${path} failed with ${code}.`;
+    const shortage = shortageHint(-((error as NodeJS.ErrnoException).errno ?? 0));
+    if (shortage !== undefined) return fail(problem, [], shortage);
+    // A device cgroup refuses with EPERM, which a new node would not cure.
+    if (code === 'EPERM') return fail(problem, [], CONTAINER_NOTE);
     const recreate = [`rm -f ${path}`, ...create].map(asRoot);
-    return fail(`Opening ${path} failed with ${code}.`, recreate, CONTAINER_NOTE);
+    return fail(problem, recreate, CONTAINER_NOTE);
   }
 }
 

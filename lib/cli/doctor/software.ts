@@ -31,17 +31,16 @@ export function checkLibraries(): Verdict {
   try {
     native();
   } catch (thrown) {
-    const { message, hint, reason, cause } = thrown as RdmaError;
+    const { message, hint, reason } = thrown as RdmaError;
     const problem = message.replace(` ${hint}`, '');
-    const why = (cause as Error | undefined)?.message.split('\n')[0];
-    if (reason !== 'no-library')
-      return fail(problem, ['npm rebuild node-rdma'], `${hint} (${why})`);
+    if (reason === undefined) return fail(problem, [], hint);
+    if (reason === 'no-addon') return fail(problem, ['npm rebuild node-rdma'], hint);
     const fix = install({
       debian: 'libibverbs1 librdmacm1 ibverbs-providers',
       fedora: 'libibverbs librdmacm',
       suse: 'libibverbs librdmacm1',
     });
-    return fail(problem, [fix], `rdma-core must be 35 or later. (${why})`);
+    return fail(problem, [fix], 'rdma-core must be 35 or later.');
   }
   const mapped = readText('/proc/self/maps')?.match(/\S*\/lib(ibverbs|rdmacm)\.so\S*/g) ?? [];
   return ok(listOf([...new Set(mapped.map((path) => basename(path)))].sort()) || 'loaded');

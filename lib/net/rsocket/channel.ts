@@ -62,8 +62,8 @@ export class RsocketChannel implements Channel, WireListener {
   #endDelivered = false;
   #write: Write | undefined;
   #noDelay = false;
-  #held = true;
-  #postedThisTurn = false;
+  #referenced = true;
+  #postedThisTick = false;
   #serviceIsDue = false;
   /** Control words that follow the data. */
   readonly #controls: number[] = [];
@@ -86,9 +86,9 @@ export class RsocketChannel implements Channel, WireListener {
       const privateData = encodeRecord(channel.#inbound.record);
       const handshake = { privateData, signal, timeout: settings.connectTimeout };
       const accepting = conn.state === 'requested';
-      if (accepting) channel.#meet(decodeRecord(conn.privateData));
+      if (accepting) channel.#applyPeerRecord(decodeRecord(conn.privateData));
       await (accepting ? conn.accept(handshake) : conn.connect(handshake));
-      if (!accepting) channel.#meet(decodeRecord(conn.privateData));
+      if (!accepting) channel.#applyPeerRecord(decodeRecord(conn.privateData));
       return channel;
     } catch (error) {
       conn.destroy();
@@ -108,7 +108,7 @@ export class RsocketChannel implements Channel, WireListener {
     void conn.closed.then((error) => this.#onClosed(error));
   }
 
-  #meet(peer: ConnectionRecord): void {
+  #applyPeerRecord(peer: ConnectionRecord): void {
     this.#wire.littleEndian = peer.littleEndian;
     this.#outbound = new Outbound(this.#wire, this.#sendGrowth, this.#inbound.table, peer);
     this.#peerTable = peer.table;
@@ -131,9 +131,9 @@ export class RsocketChannel implements Channel, WireListener {
 
   write(chunks: Buffer[], done: Done): void {
     this.#write = { chunks, index: 0, offset: 0, done };
-    // A turn's first write is posted at once. Later ones are gathered until the turn ends.
-    this.#pump(!this.#postedThisTurn);
-    this.#postedThisTurn = true;
+    // A tick's first write is posted at once. Later ones are gathered until the tick ends.
+    this.#pump(!this.#postedThisTick);
+    this.#postedThisTick = true;
     this.#schedule();
   }
 
@@ -167,15 +167,15 @@ export class RsocketChannel implements Channel, WireListener {
     this.#conn.setKeepAlive(enable && (delay === 0 || Math.max(delay, MIN_KEEP_ALIVE_MS)));
   }
 
-  setRef(held: boolean): void {
-    this.#held = held;
-    this.#updateHold();
+  setRef(referenced: boolean): void {
+    this.#referenced = referenced;
+    this.#updateRef();
   }
 
   /** As in `node:net`, unfinished writes hold the process whatever `unref()` says. */
-  #updateHold(): void {
+  #updateRef(): void {
     const writing = this.#write !== undefined || this.#onIdle !== undefined || this.#outbound.busy;
-    if (this.#held || writing) this.#conn.ref();
+    if (this.#referenced || writing) this.#conn.ref();
     else this.#conn.unref();
   }
 
@@ -243,7 +243,7 @@ export class RsocketChannel implements Channel, WireListener {
     this.#controls.push(control);
     this.#onIdle = onIdle;
     this.#pump(true);
-    this.#updateHold();
+    this.#updateRef();
   }
 
   #schedule(): void {
@@ -253,7 +253,7 @@ export class RsocketChannel implements Channel, WireListener {
   }
 
   readonly #service = (): void => {
-    this.#serviceIsDue = this.#postedThisTurn = false;
+    this.#serviceIsDue = this.#postedThisTick = false;
     if (this.#reader === undefined && !this.#closing) return;
     try {
       this.#deliver();
@@ -262,7 +262,7 @@ export class RsocketChannel implements Channel, WireListener {
       if (this.#reading && this.#inbound.unread > 0 && !this.#closing) this.#schedule();
       this.#grant();
       this.#pump(true);
-      if (!this.#held) this.#updateHold();
+      if (!this.#referenced) this.#updateRef();
     }
   };
 
@@ -292,7 +292,7 @@ export class RsocketChannel implements Channel, WireListener {
   /** Callbacks come last, since they may write again. */
   #pump(mayPost: boolean): void {
     if (this.#failure !== undefined && !this.#closing) return;
-    if (this.#peer === 'closed') return this.#pumpToNobody();
+    if (this.#peer === 'closed') return this.#writeToClosedPeer();
     const wire = this.#wire;
     const outbound = this.#outbound;
     const write = this.#write;
@@ -328,9 +328,9 @@ export class RsocketChannel implements Channel, WireListener {
 
   /**
    * TCP takes writes until the peer's reset comes back, and TLS and HTTP/2 count on that for their
-   * farewells. So one turn of the event loop may write a buffer's worth to a peer that has closed.
+   * last frames. So one iteration of the event loop may write a buffer's worth to a peer that has closed.
    */
-  #pumpToNobody(): void {
+  #writeToClosedPeer(): void {
     const write = this.#write;
     this.#write = undefined;
     if (write === undefined) return this.#reportIdle();

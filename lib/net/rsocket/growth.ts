@@ -19,7 +19,7 @@ export class Growth {
     this.#untilGrowth = fixedBytes === undefined ? GROWS_AFTER_BYTES : Infinity;
   }
 
-  /** Counts bytes carried. Growing is a luxury, so it leaves half the budget to new sockets. */
+  /** Counts bytes carried. Growing is optional, so it leaves half the budget to new sockets. */
   after(bytes: number, access?: Access): MemoryRegion | undefined {
     if ((this.#untilGrowth -= bytes) > 0) return undefined;
     this.#untilGrowth = Infinity;
