@@ -22,6 +22,9 @@ const { values, positionals: files } = parseArgs({
 
 /** Lays out a checkout of the release in which the package itself is the present one. */
 function checkOut({ commit }: Release): string {
+  if (spawnSync('git', ['cat-file', '-e', `${commit}^{commit}`], { cwd: ROOT }).status !== 0) {
+    throw new Error(`git has no commit ${commit}. In a shallow clone, run git fetch --unshallow.`);
+  }
   const folder = join(ROOT, 'build-compatibility', commit);
   rmSync(folder, { recursive: true, force: true });
   mkdirSync(join(folder, 'dist'), { recursive: true });
