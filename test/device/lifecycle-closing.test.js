@@ -92,6 +92,21 @@ eachDeviceButIwarp(({ device, host }) => {
     },
   );
 
+  test.each([
+    ['its domain', 'pd'],
+    ['its context', 'context'],
+    ['its shared receive queue', 'srq'],
+  ])('a connection that closes with %s goes on receiving too', async (_, parent) => {
+    const { port } = own(await echoServer(host, { queuePair: FEW }));
+    const pd = domainOn(device);
+    const srq = parent === 'srq' ? pd.createSharedReceiveQueue(FEW) : undefined;
+    const client = await rdma.connect({ host, port, queuePair: srq ? { srq } : { pd, ...FEW } });
+    const sends = upTo(30).map((i) => outcomeOf(client.send(Buffer.of(i))));
+    await soon({ pd, srq, context: pd.context }[parent].close(FOR_EVER));
+    expect(await Promise.all(sends)).toEqual(Array(30).fill('done'));
+    expect(await client.closed).toBeUndefined();
+  });
+
   test('two sides that close with full buffers do not wait for each other', async () => {
     const ends = Object.values(await pair(host, { queuePair: FEW })).map(ownUntilDestroyed);
     const sends = ends.map((end) => upTo(20).map((i) => outcomeOf(end.send(Buffer.of(i)))));

@@ -114,6 +114,17 @@ eachDevice(({ host, iwarp }) => {
     },
   );
 
+  test('a getRequest() that was aborted takes no request', async () => {
+    const controller = new AbortController();
+    const queuePair = () => (controller.abort(), {});
+    const listener = own(await rdma.listen({ host, port: 0, queuePair }));
+    const left = outcomeOf(listener.getRequest({ signal: controller.signal }));
+    const connecting = rdma.connect({ host, port: listener.address().port });
+    expect(await soon(left)).toBe('ABORT_ERR');
+    await own(await soon(listener.getRequest())).accept();
+    expect(own(await connecting).state).toBe('connected');
+  });
+
   test.each([
     ['send', (conn) => conn.send(Buffer.of(1))],
     ['write', (conn, local, remote) => conn.write(local, remote)],

@@ -95,6 +95,7 @@ eachDevice(({ device, host }) => {
       const reads = upTo(200).map(() => outcomeOf(healthy.server.read(local, remote)));
       expect(await soon(failing.server.closed)).toBeInstanceOf(Error);
       expect(await soon(Promise.all(reads))).toEqual(Array(200).fill('done'));
+      await new Promise(setImmediate);
       expect([uncaught.sort(), healthy.server.state]).toEqual([upTo(3), 'connected']);
     }));
 

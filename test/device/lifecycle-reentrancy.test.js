@@ -149,6 +149,28 @@ eachDevice(({ device, host }) => {
     ]);
   });
 
+  test("what a client's queuePair function throws becomes the cause of its failure", async () => {
+    for (const thrown of NOT_ERRORS) {
+      const queuePair = () => raise(thrown);
+      expectErrorAround(await failureOf(rdma.connect({ host, port: 1, queuePair })), thrown);
+    }
+  });
+
+  test('a requestError listener may destroy its listener, and throw', () =>
+    catchingUncaught(async (uncaught) => {
+      const admit = () => raise(new Error('not now'));
+      const listener = own(await rdma.listen({ host, port: 0, admit }));
+      listener.on('requestError', () => (listener.destroy(), raise('from a listener')));
+      const taking = outcomeOf(listener.getRequest());
+      const connecting = outcomeOf(rdma.connect({ host, port: listener.address().port }));
+      expect(await soon(Promise.all([listener.closed, taking, connecting]))).toEqual([
+        undefined,
+        'ERR_RDMA_CLOSED',
+        'ERR_RDMA_REJECTED',
+      ]);
+      expect(uncaught).toEqual(['from a listener']);
+    }));
+
   // No setup here connects, so nothing need listen.
   const reconnect = (options) =>
     ownUntilDestroyed(rdma.reconnect({ host, port: 1, minDelay: 1, ...options }));

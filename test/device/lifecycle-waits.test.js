@@ -44,6 +44,20 @@ eachDevice(({ device, host }) => {
     expect([connected.state, overriding.state]).toEqual(['connected', 'connected']);
   });
 
+  test("a client's slow queuePair function is subject to its signal and its timeout", async () => {
+    const controller = new AbortController();
+    const never = new Promise(() => {});
+    const aborted = rdma.connect({
+      host,
+      port: 1,
+      signal: controller.signal,
+      queuePair: () => (controller.abort('enough'), never),
+    });
+    expect(await soon(failureOf(aborted))).toMatchObject(ABORTED);
+    const late = rdma.connect({ host, port: 1, timeout: 50, queuePair: () => never });
+    expect(await soon(outcomeOf(late))).toBe('ERR_RDMA_TIMEOUT');
+  });
+
   test('reconnect() backs off from a server that accepts and hangs up', async () => {
     const listener = own(await rdma.listen({ host, port: 0 }));
     const client = own(
