@@ -163,10 +163,15 @@ eachDevice(({ device, host, iwarp, transport }) => {
 
   test('read depths are clamped to what the peer grants', async () => {
     const { client, server } = await pair(host, { accept: { responderResources: 1 } });
-    const { remote } = server.pd.allocate(4096, { remoteRead: true });
-    const local = client.pd.allocate(4096);
-    await Promise.all(Array.from({ length: 50 }, () => client.read(local, remote)));
-    expect(client.qp.operands.initiatorDepth).toBe(iwarp ? 16 : 1); // An iWARP driver negotiates by itself.
+    const source = server.pd.allocate(50 * 64, { remoteRead: true });
+    source.buffer.fill(7);
+    const copy = client.pd.allocate(50 * 64);
+    const read = (_, i) => client.read(copy.slice(i * 64, 64), source.remote.slice(i * 64));
+    await Promise.all(Array.from({ length: 50 }, read));
+    expect(copy.buffer).toEqual(source.buffer);
+    const { initiatorDepth } = client.qp.query();
+    // An iWARP driver negotiates by itself, and may grant more than it was told to.
+    expect(initiatorDepth).toBe(iwarp ? server.qp.query().responderResources : 1);
   });
 });
 

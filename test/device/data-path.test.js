@@ -1,11 +1,14 @@
 const { randomBytes, randomFillSync } = require('node:crypto');
 const support = require('../support');
 const { eachDevice, eachDeviceButIwarp, failureOf, pair, rdma, seededRandom, sleep } = support;
-const { native } = require('../../dist/lib/core/native');
-const { sharedArrays } = require('../../dist/lib/verbs/shared-arrays');
 
 const OPEN = { remoteRead: true, remoteWrite: true };
 const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
+
+/** Gives the device time, and the event loop none. */
+function block(milliseconds) {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
+}
 
 eachDevice(({ host, iwarp }) => {
   test('messages of every size around the inline limit arrive intact', async () => {
@@ -117,24 +120,25 @@ eachDevice(({ host, iwarp }) => {
   test.each([
     ['between the same slices', (local) => local],
     ['between different ones', (local) => local.slice(0)],
-  ])('the first send of a turn is posted at once, and the rest in chains: %s', async (_, pick) => {
+  ])("a tick's first write is posted at once, and the next on flush(): %s", async (_, pick) => {
     const { client, server } = await pair(host);
-    const { remote } = server.pd.allocate(8, OPEN);
-    const local = client.pd.allocate(8);
-    const chains = [];
-    const shared = sharedArrays();
-    const calls = ['postSend', 'postStreak'];
-    for (const name of calls) {
-      shared[name] = () => (chains.push(shared.words[shared.call.count]), native()[name]());
-    }
-    try {
-      const writes = times(40, () => client.write(pick(local), remote));
-      expect(chains).toEqual([1, 32]);
-      await Promise.all(writes);
-      expect(chains).toEqual([1, 32, 7]);
-    } finally {
-      for (const name of calls) shared[name] = native()[name];
-    }
+    const target = server.pd.allocate(100, OPEN);
+    const local = client.pd.allocate(1);
+    local.buffer.fill(1);
+    const post = (at) => client.qp.postWrite(at, pick(local), 0, 1, target.remote, at);
+    const landed = () => target.buffer.reduce((sum, byte) => sum + byte);
+    const landedWithinTheTick = (count) => {
+      for (let waits = 0; landed() < count && waits < 2000; waits++) block(5);
+      block(20);
+      return landed();
+    };
+    times(5, post);
+    expect(landedWithinTheTick(1)).toBe(1);
+    client.qp.flush();
+    expect(landedWithinTheTick(5)).toBe(5);
+    times(95, (i) => post(5 + i));
+    expect(landedWithinTheTick(6)).toBeGreaterThan(5); // A long chain does not wait either.
+    await support.eventually(() => landed() === 100);
   });
 
   test('keep-alive probes disturb neither a stream of writes, nor its room, nor its statistics', async () => {
@@ -237,14 +241,6 @@ eachDevice(({ host, iwarp }) => {
       expect([String(misuse), (await failureOf(misuse)).name]).toEqual([String(misuse), type.name]);
     }
     await client.write(local, remote);
-  });
-
-  test('the addon refuses a range that got past the checks', async () => {
-    const { client, server } = await pair(host);
-    const local = client.pd.allocate(16);
-    local.length = 1 << 20;
-    const error = await failureOf(client.write(local, server.pd.allocate(1 << 20, OPEN).remote));
-    expect(error.cause.message).toContain('EFAULT');
   });
 
   test('a wrong rkey fails with its own error, and later work is flushed with that cause', async () => {

@@ -3,7 +3,7 @@ const { readFileSync, writeFileSync } = require('node:fs');
 const support = require('../support');
 const { eachDevice, echoServer, eventually, failureOf, inChild, kernelObjects, own } = support;
 const { MESSAGES, rdma, roundTrip, shell } = support;
-const { native } = require('../../dist/lib/core/native');
+const { refuseTransitions, shrinkCompletionQueues } = require('../support/injection');
 
 const GROUP = '/sys/fs/cgroup/qp-creation';
 
@@ -81,12 +81,11 @@ eachDevice(({ device, host, iwarp }) => {
     expect(error).toMatchObject({ code: 'ERR_RDMA_BUDGET', step });
   });
 
-  // No real fault stops this one step, so the transition is given a state that the kernel refuses.
   test('the move to INIT fails', async () => {
-    const { transition, qpState } = native();
+    let restore;
     const error = await errorOfRequest(
-      () => (native().transition = (id, qp) => transition(id, qp, { state: qpState.sqe })),
-      () => (native().transition = transition),
+      () => (restore = refuseTransitions()),
+      () => restore(),
     );
     expect(error).toMatchObject({ code: 'ERR_RDMA_QP_CREATE', step: 'init' });
   });
@@ -123,7 +122,7 @@ eachDevice(({ device, host, iwarp }) => {
     for (let i = 0; i < count; i++) {
       await pd.createQueuePair({ sendCq: cq, recvCq: cq, maxSendWr: 1, maxRecvWr: 1 });
     }
-    return pd.children.size;
+    return context.stats().queuePairs;
   }
 
   test("siw's 72nd queue pair is created like any other", async () => {
@@ -131,10 +130,9 @@ eachDevice(({ device, host, iwarp }) => {
   });
 
   test('without the guard queue, its NULL with errno 0 is an ordinary error', async () => {
-    const { createCompletionQueue } = native();
-    native().createCompletionQueue = (context) => createCompletionQueue(context, 1);
+    const restore = shrinkCompletionQueues(1);
     const context = own(rdma.openDevice(device));
-    native().createCompletionQueue = createCompletionQueue;
+    restore();
     // One of two neighbouring layouts puts a ring at the offset that the provider mistakes.
     const error = await failureOf(async () => {
       await createSmallQueuePairs(context, 40);

@@ -3,6 +3,7 @@
 const support = require('../support');
 const { eachDevice, echoServer, eventually, failureOf, kernelObjects, own, pair } = support;
 const { MESSAGES, rdma, roundTrip, sleep } = support;
+const { prepareDeviceFaults } = require('../support/injection');
 
 const pinned = () => rdma.budget.usage().pinnedBytes.used;
 const nextRetry = (client) => new Promise((resolve) => client.once('retry', resolve));
@@ -126,11 +127,11 @@ eachDevice(({ host }) => {
   });
 
   test('the first flushed completion marks the queue pair dead at once', async () => {
+    const failInDevice = prepareDeviceFaults();
     const { client } = await pair(host, { queuePair: { manual: true } });
     const region = client.pd.allocate(8);
     client.recv(region);
-    // Behind the library's back, as a fault in the device would.
-    await client.qp.modifyNatively({ state: 6 });
+    await failInDevice(client.qp);
     await sleep(0);
     const deadline = Date.now() + 5000;
     while (client.state === 'connected' && Date.now() < deadline) client.qp.poll();

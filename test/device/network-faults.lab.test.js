@@ -1,5 +1,5 @@
 const { randomFillSync } = require('node:crypto');
-const { existsSync } = require('node:fs');
+const { existsSync, readFileSync } = require('node:fs');
 const support = require('../support');
 const { eachDevice, eachDeviceButIwarp, echoServer, eventually, failureOf, own, pair } = support;
 const { rdma, roundTrip, shell, sleep } = support;
@@ -34,8 +34,25 @@ async function withLoss(link, percent, run) {
   }
 }
 
+function packetsSentOn(link) {
+  return Number(readFileSync(`/sys/class/net/${link}/statistics/tx_packets`, 'utf8'));
+}
+
 eachDevice((target) => {
   const { host, link } = pathOf(target);
+
+  test("poll() does not count the library's own probes", async () => {
+    const options = { queuePair: { manual: true }, connect: { keepAlive: 50 } };
+    const { client, server } = await pair(host, options);
+    const { remote } = server.pd.allocate(8, { remoteWrite: true });
+    client.qp.postWrite(0, client.pd.allocate(8), 0, 8, remote, 0);
+    let polled = 0;
+    await eventually(() => (polled += client.qp.poll()) > 0);
+    // Nothing but probes can put this many packets on the link.
+    const enough = packetsSentOn(link) + 20;
+    await eventually(() => ((polled += client.qp.poll()), packetsSentOn(link) >= enough));
+    expect(polled).toBe(1);
+  });
 
   test('with 5% of packets lost, every byte arrives', async () => {
     const { client, server } = await pair(host, {

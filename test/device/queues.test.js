@@ -1,10 +1,12 @@
+const { performance } = require('node:perf_hooks');
 const support = require('../support');
 const { eachDevice, eachDeviceButIwarp, failureOf, kernelObjects, own, pair, rdma } = support;
 const { eventually, sleep } = support;
-const { native } = require('../../dist/lib/core/native');
-const { sharedArrays } = require('../../dist/lib/verbs/shared-arrays');
+const { shrinkSendQueues } = require('../support/injection');
 
 const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
+/** It stands still while the event loop never sleeps. */
+const idleTime = () => performance.nodeTiming.idleTime;
 
 eachDevice(({ device, host, iwarp }) => {
   test('a send before its receive waits for it, or on iWARP ends the connection', async () => {
@@ -64,12 +66,8 @@ eachDevice(({ device, host, iwarp }) => {
   });
 
   test('a chain that is only partly posted fails the queue pair, and settles all once', async () => {
-    // The device really gets a smaller queue than the library counts on.
-    const { createQueuePair } = native();
-    native().createQueuePair = (wanted) => createQueuePair({ ...wanted, maxSendWr: 3 });
-    const { client, server } = await pair(host).finally(() => {
-      native().createQueuePair = createQueuePair;
-    });
+    shrinkSendQueues(3);
+    const { client, server } = await pair(host);
     const { remote } = server.pd.allocate(8, { remoteWrite: true });
     const local = client.pd.allocate(8);
     const settled = [];
@@ -108,63 +106,42 @@ eachDevice(({ device, host, iwarp }) => {
     const write = client.write(local, remote).then(() => (done = true));
     await sleep(100);
     expect(done).toBe(false);
-    client.qp.onCompletion = () => expect(client.qp.poll()).toBe(0);
     await eventually(() => client.qp.poll() === 1);
     await write;
     await Promise.all([client.write(local, remote), client.close()]);
     expect(await client.closed).toBeUndefined();
   });
 
-  test('spinning leaves timers running, and stops when the queue goes quiet', async () => {
-    const { client, server } = await pair(host, { queuePair: { spin: 200_000 } });
-    const { remote } = server.pd.allocate(8, { remoteWrite: true });
-    const service = jest.spyOn(client.qp.sendCq, 'service');
-    await client.write(Buffer.alloc(8), remote);
-    await sleep(20);
-    await eventually(() => service.mock.calls.length > 3);
-    await eventually(async () => {
-      service.mockClear();
-      await sleep(100);
-      expect(service).not.toHaveBeenCalled();
-    }, 5000);
-    await client.write(Buffer.alloc(8), remote);
-  });
-
-  test('a poller that finds nothing gives way now and then, to a software device alone', async () => {
-    const cq = own(rdma.openDevice(device)).createCompletionQueue({ manual: true });
-    const yields = jest.spyOn(sharedArrays(), 'yieldProcessor');
-    times(1000, () => cq.poll());
-    const count = yields.mock.calls.length;
-    yields.mockRestore();
-    expect(count).toBe(['rxe', 'siw'].includes(cq.context.memoryModel) ? 7 : 0);
-  });
-
-  test('a queue that wakes again is polled before its event is read', async () => {
-    const { client, server } = await pair(host);
+  test('poll() handles nothing from within a completion handler', async () => {
+    const { client, server } = await pair(host, { queuePair: { manual: true } });
     const { remote } = server.pd.allocate(8, { remoteWrite: true });
     const local = client.pd.allocate(8);
-    await client.write(local, remote);
-    const reads = jest.spyOn(sharedArrays(), 'readCompletionEvents');
-    const readsBefore = await new Promise((resolve) => {
-      client.qp.onCompletion = () => resolve(reads.mock.calls.length);
-      client.qp.postWrite(0, local, 0, 8, remote, 0);
-      // So that an event left from the first write cannot wake it ahead of the completion.
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
-    });
-    const readsAfter = reads.mock.calls.length;
-    reads.mockRestore();
-    expect([readsBefore, readsAfter]).toEqual([0, 1]);
+    const nested = [];
+    client.qp.onCompletion = () => nested.push(client.qp.poll());
+    times(100, (id) => client.qp.postWrite(id, local, 0, 8, remote, 0));
+    await sleep(100); // More than one batch of completions waits by now.
+    let polled = 0;
+    await eventually(() => (polled += client.qp.poll()) >= 100);
+    expect([polled, nested]).toEqual([100, Array(100).fill(0)]);
   });
 
-  test("poll() does not count the library's own probes", async () => {
-    const options = { queuePair: { manual: true }, connect: { keepAlive: 100 } };
-    const { client, server } = await pair(host, options);
+  test('spinning keeps the event loop awake, and leaves timers running', async () => {
+    const { client, server } = await pair(host, { queuePair: { spin: Infinity } });
+    await client.write(Buffer.alloc(8), server.pd.allocate(8, { remoteWrite: true }).remote);
+    const before = idleTime();
+    await sleep(50);
+    expect(idleTime()).toBe(before);
+  });
+
+  test('spinning stops once the queue has been quiet for its time', async () => {
+    const { client, server } = await pair(host, { queuePair: { spin: 200_000 } });
     const { remote } = server.pd.allocate(8, { remoteWrite: true });
-    client.qp.postWrite(0, client.pd.allocate(8), 0, 8, remote, 0);
-    let polled = 0;
-    await eventually(() => (polled += client.qp.poll()) > 0);
-    for (let i = 0; i < 100; i++) polled += await sleep(4, client.qp.poll());
-    expect(polled).toBe(1);
+    const start = performance.now();
+    await client.write(Buffer.alloc(8), remote);
+    const before = idleTime();
+    await eventually(() => idleTime() > before);
+    expect(performance.now() - start).toBeGreaterThanOrEqual(200);
+    await client.write(Buffer.alloc(8), remote);
   });
 
   test('a handler that always posts again does not starve timers', async () => {

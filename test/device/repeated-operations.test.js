@@ -1,5 +1,4 @@
-/** Runs of alike operations take a path of their own, which must behave as the ordinary one does. */
-const { errno } = require('node:os').constants;
+/** Many operations between the same two slices must behave as any others do. */
 const {
   eachDevice,
   eventually,
@@ -9,7 +8,6 @@ const {
   seededRandom,
   sleep,
 } = require('../support');
-const { cross, sharedArrays } = require('../../dist/lib/verbs/shared-arrays');
 
 const OPEN = { remoteRead: true, remoteWrite: true };
 const { Opcode, Status } = rdma;
@@ -22,7 +20,7 @@ function completionsOf(qp) {
 }
 
 eachDevice(({ host, iwarp }) => {
-  test('streaks mixed at random with other work keep their order, ids and bytes', async () => {
+  test('runs of writes mixed at random keep their order, ids and bytes', async () => {
     const { client, server } = await pair(host, { queuePair: { maxSendWr: 511 } });
     const target = server.pd.allocate(512, OPEN);
     const random = seededRandom(20_261_225);
@@ -54,7 +52,7 @@ eachDevice(({ host, iwarp }) => {
     expect(client.stats().sendCompletions).toBe(expected.length + 1);
   });
 
-  test('each operation of a streak is checked', async () => {
+  test('each operation of a run is checked', async () => {
     const { client, server } = await pair(host);
     const { remote } = server.pd.allocate(64, OPEN);
     const region = client.pd.allocate(128);
@@ -78,20 +76,27 @@ eachDevice(({ host, iwarp }) => {
   });
 
   test('destroying it settles each operation once, in order, posted or not', async () => {
-    const { client, server } = await pair(host);
-    const { remote } = server.pd.allocate(64, OPEN);
-    const [local, other] = upTo(2).map(() => client.pd.allocate(64));
+    const { client, server } = await pair(host, { queuePair: { maxSendWr: 50 } });
+    const target = server.pd.allocate(64, OPEN);
+    const [local, other] = upTo(2).map(() => client.pd.allocate(1));
+    for (const { buffer } of [local, other]) buffer.fill(1);
     const completions = completionsOf(client.qp);
-    for (const id of upTo(50)) client.qp.postWrite(id, id < 45 ? local : other, 0, 8, remote, 0);
+    for (const id of upTo(50)) {
+      client.qp.postWrite(id, id < 45 ? local : other, 0, 1, target.remote, id);
+    }
+    const neverPosted = failureOf(client.write(local, target.remote.slice(50)));
     client.destroy();
-    await client.closed;
-    expect(completions.map(([id]) => id)).toEqual(upTo(50));
-    expect(completions.slice(33).map(([, status]) => status)).toEqual(
-      Array(17).fill(Status.WR_FLUSH_ERR),
+    await Promise.all([client.closed, server.closed]);
+    const succeeded = completions.filter(([, status]) => status === Status.SUCCESS).length;
+    expect(completions.map(([id, status]) => [id, status])).toEqual(
+      upTo(50).map((id) => [id, id < succeeded ? Status.SUCCESS : Status.WR_FLUSH_ERR]),
     );
+    expect([(await neverPosted).code, target.buffer[50]]).toEqual(['ERR_RDMA_FLUSHED', 0]);
+    // On iWARP a write succeeds before it has arrived.
+    if (!iwarp) expect(target.buffer.indexOf(0)).toBeGreaterThanOrEqual(succeeded);
   });
 
-  test('more queue pairs than there are rings all get their work done', async () => {
+  test('dozens of queue pairs with runs at once all get their work done', async () => {
     const pairs = await Promise.all(
       upTo(36).map(() => pair(host, { queuePair: { maxSendWr: 7 } })),
     );
@@ -111,24 +116,6 @@ eachDevice(({ host, iwarp }) => {
       }),
     );
     expect(operands.map(([, { buffer }]) => buffer[3])).toEqual(upTo(36));
-  });
-
-  test('the addon forgets what it last posted and polled once that is released', async () => {
-    const { client, server } = await pair(host);
-    const { remote } = server.pd.allocate(8, OPEN);
-    const local = client.pd.allocate(8);
-    const { qp } = client;
-    const [qpHandle, cqHandle] = [qp.handle, qp.sendCq.handle];
-    const { poll, postStreak, words, call } = sharedArrays();
-    const written = client.write(local, remote);
-    const ring = words[call.lane];
-    const postAgain = () => ((words[call.lane] = ring), cross(postStreak, qpHandle, 1));
-    await written;
-    await local.close();
-    expect(postAgain()).toBe(-errno.EFAULT);
-    await server.close();
-    await client.closed;
-    expect([postAgain(), cross(poll, cqHandle, 1)]).toEqual([-errno.EBADF, -errno.EBADF]);
   });
 
   if (iwarp) return; // It reports no cause for a refused write.
