@@ -71,7 +71,8 @@ function runInBackground([program, ...args]: string[]): () => Promise<number> {
 
 async function main(): Promise<number> {
   const onRealNic = Boolean(process.env.RDMA_TEST_ADDRESS);
-  buildHelperAddon('test/fixtures/fork.cc');
+  for (const name of ['fork', 'kernel_objects', 'late_leave'])
+    buildHelperAddon(`test/fixtures/${name}.cc`);
   const lab = sanitize || onRealNic ? 0 : runOnHost(jest(['lab']));
   const reportOnHost = sanitize ? () => 0 : runInBackground(jest(['unit', 'package']));
   const env = sanitize ? buildSanitizedAddon() : { ...process.env };

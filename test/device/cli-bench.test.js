@@ -1,8 +1,14 @@
-const { encodeGrant, encodePlan, Refusal } = require('../../dist/lib/cli/bench/protocol');
 const { eachDevice, failureOf, own, rdma } = require('../support');
 const { cli, cliJson, startCli, startServer, stopClis } = require('../support/cli-runner');
 
 const containing = expect.stringContaining;
+
+// The wire format, written out, since servers and clients of other releases must understand it.
+const MAGIC = Buffer.from('NRB1');
+const REASONS = { protocol: 0, busy: 1, size: 2, depth: 3 };
+const encode = (...fields) =>
+  Buffer.concat([MAGIC, Buffer.from(new Uint32Array(fields).buffer).swap32()]);
+const plan = ({ size = 64, depth = 1 } = {}) => encode(size, depth, 1);
 
 eachDevice(({ device, host }) => {
   afterEach(stopClis);
@@ -54,19 +60,18 @@ eachDevice(({ device, host }) => {
 
   test('the server checks a plan for itself, and holds a client to its time', async () => {
     const { port, ...server } = await startServer('bench', host, '--max-time 3s');
-    const plan = (changes) => encodePlan({ size: 64, depth: 1, seconds: 1, ...changes });
-    const refusalOf = async (privateData) => {
+    const expectRefusal = async (privateData, reason, limit = 0) => {
       const error = await failureOf(rdma.connect({ host, port, privateData }));
-      return Refusal.fromBytes(error.privateData).message;
+      expect(error.privateData.subarray(0, 12)).toEqual(encode(REASONS[reason], limit));
     };
-    expect(await refusalOf(Buffer.from('hello'))).toMatch('does not speak');
-    expect(await refusalOf(plan({ size: 0 }))).toMatch('does not speak');
-    expect(await refusalOf(plan({ size: 2 ** 32 - 1 }))).toMatch('sizes up to 64 MiB');
-    expect(await refusalOf(plan({ depth: 0 }))).toMatch('depths from 1 to 1024');
-    expect(await refusalOf(plan({ depth: 2 ** 32 - 1 }))).toMatch('depths from 1 to 1024');
+    await expectRefusal(Buffer.from('hello'), 'protocol');
+    await expectRefusal(plan({ size: 0 }), 'protocol');
+    await expectRefusal(plan({ size: 2 ** 32 - 1 }), 'size', 64 << 20);
+    await expectRefusal(plan({ depth: 0 }), 'depth', 1024);
+    await expectRefusal(plan({ depth: 2 ** 32 - 1 }), 'depth', 1024);
 
     const idler = own(await rdma.connect({ host, port, privateData: plan() }));
-    expect(await refusalOf(plan())).toMatch('busy');
+    await expectRefusal(plan(), 'busy');
     await idler.closed;
     await server.printed(/stayed past --max-time/);
     expect((await cli(`bench ${server.address} -s 1 -t 1ms`)).code).toBe(0);
@@ -88,7 +93,7 @@ eachDevice(({ device, host }) => {
       const conn = own(await listener.getRequest());
       const { remote } = conn.pd.allocate(granted, { remoteRead: true });
       const answer = async () => {
-        await conn.accept({ privateData: encodeGrant(remote) });
+        await conn.accept({ privateData: Buffer.concat([MAGIC, remote.toBytes()]) });
         while (!(await conn.messages().next()).done) await conn.send(Buffer.of(0, 0, 0, receipt));
       };
       const [{ value }] = await Promise.allSettled([client, answer()]);

@@ -1,8 +1,17 @@
-const { encodeOffer, QUEUE_PAIR } = require('../../dist/lib/cli/ping/protocol');
 const { eachDevice, echoServer, own, rdma, start, targets } = require('../support');
 const { CLI, cli, cliJson, startCli, startServer, stopClis } = require('../support/cli-runner');
 
 const containing = expect.stringContaining;
+const QUEUE_PAIR = { messages: { size: 16, count: 2 } };
+
+/** rping's description of a buffer. */
+function encodeOffer({ remote }) {
+  const offer = Buffer.alloc(16);
+  offer.writeBigUInt64BE(remote.address);
+  offer.writeUInt32BE(remote.rkey, 8);
+  offer.writeUInt32BE(remote.length, 12);
+  return offer;
+}
 
 eachDevice(({ device, host, host6 }) => {
   afterEach(stopClis);

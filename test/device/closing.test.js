@@ -147,34 +147,50 @@ eachDevice(({ device, host }) => {
 
 // siw's kernel driver can panic when a connection is abandoned half made.
 eachDeviceButIwarp(({ host }) => {
-  test('a handshake can be aborted or closed from either side, at any moment', async () => {
-    const listener = own(await rdma.listen({ host, port: 0 }));
-    const { port } = listener.address();
-    const client = await rdma.resolve({ host, port });
-    await expectAbort((signal) => client.connect({ signal }));
-    expect((await client.closed).name).toBe('AbortError');
-
-    const random = seededRandom(3);
-    const served = [];
-    const serving = (async () => {
-      for await (const conn of listener) {
-        const signal = AbortSignal.timeout(Math.floor(random() * 20));
-        served.push(
-          conn
-            .accept({ signal, timeout: 500 })
-            .catch(() => {})
-            .then(() => conn.close()),
-        );
-      }
-    })();
-    for (let delay = 0; delay < 60; delay++) {
-      const signal = AbortSignal.timeout(delay);
-      await rdma.connect({ host, port, signal }).then(
-        (conn) => conn.close(),
-        (error) => expect(['AbortError', 'RdmaError']).toContain(error.name),
+  /** Aborts one side later and later, until its handshake is done first. Gives the other's outcomes. */
+  async function abortAtEachMoment(side) {
+    const outcomeOf = (handshake) =>
+      handshake.then(
+        () => 'connected',
+        (error) => error,
       );
+    const others = new Set();
+    for (let delay = 0; ; delay += 1 + Math.floor(delay / 4)) {
+      const listener = own(await rdma.listen({ host, port: 0 }));
+      const client = own(await rdma.resolve({ host, port: listener.address().port }));
+      const controller = new AbortController();
+      const start = (conn, call) => {
+        if (call !== side) return outcomeOf(conn[call]());
+        const outcome = outcomeOf(conn[call]({ signal: controller.signal }));
+        if (delay === 0) controller.abort('enough');
+        else setTimeout(() => controller.abort('enough'), delay - 1);
+        return outcome;
+      };
+      let server;
+      const accepting = listener.getRequest().then(
+        (conn) => start((server = own(conn)), 'accept'),
+        (error) => error,
+      );
+      const connect = await start(client, 'connect');
+      await listener.close();
+      const accept = await accepting;
+      const [aborted, other] = side === 'connect' ? [connect, accept] : [accept, connect];
+      if (aborted === 'connected') {
+        expect([other, delay > 0]).toEqual(['connected', true]);
+        return [...others];
+      }
+      expect(aborted).toMatchObject({ name: 'AbortError', cause: 'enough' });
+      expect((await (side === 'connect' ? client : server).closed).name).toBe('AbortError');
+      await Promise.all([client.closed, server?.closed]);
+      others.add(other.code ?? other);
     }
-    await listener.close();
-    await Promise.all([serving, ...served]);
+  }
+
+  test.each([
+    // A listener that closes before the request is taken gives ERR_RDMA_CLOSED.
+    ['connect', ['ERR_RDMA_CLOSED', 'ERR_RDMA_DISCONNECTED', 'connected']],
+    ['accept', ['ERR_RDMA_REJECTED', 'ERR_RDMA_DISCONNECTED', 'connected']],
+  ])('%s can be aborted at any moment, which ends both sides', async (side, possible) => {
+    expect(possible).toEqual(expect.arrayContaining(await abortAtEachMoment(side)));
   });
 });

@@ -194,6 +194,6 @@ eachDeviceButIwarp(({ host }) => {
     await attempt;
     await sleep(50);
     expect((await failureOf(server.accept({ timeout: 1000 }))).code).toBe('ERR_RDMA_DISCONNECTED');
-    expect(await server.closed).toBeInstanceOf(rdma.RdmaError);
+    expect((await server.closed).code).toBe('ERR_RDMA_DISCONNECTED');
   });
 });

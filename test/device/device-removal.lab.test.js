@@ -8,9 +8,12 @@ eachDevice(({ device }) => {
           toolkit;
         const exec = require('node:util').promisify(require('node:child_process').exec);
         const [name, host] = [`${driver}9`, '203.0.113.129'];
+        const notYet = (error) => (error instanceof rdma.RdmaError ? false : Promise.reject(error));
         const add = async () => {
           shell(`rdma link add ${name} type ${driver} netdev spare`);
-          await eventually(() => rdma.resolve({ host, port: 1 }).then((conn) => conn.close()));
+          const isUsable = () =>
+            rdma.resolve({ host, port: 1 }).then((conn) => conn.close(), notYet);
+          await eventually(isUsable);
         };
         // It ends only when every context on the device is closed, librdmacm's included.
         const remove = () => exec(`rdma link delete ${name}`, { env: toolkit.toolEnvironment });

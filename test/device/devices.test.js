@@ -26,7 +26,8 @@ eachDevice(({ device, iwarp }) => {
     const region = pd.allocate(100);
     const qp = await pd.createQueuePair({ sendCq: cq, recvCq: cq });
     const receive = qp.recv(region);
-    expect(kernelObjects().qp).toBe(before.qp + 1);
+    const added = Object.entries(kernelObjects()).filter(([kind, count]) => count > before[kind]);
+    expect(added.map(([kind]) => kind)).toEqual(['pd', 'cq', 'qp', 'mr']);
     await context[Symbol.asyncDispose]();
     expect(kernelObjects()).toEqual(before);
     expect((await failureOf(receive)).code).toBe('ERR_RDMA_FLUSHED');

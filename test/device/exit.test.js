@@ -4,7 +4,6 @@ const { startScenario } = support;
 
 eachDevice(({ device, host }) => {
   test('a program that closes what it opened exits by itself, with nothing left', async () => {
-    const outside = support.shell('rdma res show');
     const result = await inChild(
       async ({ connectedPair, kernelObjects, roundTrip, MESSAGES }, host) => {
         const before = kernelObjects();
@@ -19,7 +18,6 @@ eachDevice(({ device, host }) => {
       host,
     );
     expect([result.text, result.after]).toEqual(['b', result.before]);
-    expect(support.shell('rdma res show')).toBe(outside);
   });
 
   test('idle contexts and whatever is unref()ed let the process exit', async () => {

@@ -114,7 +114,7 @@ eachDevice(({ device, host }) => {
       return (await listener.closed).code;
     }, host);
     const port = Number((await server.printed(/port (\d+)/))[1]);
-    expect((await support.failureOf(rdma.connect({ host, port }))).name).toBe('RdmaError');
+    expect((await support.failureOf(rdma.connect({ host, port }))).code).toBe('ERR_RDMA_REJECTED');
     expect(await server.result()).toBe(STALE);
   });
 

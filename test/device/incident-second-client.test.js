@@ -1,29 +1,40 @@
 // librdmacm, 2010: the first client's completion queues were written into the listener's
 // attributes, so a persistent server had none for its second client, and crashed.
-const { eachDevice, echoServer, kernelObjects, own, rdma, roundTrip } = require('../support');
+const {
+  eachDevice,
+  echoServer,
+  kernelObjects,
+  own,
+  rdma,
+  roundTrip,
+  sized,
+} = require('../support');
+
+const IN_TURN = sized(20, 200);
+const AT_ONCE = sized(20, 100);
 
 eachDevice(({ host }) => {
-  test('a persistent server survives its second client, and 198 more', async () => {
+  test(`a persistent server survives its second client, and ${IN_TURN - 2} more`, async () => {
     const { port, connections } = own(await echoServer(host));
     const queues = new Set();
-    for (let i = 0; i < 200; i++) {
+    for (let i = 0; i < IN_TURN; i++) {
       const client = await rdma.connect({ host, port });
       expect(await roundTrip(client, `client ${i}`)).toBe(`client ${i}`);
       for (const conn of connections) queues.add(conn.qp.recvCq);
       await client.close();
     }
-    expect(queues.size).toBe(200);
+    expect(queues.size).toBe(IN_TURN);
   });
 
-  test('100 clients at once each get completion queues of their own', async () => {
+  test(`${AT_ONCE} clients at once each get completion queues of their own`, async () => {
     const { port } = own(await echoServer(host));
     const dial = async () => own(await rdma.connect({ host, port, timeout: 60_000 }));
     await dial();
     const before = kernelObjects();
-    const clients = await Promise.all(Array.from({ length: 100 }, dial));
+    const clients = await Promise.all(Array.from({ length: AT_ONCE }, dial));
     const replies = await Promise.all(clients.map((client, i) => roundTrip(client, String(i))));
     expect(replies).toEqual(clients.map((_, i) => String(i)));
-    expect(kernelObjects().cq - before.cq).toBe(200);
+    expect(kernelObjects().cq - before.cq).toBe(2 * AT_ONCE);
   });
 
   test("neither the caller's changes nor the device's grant reach later clients", async () => {

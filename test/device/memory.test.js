@@ -6,6 +6,10 @@ const PAGE = 4096;
 
 eachDevice(({ device, host, iwarp }) => {
   const domain = () => own(rdma.openDevice(device)).createProtectionDomain();
+  // An iWARP peer ends the connection, and gives no cause.
+  const refusal = iwarp
+    ? { code: 'ERR_RDMA_FLUSHED', cause: { code: 'ERR_RDMA_DISCONNECTED' } }
+    : { code: 'ERR_RDMA_COMPLETION', status: rdma.Status.REM_ACCESS_ERR };
 
   test.each(['allocate', 'allocateAsync'])('%s gives zeroed whole pages', async (method) => {
     const region = await domain()[method](PAGE + 1);
@@ -52,7 +56,7 @@ eachDevice(({ device, host, iwarp }) => {
     await client.read(local.slice(0, 100), remote);
     expect(local.buffer.subarray(0, 100)).toEqual(whole.subarray(100, 200));
     const forged = new rdma.RemoteRegion({ ...remote, length: 101 });
-    expect((await failureOf(client.read(local, forged))).name).toBe('RdmaError');
+    expect(await failureOf(client.read(local, forged))).toMatchObject(refusal);
     expect(local.buffer[100]).toBe(0);
   });
 
@@ -91,7 +95,7 @@ eachDevice(({ device, host, iwarp }) => {
     const secret = server.pd.allocate(16);
     secret.buffer.fill(1);
     const local = client.pd.allocate(16);
-    expect((await failureOf(client.read(local, secret.remote))).name).toBe('RdmaError');
+    expect(await failureOf(client.read(local, secret.remote))).toMatchObject(refusal);
     expect(local.buffer).toEqual(Buffer.alloc(16));
   });
 

@@ -39,7 +39,14 @@ eachDevice(({ host }) => {
     await listening(port);
     const conn = own(await rdma.connect({ host, port, queuePair }));
     await receiveAll(conn);
-    await Promise.allSettled(Array.from({ length: COUNT }, () => conn.send(Buffer.alloc(SIZE))));
+    for (let i = 1; i < COUNT; i++) await conn.send(Buffer.alloc(SIZE));
+    // It disconnects as soon as it has the last one, which may be before that is acknowledged.
+    await conn.send(Buffer.alloc(SIZE)).catch((error) => {
+      expect(error).toMatchObject({
+        code: 'ERR_RDMA_FLUSHED',
+        cause: { code: 'ERR_RDMA_DISCONNECTED' },
+      });
+    });
     expect(await peer.exited).toMatchObject(SUCCESS);
   });
 });
@@ -73,12 +80,11 @@ eachDeviceWith('multicast', ({ host }) => {
   test('Node receives from mckey', async () => {
     const endpoint = own(await rdma.createDatagramEndpoint({ host }));
     await endpoint.join(group);
-    // It exits without waiting for its sends, and about one run in 15 puts next to none on the wire.
-    for (let runs = 0; runs < 8 && endpoint.qp.stats().receiveCompletions < COUNT; runs++) {
-      const peer = start(['mckey', '-s', '-C', '500', '-m', group, '-b', host]);
-      expect(await peer.exited).toMatchObject(SUCCESS);
-    }
+    const env = { ...process.env, LD_PRELOAD: require.resolve('../../build/late_leave.node') };
+    const peer = start(['mckey', '-s', '-m', group, '-b', host], { env });
     await receiveAll(endpoint);
+    peer.child.stdin.end();
+    expect(await peer.exited).toMatchObject(SUCCESS);
   });
 
   test('mckey receives from Node', async () => {

@@ -10,27 +10,36 @@ function shell(script) {
   return execFileSync('sh', ['-ec', script], { encoding: 'utf8', env: toolEnvironment });
 }
 
-/** The kernel's own count. It leaves out contexts, since librdmacm keeps one for each device. */
+/** The controls of the simulated devices, where they stand in for the kernel's. */
+const simulator = process.env.RDMA_SIMULATOR ? require(process.env.RDMA_SIMULATOR) : undefined;
+
+/**
+ * The kernel's own count, or the simulator's for this process. It leaves out contexts, since
+ * librdmacm keeps one for each device.
+ */
 function kernelObjects() {
-  const total = { pd: 0, cq: 0, qp: 0, mr: 0, cm_id: 0, srq: 0 };
-  const output = execFileSync('rdma', ['-j', 'res', 'show'], { env: toolEnvironment });
-  for (const device of JSON.parse(output)) {
-    for (const kind of Object.keys(total)) total[kind] += device[kind] ?? 0;
-  }
-  return total;
+  const counts = (simulator ?? require('../../build/kernel_objects.node')).objects();
+  const { pd, cq, qp, mr, cm_id, srq } = counts;
+  return { pd, cq, qp, mr, cm_id, srq };
 }
 
-/** Retries `check` until it stops throwing or returning false. */
+/** The size of a case: `soak` under `npm run test:full`, and otherwise `usual`. */
+function sized(usual, soak) {
+  return process.env.RDMA_TEST_SOAK === '1' ? soak : usual;
+}
+
+/** Waits until `check` neither returns false nor fails an expect(). Any other error ends the wait. */
 async function eventually(check, timeout = 30_000) {
   const deadline = Date.now() + timeout;
-  for (;;) {
+  for (let pause = 1; ; pause = Math.min(2 * pause, 20)) {
+    const isLast = Date.now() > deadline;
     try {
       if ((await check()) !== false) return;
-      throw new Error(`Still false after ${timeout} ms: ${check}`);
     } catch (error) {
-      if (Date.now() > deadline) throw error;
+      if (isLast || error?.matcherResult === undefined) throw error;
     }
-    await sleep(20);
+    if (isLast) throw new Error(`Still false after ${timeout} ms: ${check}`);
+    await sleep(pause);
   }
 }
 
@@ -121,6 +130,8 @@ module.exports = {
   roundTrip,
   seededRandom,
   shell,
+  simulator,
+  sized,
   sleep,
   toolEnvironment,
 };
