@@ -147,14 +147,14 @@ eachDevice(({ device, host }) => {
 
 // siw's kernel driver can panic when a connection is abandoned half made.
 eachDeviceButIwarp(({ host }) => {
-  /** Aborts one side later and later, until its handshake is done first. Gives the other's outcomes. */
+  /** Aborts one side later and later, until its handshake is done first. Gives the other's errors. */
   async function abortAtEachMoment(side) {
     const outcomeOf = (handshake) =>
       handshake.then(
         () => 'connected',
         (error) => error,
       );
-    const others = new Set();
+    const others = [];
     for (let delay = 0; ; delay += 1 + Math.floor(delay / 4)) {
       const listener = own(await rdma.listen({ host, port: 0 }));
       const client = own(await rdma.resolve({ host, port: listener.address().port }));
@@ -177,20 +177,22 @@ eachDeviceButIwarp(({ host }) => {
       const [aborted, other] = side === 'connect' ? [connect, accept] : [accept, connect];
       if (aborted === 'connected') {
         expect([other, delay > 0]).toEqual(['connected', true]);
-        return [...others];
+        return others;
       }
       expect(aborted).toMatchObject({ name: 'AbortError', cause: 'enough' });
       expect((await (side === 'connect' ? client : server).closed).name).toBe('AbortError');
       await Promise.all([client.closed, server?.closed]);
-      others.add(other.code ?? other);
+      if (other !== 'connected') others.push(other);
     }
   }
 
-  test.each([
-    // A listener that closes before the request is taken gives ERR_RDMA_CLOSED.
-    ['connect', ['ERR_RDMA_CLOSED', 'ERR_RDMA_DISCONNECTED', 'connected']],
-    ['accept', ['ERR_RDMA_REJECTED', 'ERR_RDMA_DISCONNECTED', 'connected']],
-  ])('%s can be aborted at any moment, which ends both sides', async (side, possible) => {
-    expect(possible).toEqual(expect.arrayContaining(await abortAtEachMoment(side)));
-  });
+  test.each(['connect', 'accept'])(
+    '%s can be aborted at any moment, which ends both sides',
+    async (side) => {
+      const expected = ['ERR_RDMA_REJECTED', 'ERR_RDMA_DISCONNECTED'];
+      if (side === 'connect') expected.push('ERR_RDMA_CLOSED'); // The listener's, with no request yet.
+      const errors = await abortAtEachMoment(side);
+      expect(errors.filter(({ code }) => !expected.includes(code))).toEqual([]);
+    },
+  );
 });

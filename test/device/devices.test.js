@@ -1,6 +1,6 @@
 const { eachDevice, failureOf, kernelObjects, own, rdma } = require('../support');
 
-eachDevice(({ device, iwarp }) => {
+eachDevice(({ device, host, iwarp }) => {
   test('listDevices describes it and leaves nothing open', () => {
     const before = kernelObjects();
     const info = rdma.listDevices().find(({ name }) => name === device);
@@ -18,6 +18,14 @@ eachDevice(({ device, iwarp }) => {
     expect(() => first.query()).toThrow(expect.objectContaining({ code: 'ERR_RDMA_CLOSED' }));
   });
 
+  test('the count of kernel objects sees a listener come and go', async () => {
+    const before = kernelObjects();
+    const listener = await rdma.listen({ host, port: 0 });
+    expect(kernelObjects().cm_id).toBe(before.cm_id + 1);
+    await listener.close();
+    expect(kernelObjects()).toEqual(before);
+  });
+
   test('closing a context closes all that was made from it', async () => {
     const before = kernelObjects();
     const context = rdma.openDevice(device);
@@ -26,8 +34,7 @@ eachDevice(({ device, iwarp }) => {
     const region = pd.allocate(100);
     const qp = await pd.createQueuePair({ sendCq: cq, recvCq: cq });
     const receive = qp.recv(region);
-    const added = Object.entries(kernelObjects()).filter(([kind, count]) => count > before[kind]);
-    expect(added.map(([kind]) => kind)).toEqual(['pd', 'cq', 'qp', 'mr']);
+    expect(kernelObjects().verbs).toBe(before.verbs + 4);
     await context[Symbol.asyncDispose]();
     expect(kernelObjects()).toEqual(before);
     expect((await failureOf(receive)).code).toBe('ERR_RDMA_FLUSHED');

@@ -3,7 +3,7 @@
 const {
   eachDevice,
   echoServer,
-  kernelObjects,
+
   own,
   rdma,
   roundTrip,
@@ -27,14 +27,12 @@ eachDevice(({ host }) => {
   });
 
   test(`${AT_ONCE} clients at once each get completion queues of their own`, async () => {
-    const { port } = own(await echoServer(host));
+    const { port, connections } = own(await echoServer(host));
     const dial = async () => own(await rdma.connect({ host, port, timeout: 60_000 }));
-    await dial();
-    const before = kernelObjects();
     const clients = await Promise.all(Array.from({ length: AT_ONCE }, dial));
     const replies = await Promise.all(clients.map((client, i) => roundTrip(client, String(i))));
     expect(replies).toEqual(clients.map((_, i) => String(i)));
-    expect(kernelObjects().cq - before.cq).toBe(2 * AT_ONCE);
+    expect(new Set([...connections].map(({ qp }) => qp.recvCq)).size).toBe(AT_ONCE);
   });
 
   test("neither the caller's changes nor the device's grant reach later clients", async () => {

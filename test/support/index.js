@@ -1,10 +1,19 @@
 /** For device tests: the devices to run on, and a check after each test that nothing is left. */
+const { startCounting } = require('./objects');
 const processes = require('./processes');
 const toolkit = require('./toolkit');
 
-const { rdma, kernelObjects, eventually } = toolkit;
+const { rdma, kernelObjects, eventually, isFullRun, simulator } = toolkit;
+
+startCounting();
 
 function findTargets() {
+  if (simulator) {
+    return [
+      { device: 'sim_roce0', host: '192.0.2.1' },
+      { device: 'sim_iwarp0', host: '198.51.100.1' },
+    ];
+  }
   if (process.env.RDMA_LAB) {
     const all = [
       { device: 'rxe0', host: '192.0.2.1', host6: '2001:db8:1::1', linkLocal: 'fe80::1%roce0' },
@@ -34,6 +43,11 @@ const targets = findTargets().map((target) => {
 
 function eachDevice(defineTests, filter = () => true) {
   for (const target of targets.filter(filter)) describe(target.device, () => defineTests(target));
+}
+
+/** For slow tests of code that is the same on every device. Only a full run repeats them on each. */
+function anyDevice(defineTests) {
+  eachDevice(defineTests, (target) => isFullRun || target === targets[0]);
 }
 
 /** For what the iWARP protocol lacks, and for what makes siw's kernel driver panic. */
@@ -84,11 +98,13 @@ afterEach(async () => {
   await eventually(() => {
     expect(Object.values(rdma.budget.usage()).map(({ used }) => used)).toEqual([0, 0, 0]);
   }, 2000);
+  if (simulator) expect(simulator.takeViolations()).toEqual([]);
 });
 
 module.exports = {
   ...toolkit,
   ...processes,
+  anyDevice,
   eachDevice,
   eachDeviceButIwarp,
   eachDeviceWith,

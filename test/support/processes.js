@@ -47,7 +47,7 @@ function inChild(scenario, input, options) {
   return startScenario(scenario, input, options).result();
 }
 
-let nextPort = 7600;
+let nextPort = 7600 + 200 * Number(process.env.JEST_WORKER_ID ?? 0);
 
 /** Asks the kernel, because probing the port by TCP can kill a siw listener. */
 async function startStockServer(command) {

@@ -2,6 +2,7 @@
 const { execFileSync } = require('node:child_process');
 const { setTimeout: sleep } = require('node:timers/promises');
 const rdma = require('../..');
+const { kernelObjects, simulator } = require('./objects');
 
 /** Stock tools run without the sanitizer that may be preloaded for the addon. */
 const toolEnvironment = { ...process.env, LD_PRELOAD: '' };
@@ -10,23 +11,11 @@ function shell(script) {
   return execFileSync('sh', ['-ec', script], { encoding: 'utf8', env: toolEnvironment });
 }
 
-/** The controls of the simulated devices, where they stand in for the kernel's. */
-const simulator = process.env.RDMA_SIMULATOR ? require(process.env.RDMA_SIMULATOR) : undefined;
+/** Set by `npm run test:full`. */
+const isFullRun = process.env.RDMA_TEST_FULL === '1';
 
-/**
- * The kernel's own count, or the simulator's for this process. It leaves out contexts, since
- * librdmacm keeps one for each device.
- */
-function kernelObjects() {
-  const counts = (simulator ?? require('../../build/kernel_objects.node')).objects();
-  const { pd, cq, qp, mr, cm_id, srq } = counts;
-  return { pd, cq, qp, mr, cm_id, srq };
-}
-
-/** The size of a case: `soak` under `npm run test:full`, and otherwise `usual`. */
-function sized(usual, soak) {
-  return process.env.RDMA_TEST_SOAK === '1' ? soak : usual;
-}
+/** The size of a case: `soak` in a full run, and otherwise `usual`. */
+const sized = (usual, soak) => (isFullRun ? soak : usual);
 
 /** Waits until `check` neither returns false nor fails an expect(). Any other error ends the wait. */
 async function eventually(check, timeout = 30_000) {
@@ -119,6 +108,7 @@ module.exports = {
   echoServer,
   eventually,
   failureOf,
+  isFullRun,
   kernelObjects,
   MESSAGES,
   rdma,

@@ -1,0 +1,106 @@
+/** Runs the steps of a stage, each as a process whose lines carry the stage's name. */
+import { execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { constants, setPriority } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import type { LabOptions } from '../../lib/lab';
+import { ROOT } from '../helper-addon';
+
+const JEST = join(ROOT, 'node_modules/jest/bin/jest.js');
+const LAB = join(__dirname, '../lab.js');
+/** It only ends a step that hangs. */
+const STEP_TIMEOUT_MS = 20 * 60_000;
+
+export interface Step {
+  /** Tells the steps of a stage apart. */
+  label?: string;
+  /** Node's arguments, or with `jest`, jest's. */
+  args: string[];
+  jest?: boolean;
+  /** Builds what later steps need, so no filter leaves it out. */
+  prepares?: boolean;
+  env?: NodeJS.ProcessEnv;
+  /** Runs it in a guest with this kernel. */
+  lab?: Pick<LabOptions, 'kernel'>;
+}
+
+export interface Stage {
+  name: string;
+  /** Those that boot guests run one at a time, with the others beside them. */
+  bootsGuests?: boolean;
+  /** Called when the stage's turn has come. */
+  steps(): Step[] | Promise<Step[]>;
+}
+
+export interface Outcome {
+  name: string;
+  passed: boolean;
+  seconds: number;
+}
+
+export interface Settings {
+  /** Added to jest's arguments. With any, steps that are left with no test file are left out. */
+  jestArguments: string[];
+  /** Takes only the processor time that a guest leaves. */
+  inBackground: boolean;
+  signal: AbortSignal;
+}
+
+function hasTests({ args, env, lab }: Step, jestArguments: string[]): boolean {
+  const files = execFileSync(process.execPath, [JEST, ...jestArguments, ...args, '--listTests'], {
+    cwd: ROOT,
+    env: { ...process.env, ...env, ...(lab && { RDMA_LAB: '1' }) },
+  });
+  return String(files).trim() !== '';
+}
+
+async function runStep(name: string, step: Step, settings: Settings): Promise<boolean> {
+  const { jestArguments, inBackground, signal } = settings;
+  const args = step.jest ? [JEST, ...jestArguments, ...step.args] : step.args;
+  const kernel = step.lab?.kernel ? ['--kernel', step.lab.kernel] : [];
+  const inLab = step.lab ? [LAB, ...kernel, '--', process.execPath] : [];
+  const child = spawn(process.execPath, [...inLab, ...args], {
+    cwd: ROOT,
+    // Node parses these certificates at every start, which is slow. No test needs them.
+    env: { ...process.env, ...step.env, NODE_EXTRA_CA_CERTS: undefined },
+    stdio: ['ignore', 'pipe', 'pipe'],
+    timeout: STEP_TIMEOUT_MS,
+  });
+  if (inBackground) setPriority(child.pid!, constants.priority.PRIORITY_LOW);
+  for (const input of [child.stdout, child.stderr]) {
+    createInterface({ input }).on('line', (line) => console.log(`[${name}] ${line}`));
+  }
+  const stop = (): void => void child.kill(signal.reason as NodeJS.Signals);
+  signal.addEventListener('abort', stop);
+  await once(child, 'close');
+  signal.removeEventListener('abort', stop);
+  if (child.killed && !signal.aborted) console.log(`[${name}] Stopped, since it did not end.`);
+  return child.exitCode === 0;
+}
+
+/** Goes on after a step that fails. */
+export async function runStage(stage: Stage, settings: Settings): Promise<Outcome[]> {
+  const { jestArguments, signal } = settings;
+  const outcomes: Outcome[] = [];
+  let start = performance.now();
+  const record = (name: string, passed: boolean): void => {
+    const seconds = Math.round((performance.now() - start) / 1000);
+    console.log(`[${name}] ${passed ? 'Passed' : 'FAILED'} after ${seconds} s.`);
+    outcomes.push({ name, passed, seconds });
+    start = performance.now();
+  };
+  try {
+    for (const step of await stage.steps()) {
+      if (signal.aborted) break;
+      const isFiltered = jestArguments.length > 0 && !step.prepares;
+      if (isFiltered && !(step.jest && hasTests(step, jestArguments))) continue;
+      const name = [stage.name, step.label].filter(Boolean).join(' ');
+      record(name, await runStep(name, step, settings));
+    }
+  } catch (error) {
+    console.log(`[${stage.name}] ${(error as Error).message}`);
+    record(stage.name, false);
+  }
+  return outcomes;
+}
