@@ -1,0 +1,96 @@
+#include "packet.h"
+
+#include "connection_manager.h"
+#include "host.h"
+#include "queue_pair.h"
+
+namespace simulator {
+namespace {
+
+// iWARP has one TCP stream for everything. On RoCE, requests, answers and the connection manager's
+// messages each keep their own order, and can pass one another.
+uint64_t SequenceOf(const Packet& packet) {
+  if (packet.iwarp) return uint64_t{packet.from_qp} * 2;
+  if (packet.IsConnectionManagement()) return packet.from_id * 7;
+  return uint64_t{packet.from_qp} * 2 + (packet.kind == PacketKind::kAnswer);
+}
+
+bool Passes(Packet& packet, Gate* gate, std::vector<Packet> Gate::*held) {
+  if (gate == nullptr || !gate->silenced || packet.kind == PacketKind::kLoss) return true;
+  ReportLoss(packet);
+  if (packet.iwarp || packet.IsConnectionManagement()) (gate->*held).push_back(std::move(packet));
+  return false;
+}
+
+void Deliver(Packet& packet) {
+  if (packet.kind == PacketKind::kConnect) return OnConnectRequest(packet);
+  if (packet.kind == PacketKind::kDatagram) return OnDatagram(packet);
+  if (packet.IsConnectionManagement()) {
+    CmId* id = AddresseeOf(packet);
+    if (id != nullptr && Passes(packet, id->gate.get(), &Gate::inbound)) OnCmPacket(*id, packet);
+    return;
+  }
+  QueuePair* qp = FindQueuePair(packet.to_qp);
+  if (qp == nullptr || !qp->IsPeerOf(packet)) {
+    if (packet.kind == PacketKind::kRequest) ReportLoss(packet);
+  } else if (Passes(packet, qp->gate.get(), &Gate::inbound)) {
+    if (packet.kind == PacketKind::kRequest) return OnRequest(*qp, packet);
+    if (packet.kind == PacketKind::kAnswer) return OnAnswer(*qp, packet);
+    OnLoss(*qp, packet);
+  }
+}
+
+}  // namespace
+
+void Transmit(Packet packet, Gate* gate) {
+  Host& self = host();
+  packet.from_process = self.pid;
+  ++self.packets_sent[packet.iwarp];
+  if (!Passes(packet, gate, &Gate::outbound)) return;
+  const bool can_be_lost = !packet.iwarp && packet.qp_type == IBV_QPT_RC;
+  if (can_be_lost && self.chance.Happens(self.settings.failure_rate)) return ReportLoss(packet);
+  if (packet.to_process == self.pid) return Arrive(std::move(packet));
+  if (self.links.Send(packet)) return;
+  if (packet.kind == PacketKind::kRequest) ReportLoss(packet);
+  if (packet.kind == PacketKind::kConnect) Arrive(ReplyTo(packet, PacketKind::kNoListener));
+}
+
+void Arrive(Packet packet) {
+  const uint64_t sequence = SequenceOf(packet);
+  host().scheduler.InSequence(sequence, host().Delay(),
+                              [packet = std::move(packet)]() mutable { Deliver(packet); });
+}
+
+void ReportLoss(const Packet& packet) {
+  if (packet.qp_type != IBV_QPT_RC) return;
+  Packet loss(packet.kind);
+  static_cast<PacketHeader&>(loss) = packet;
+  loss.kind = PacketKind::kLoss;
+  if (packet.kind == PacketKind::kRequest) {
+    std::swap(loss.from_process, loss.to_process);
+    std::swap(loss.from_qp, loss.to_qp);
+  }
+  if (loss.to_process == host().pid) return Arrive(std::move(loss));
+  host().links.Send(loss);
+}
+
+void SetSilenced(Gate& gate, bool silenced) {
+  gate.silenced = silenced;
+  if (silenced) return;
+  for (Packet& packet : std::exchange(gate.outbound, {})) Transmit(std::move(packet), &gate);
+  for (Packet& packet : std::exchange(gate.inbound, {})) Deliver(packet);
+}
+
+void OnProcessEnded(pid_t process) {
+  for (const auto& [serial, id] : host().ids) {
+    if (id->peer_process != process) continue;
+    Packet gone(PacketKind::kGone);
+    gone.to_id = serial;
+    Arrive(std::move(gone));
+  }
+  for (const auto& [number, qp] : host().queue_pairs) {
+    if (qp->peer_process == process) LoseAllInFlight(*qp);
+  }
+}
+
+}  // namespace simulator

@@ -1,0 +1,25 @@
+// What the environment asks of the simulator.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace simulator {
+
+struct Settings {
+  uint64_t seed;
+  bool delays;
+  // Multiplies the device's own timeouts: retry, receiver-not-ready and connect.
+  double timeout_scale;
+  // The chance that a call which allocates fails, or that a RoCE packet is lost.
+  double failure_rate;
+  std::string profiles;
+  // Processes with the same number reach each other, and no others.
+  uint32_t fabric;
+  // The file whose byte ranges the processes lock.
+  std::string claims_path;
+};
+
+const Settings& InitialSettings();
+
+}  // namespace simulator
