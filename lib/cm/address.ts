@@ -7,7 +7,7 @@ import { exhaustedCgroupHint } from '../core/cgroup';
 import { RdmaError } from '../core/errors';
 import { isLinkLocal, withoutZone } from '../core/ip';
 import { descriptorShortage } from '../core/shortage';
-import { listDevices } from '../verbs/device';
+import { listDevices } from '../verbs';
 
 function unmapped(address: string): string {
   return address.replace(/^::ffff:(?=\d+\.)/i, '');

@@ -133,7 +133,7 @@ export function bindIds<T>(
         const port = first?.localAddress.port ?? options.port;
         const id = pending.add(EventChannel.newId(options.datagrams));
         try {
-          await id.inTurn(() => native().listen(id.handle, { address, port }));
+          await id.serially(() => native().listen(id.handle, { address, port }));
         } catch (thrown) {
           const error = explain(thrown, id, address, port);
           if (first === undefined || !hasCode(error, 'ERR_RDMA_ADDRESS')) throw error;

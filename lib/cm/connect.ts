@@ -1,9 +1,7 @@
 import { integer, optionalInteger, options } from '../core/arguments';
-import {
-  checkQueuePairOptions,
-  type QueuePairOptions,
-  type QueuePairSettings,
-} from '../verbs/queue-pair-options';
+import { asError } from '../core/thrown';
+import { checkQueuePairOptions, type QueuePairSettings } from '../verbs';
+import type { QueuePairOptions } from '../verbs/api';
 import { checkHost, checkIpAddress } from './address';
 import type { CmId } from './cm-id';
 import { Connection } from './connection';
@@ -62,7 +60,13 @@ export interface Target extends Route {
 /** @internal Options given as an object are checked and copied now. */
 export function checkQueuePairChoice(choice: QueuePairChoice | undefined): SettingsFor {
   if (typeof choice === 'function') {
-    return async (request) => checkQueuePairOptions(await choice(request), 'connection');
+    return async (request) => {
+      try {
+        return checkQueuePairOptions(await choice(request), 'connection');
+      } catch (thrown) {
+        throw asError(thrown, 'queuePair');
+      }
+    };
   }
   const settings = checkQueuePairOptions(choice, 'connection');
   return () => Promise.resolve(settings);

@@ -31,7 +31,7 @@ export class EventChannel extends Resource {
   private constructor() {
     const addon = native();
     super('connection manager', []);
-    this.closesWhenUnused = true;
+    this.closeWhenUnused();
     try {
       this.handle = addon.createEventChannel((failed) => {
         if (failed) this.#fail(failedCall('poll', errno.EIO));

@@ -11,15 +11,15 @@ import {
 } from '../core/errors';
 import { native } from '../core/native';
 import { checkSignal, type WaitOptions } from '../core/waiting';
-import type { Transport } from '../verbs/device';
-import { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT } from '../verbs/endpoint';
+import { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT } from '../verbs';
+import type { Transport } from '../verbs/api';
 
 export interface HandshakeOptions extends WaitOptions {
   /** Up to 56 bytes to connect and 196 to accept, or 251 on iWARP. */
   privateData?: Uint8Array;
   /** Milliseconds. Default 10,000. */
   timeout?: number;
-  /** Probes an idle peer this often, in milliseconds. True means 5,000. Default: never. */
+  /** Probes the peer this often, in milliseconds. True means 5,000. Default: never. */
   keepAlive?: number | boolean;
   /** Reads and atomics that the peer may have outstanding here. Default 16. */
   responderResources?: number;

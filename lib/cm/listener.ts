@@ -7,11 +7,14 @@ import {
   options,
   outOfRange,
 } from '../core/arguments';
+import { AsyncQueue } from '../core/async-queue';
 import { RdmaError } from '../core/errors';
 import type { AddressInfo } from '../core/ip';
 import { ProcessHold } from '../core/process-hold';
-import { Resource } from '../core/resource';
-import { liveSignal, signalOf, Waiters, type WaitOptions } from '../core/waiting';
+import { destroyStaleResources, Resource } from '../core/resource';
+import { asError } from '../core/thrown';
+import { liveSignal, signalOf, type WaitOptions } from '../core/waiting';
+import type { QueuePairSettings } from '../verbs';
 import { checkHost } from './address';
 import { bindIds, joinSharedPort } from './bind';
 import type { CmId, RequestSource } from './cm-id';
@@ -31,7 +34,10 @@ import {
   type HandshakeOptions,
 } from './handshake';
 
-/** Handshake options given here are the defaults of each `accept()`. */
+/**
+ * Handshake options given here are the defaults of each `accept()`, except `signal`, which is for
+ * `listen` itself. `timeout` also limits each call of `admit`, and of a `queuePair` function.
+ */
 export interface ListenOptions extends HandshakeOptions {
   /** Default: every device, for both IPv4 and IPv6. */
   host?: string;
@@ -42,7 +48,7 @@ export interface ListenOptions extends HandshakeOptions {
   admit?: (request: ConnectionRequest) => boolean | Promise<boolean>;
   /** Requests that may wait to be taken. Further ones are rejected. Default 1024. */
   maxPending?: number;
-  /** Threads that listen on the same host and port with this option get its requests in turn. */
+  /** Threads that listen on the same host and port with this option take its requests in rotation. */
   shared?: boolean;
 }
 
@@ -71,13 +77,16 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
   readonly #address: AddressInfo;
   readonly #policy: Policy;
   readonly #hold = new ProcessHold();
-  readonly #takers = new Waiters<Connection>();
-  /** Every request that has not been yielded or rejected. */
+  readonly #connections = new AsyncQueue<Connection>(() => this.#onDemand());
+  /** Every request that has not been yielded or rejected. It passes through the lists below. */
   readonly #pending = new Set<CmId>();
   readonly #admitted: Pending[] = [];
-  readonly #preparing = new Set<Promise<unknown>>();
-  /** Prepared for a taker who has since given up. */
-  readonly #prepared: [CmId, Connection][] = [];
+  /** How many `queuePair` functions were called in this round of the event loop, and have not returned. */
+  #configuring = 0;
+  readonly #configured: [Pending, QueuePairSettings][] = [];
+  readonly #creating = new Set<Promise<unknown>>();
+  /** With their queue pairs. They stay here if their taker has given up meanwhile. */
+  readonly #created: [CmId, Connection][] = [];
 
   /** @internal */
   constructor(sources: RequestSource[], policy: Policy) {
@@ -87,7 +96,7 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
     this.#address = localAddress;
     this.#policy = policy;
     for (const source of sources) {
-      source.closesWhenUnused = true;
+      source.closeWhenUnused();
       source.onRequest = (event, child) => void this.#onRequest(child, event);
     }
   }
@@ -105,18 +114,16 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
   async getRequest(waitOptions?: WaitOptions): Promise<Connection> {
     const signal = signalOf(waitOptions);
     this.assertUsable();
-    const connection = this.#takers.wait(signal);
-    this.#serve();
-    return connection;
+    const taken = await this.#connections.next(signal).catch((error: Error) => {
+      throw signal?.aborted ? error : this.closedError();
+    });
+    if (taken.done) throw this.closedError();
+    return taken.value;
   }
 
   /** Ends when the listener is closed, and throws if it has failed. */
-  async *[Symbol.asyncIterator](): AsyncIterator<Connection> {
-    while (this.isOpen) {
-      const connection = await this.getRequest().catch(() => undefined);
-      if (connection !== undefined) yield connection;
-    }
-    if (this.failure !== undefined) throw this.failure;
+  [Symbol.asyncIterator](): AsyncIterator<Connection> {
+    return this.#connections.iterator();
   }
 
   ref(): this {
@@ -131,19 +138,41 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
   }
 
   async #onRequest(id: CmId, event: CmEvent): Promise<void> {
-    if (!this.isOpen) return id.destroy();
     const { admit, maxPending } = this.#policy;
-    const request = requestOf(id, event.privateData);
+    let request;
     try {
+      if (!this.isOpen) throw this.closedError();
+      request = requestOf(id, event.privateData);
       // The kernel's backlog counts only unread requests, and all are read at once.
       if (this.#pending.size >= maxPending) throw tooManyPending(request, maxPending);
       this.#pending.add(id);
-      if (admit !== undefined && !(await admit(request))) return this.#refuse(id);
-      this.#admitted.push({ id, event, request });
+      const pending = { id, event, request };
+      const admitted = admit === undefined || (await this.#ask(pending, 'admit', admit));
+      if (!admitted) return this.#refuse(id);
+      this.#admitted.push(pending);
       this.#serve();
     } catch (error) {
-      this.#refuse(id, { error, request });
+      this.#refuse(id, request && { error, request });
     }
+  }
+
+  /** Calls the caller's function, which cannot hold up a request past `timeout`, nor `close()`. */
+  #ask<T>(
+    { id, request }: Pending,
+    name: string,
+    decide: (request: ConnectionRequest) => T | Promise<T>,
+  ): Promise<T> {
+    const { timeout } = this.#policy.handshake;
+    let timer: NodeJS.Timeout | undefined;
+    return new Promise<T>((resolve, reject) => {
+      if (timeout !== Infinity) {
+        timer = setTimeout(() => reject(tooSlow(request, name, timeout)), timeout).unref();
+      }
+      void id.closed.then(() => reject(id.closedError()));
+      Promise.resolve(decide(request)).then(resolve, reject);
+    })
+      .catch((thrown) => Promise.reject(asError(thrown, name)))
+      .finally(() => clearTimeout(timer));
   }
 
   #refuse(id: CmId, failure?: { error: unknown; request: ConnectionRequest }): void {
@@ -151,33 +180,59 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
     id.destroy();
     if (failure === undefined || !this.isOpen) return;
     this.publishError(failure.error as Error);
-    this.announce('requestError', failure.error as Error, failure.request);
+    this.emitSafely('requestError', failure.error as Error, failure.request);
+  }
+
+  #onDemand(): void {
+    if (this.isOpen && this.isStale()) destroyStaleResources();
+    this.#serve();
   }
 
   /** Only a request that somebody is waiting for gets a queue pair. */
   #serve(): void {
-    while (this.#takers.size > 0 && this.#prepared.length > 0) {
-      const [id, connection] = this.#prepared.shift()!;
+    const connections = this.#connections;
+    const unserved = (): number => (this.isOpen ? connections.takers - this.#creating.size : 0);
+    while (this.isOpen && connections.takers > 0 && this.#created.length > 0) {
+      const [id, connection] = this.#created.shift()!;
       this.#pending.delete(id);
-      if (connection.qp.isOpen) this.#takers.give(connection.ref());
+      if (connection.qp.isOpen) connections.push(connection.ref());
     }
-    while (this.#takers.size > this.#preparing.size && this.#admitted.length > 0) {
-      const preparation = this.#prepare(this.#admitted.shift()!).then(() => {
-        this.#preparing.delete(preparation);
+    while (unserved() > 0 && this.#configured.length > 0) {
+      const creation = this.#create(...this.#configured.shift()!).then(() => {
+        this.#creating.delete(creation);
         this.#serve();
       });
-      this.#preparing.add(preparation);
+      this.#creating.add(creation);
+    }
+    while (unserved() > this.#configuring && this.#admitted.length > 0) {
+      void this.#configure(this.#admitted.shift()!);
     }
   }
 
-  async #prepare({ id, event, request }: Pending): Promise<void> {
-    const { settingsFor, handshake } = this.#policy;
+  /** If the function takes longer than a round of the event loop, the next request goes ahead. */
+  async #configure(pending: Pending): Promise<void> {
+    this.#configuring++;
+    let overtaken = false;
+    const nextRound = setImmediate(() => {
+      overtaken = true;
+      this.#configuring--;
+      this.#serve();
+    });
     try {
-      // Raced, so that a function that never returns cannot hold up close().
-      const settings = await Promise.race([settingsFor(request), id.closed.then(() => undefined)]);
-      if (settings === undefined) throw id.closedError();
-      const connection = await Connection.create(id, settings, handshake, event);
-      this.#prepared.push([id, connection.unref()]);
+      const settings = await this.#ask(pending, 'queuePair', this.#policy.settingsFor);
+      this.#configured.push([pending, settings]);
+    } catch (error) {
+      this.#refuse(pending.id, { error, request: pending.request });
+    }
+    clearImmediate(nextRound);
+    if (!overtaken) this.#configuring--;
+    this.#serve();
+  }
+
+  async #create({ id, event, request }: Pending, settings: QueuePairSettings): Promise<void> {
+    try {
+      const connection = await Connection.create(id, settings, this.#policy.handshake, event);
+      this.#created.push([id, connection.unref()]);
     } catch (error) {
       this.#refuse(id, { error, request });
     }
@@ -185,15 +240,23 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
 
   /** @internal */
   protected override async windDown(): Promise<void> {
-    this.#takers.rejectAll(this.closedError());
+    this.#connections.end(this.failure);
     const ids = [...this.#pending];
     for (const id of ids) id.destroy();
-    await Promise.all([...this.#preparing, ...ids.map((id) => id.closed)]);
-    await Promise.all(this.#prepared.splice(0).map(([, connection]) => connection.close()));
-    this.#admitted.length = 0;
+    await Promise.all([...this.#creating, ...ids.map((id) => id.closed)]);
+    await Promise.all(this.#created.splice(0).map(([, connection]) => connection.close()));
+    this.#admitted.length = this.#configured.length = 0;
     this.#pending.clear();
     this.#hold.end();
   }
+}
+
+function tooSlow({ remoteAddress }: ConnectionRequest, name: string, timeout: number): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_TIMEOUT',
+    `Rejected a request from ${remoteAddress}: ${name} had not returned after ${timeout} ms.`,
+    { hint: "Decide sooner, or raise the listener's timeout." },
+  );
 }
 
 function tooManyPending({ remoteAddress }: ConnectionRequest, maxPending: number): RdmaError {
@@ -220,7 +283,7 @@ export async function listen(listenOptions: ListenOptions): Promise<Listener> {
   const shared = flag('shared', given.shared);
   if (shared && port === 0)
     throw outOfRange('A shared listener needs a port other than 0, for its threads to meet at.');
-  const place = { host, port, signal: liveSignal(given.signal) };
+  const binding = { host, port, signal: liveSignal(given.signal) };
   const adopt = (sources: RequestSource[]): Listener => new Listener(sources, policy);
-  return shared ? joinSharedPort(place, adopt) : bindIds(place, adopt);
+  return shared ? joinSharedPort(binding, adopt) : bindIds(binding, adopt);
 }

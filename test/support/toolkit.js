@@ -2,6 +2,7 @@
 const { execFileSync } = require('node:child_process');
 const { setTimeout: sleep } = require('node:timers/promises');
 const rdma = require('../..');
+const { kernelObjects, simulator } = require('./objects');
 
 /** Stock tools run without the sanitizer that may be preloaded for the addon. */
 const toolEnvironment = { ...process.env, LD_PRELOAD: '' };
@@ -10,27 +11,24 @@ function shell(script) {
   return execFileSync('sh', ['-ec', script], { encoding: 'utf8', env: toolEnvironment });
 }
 
-/** The kernel's own count. It leaves out contexts, since librdmacm keeps one for each device. */
-function kernelObjects() {
-  const total = { pd: 0, cq: 0, qp: 0, mr: 0, cm_id: 0, srq: 0 };
-  const output = execFileSync('rdma', ['-j', 'res', 'show'], { env: toolEnvironment });
-  for (const device of JSON.parse(output)) {
-    for (const kind of Object.keys(total)) total[kind] += device[kind] ?? 0;
-  }
-  return total;
-}
+/** Set by `npm run test:full`. */
+const isFullRun = process.env.RDMA_TEST_FULL === '1';
 
-/** Retries `check` until it stops throwing or returning false. */
+/** The size of a case: `soak` in a full run, and otherwise `usual`. */
+const sized = (usual, soak) => (isFullRun ? soak : usual);
+
+/** Waits until `check` neither returns false nor fails an expect(). Any other error ends the wait. */
 async function eventually(check, timeout = 30_000) {
   const deadline = Date.now() + timeout;
-  for (;;) {
+  for (let pause = 1; ; pause = Math.min(2 * pause, 20)) {
+    const isLast = Date.now() > deadline;
     try {
       if ((await check()) !== false) return;
-      throw new Error(`Still false after ${timeout} ms: ${check}`);
     } catch (error) {
-      if (Date.now() > deadline) throw error;
+      if (isLast || error?.matcherResult === undefined) throw error;
     }
-    await sleep(20);
+    if (isLast) throw new Error(`Still false after ${timeout} ms: ${check}`);
+    await sleep(pause);
   }
 }
 
@@ -110,6 +108,7 @@ module.exports = {
   echoServer,
   eventually,
   failureOf,
+  isFullRun,
   kernelObjects,
   MESSAGES,
   rdma,
@@ -121,6 +120,8 @@ module.exports = {
   roundTrip,
   seededRandom,
   shell,
+  simulator,
+  sized,
   sleep,
   toolEnvironment,
 };

@@ -8,7 +8,7 @@ const {
   isOwn,
   isWildcard,
 } = require('../../dist/lib/core/ip');
-const { hasTcpListener } = require('../../dist/lib/core/tcp-table');
+const { hasTcpListener } = require('../../dist/lib/drivers/tcp-table');
 
 test('loopback and wildcard addresses are known in every spelling', () => {
   const loopbacks = ['127.0.0.1', '127.9.9.9', '::1', '0::0:1', '::1%lo', '::FFFF:127.0.0.1'];

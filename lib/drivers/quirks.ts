@@ -1,0 +1,75 @@
+/**
+ * Where a driver departs from the documented behaviour of verbs and the connection manager.
+ * Other code reads the flags, and never asks which driver it has.
+ */
+
+interface Quirk {
+  drivers: readonly string[];
+  /** What goes wrong without the workaround. */
+  symptom: string;
+  /** In Linux's drivers/infiniband, or in rdma-core. */
+  source: string;
+  /** Where it has been seen. It is assumed of every version. */
+  versions: string;
+}
+
+const QUIRKS = {
+  runsOnHostCpu: {
+    drivers: ['rxe', 'siw'],
+    symptom: 'The device is a kernel thread, which a poller keeps off its CPU for a whole tick.',
+    source: 'sw/rxe/rxe_task.c, sw/siw/siw_qp_tx.c',
+    versions: 'Linux 6.12',
+  },
+  flagsInvalidateAsChecksum: {
+    drivers: ['rxe'],
+    symptom: 'A send with invalidate completes with IBV_WC_IP_CSUM_OK, not IBV_WC_WITH_INV.',
+    source: 'sw/rxe/rxe_resp.c, do_complete',
+    versions: 'Linux 6.1 and 6.12',
+  },
+  misreportsShortReceive: {
+    drivers: ['rxe'],
+    symptom: 'A receive that is too small fails with LOC_QP_OP_ERR or REM_INV_REQ_ERR.',
+    source: 'sw/rxe/rxe_resp.c, rxe_receiver',
+    versions: 'Linux 6.1 and 6.12',
+  },
+  losesPartialSharedReceive: {
+    drivers: ['rxe'],
+    symptom: 'A queue pair that dies in mid-message never completes the shared receive it took.',
+    source: 'sw/rxe/rxe_resp.c, get_srq_wqe and flush_recv_queue',
+    versions: 'Linux 6.12',
+  },
+  omitsLastReceiveEvent: {
+    drivers: ['siw'],
+    symptom: 'IBV_EVENT_QP_LAST_WQE_REACHED never comes, so waiting for it only delays a close.',
+    source: 'sw/siw/siw_qp.c',
+    versions: 'Linux 6.12',
+  },
+  refusesOneMmapOffset: {
+    drivers: ['siw'],
+    symptom: 'The queue at mmap offset 0x90000, about the 72nd of a context, fails with no errno.',
+    source: 'rdma-core providers/siw/siw.c, SIW_INVAL_UOBJ_KEY',
+    versions: 'rdma-core 44',
+  },
+  completesWritesUnacknowledged: {
+    drivers: ['siw'],
+    symptom: 'A write completes once TCP has it, so a keep-alive probe succeeds with no peer.',
+    source: 'sw/siw/siw_qp_tx.c, siw_qp_sq_process',
+    versions: 'Linux 6.12',
+  },
+  missesDataAfterHandshake: {
+    drivers: ['siw'],
+    symptom: 'What arrives just as the handshake ends lies unread until more follows.',
+    source: 'sw/siw/siw_cm.c, siw_accept and siw_proc_mpareply',
+    versions: 'Linux 6.12',
+  },
+} as const satisfies Record<string, Quirk>;
+
+export type Quirks = Readonly<Record<keyof typeof QUIRKS, boolean>>;
+
+export function quirksOf(driver = ''): Quirks {
+  const flags = Object.entries<Quirk>(QUIRKS).map(([name, { drivers }]) => [
+    name,
+    drivers.includes(driver),
+  ]);
+  return Object.fromEntries(flags) as Quirks;
+}

@@ -1,0 +1,227 @@
+import { type Handle, nameOf, type NativeDevice } from '../../binding';
+import { fillSharedArrays } from '../../binding/shared-arrays';
+import { integer } from '../../core/arguments';
+import { errno, failedCall, RdmaError, systemError } from '../../core/errors';
+import { native } from '../../core/native';
+import { diagnoseDevice } from '../../core/no-device';
+import { Resource } from '../../core/resource';
+import { listFolder, readText } from '../../core/sysfs';
+import { driverOf } from '../../drivers/driver';
+import type { MemoryModel } from '../../drivers/memory-model';
+import { memoryModelOf } from '../../drivers/queue-memory';
+import { type Quirks, quirksOf } from '../../drivers/quirks';
+import type * as api from '../api';
+import { capabilitiesOf } from './capabilities';
+import { CompletionChannel } from './completion-channel';
+import { describeDevice, queryPorts } from './device';
+import { type DeviceEventTarget, isPortEvent } from './events';
+import { addStats, NO_STATS } from './stats';
+
+/** A first queue of 1 MiB, which covers the offset of the quirk `refusesOneMmapOffset`. */
+const PADDING_ENTRIES = 32768;
+const EVENTS_PER_WAKE = 64;
+/** A failure this soon after a port went down is reported with that, though the port is up again. */
+const PORT_ERROR_MS = 10_000;
+
+/** All of a context that does not create its children. */
+export abstract class DeviceContext extends Resource<api.ContextEvents> implements api.Context {
+  readonly name: string;
+  readonly transport: api.Transport;
+  readonly capabilities: Readonly<api.Capabilities>;
+
+  readonly #device: NativeDevice;
+  readonly #limits: api.DeviceLimits;
+  readonly #ports: readonly Pick<api.PortInfo, 'transport' | 'maxMessageSize'>[];
+  readonly #quirks: Quirks;
+  readonly #memoryModel: MemoryModel;
+  readonly #channel = new CompletionChannel();
+  readonly #eventTargets = new Map<Handle, DeviceEventTarget>();
+  readonly #queuePairs = new Set<api.QueuePair>();
+  /** By port, when it last went down. */
+  readonly #portErrors = new Map<number, number>();
+  #padding: Handle = 0;
+  #closedQueuePairs = NO_STATS;
+
+  constructor(device: NativeDevice) {
+    super('device context', []);
+    const addon = native();
+    fillSharedArrays(addon);
+    this.#device = device;
+    this.name = device.name;
+    this.#quirks = quirksOf(driverOf(device.name));
+    this.#memoryModel = memoryModelOf(device.name);
+    let ports;
+    try {
+      this.handle = addon.openContext(device.name);
+      addon.watchContext(
+        this.handle,
+        (failed) => (failed ? this.#onRemoved() : this.#readCompletionEvents()),
+        (failed) => (failed ? this.#onRemoved() : this.readEvents()),
+      );
+      this.#limits = addon.queryDevice(this.handle);
+      this.#ports = ports = queryPorts(this.handle, device.iwarp);
+      if (this.#quirks.refusesOneMmapOffset) {
+        this.#padding = addon.createCompletionQueue(this.handle, PADDING_ENTRIES);
+      }
+    } catch (thrown) {
+      this.destroy();
+      throw diagnoseDevice(device.name) ?? systemError(thrown, `open ${device.name}`);
+    }
+    this.transport = describeDevice(device, ports).transport;
+    this.capabilities = capabilitiesOf(this.#limits, device.iwarp);
+  }
+
+  abstract createProtectionDomain(): api.ProtectionDomain;
+  abstract createCompletionQueue(options?: api.CompletionQueueOptions): api.CompletionQueue;
+
+  query(): api.DeviceAttributes {
+    return this.call(`query ${this.name}`, () => ({
+      ...describeDevice(this.#device, queryPorts(this.handle, this.#device.iwarp)),
+      ...native().queryDevice(this.handle),
+    }));
+  }
+
+  queryPort(port = 1): api.PortInfo {
+    const index = this.#checkPort(port) - 1;
+    const ports = this.call(`query ${this.name}`, () =>
+      queryPorts(this.handle, this.#device.iwarp),
+    );
+    return ports[index];
+  }
+
+  queryPkeys(port = 1): number[] {
+    this.#checkPort(port);
+    if (this.#device.iwarp) return [];
+    return this.call(`query ${this.name}`, () => {
+      const length = native().queryPort(this.handle, port).pkeyTableLength;
+      return Array.from({ length }, (_, index) => native().queryPkey(this.handle, port, index));
+    });
+  }
+
+  portCounters(port = 1): Record<string, bigint> {
+    const folder = `/sys/class/infiniband/${this.name}/ports/${this.#checkPort(port)}`;
+    const counters: Record<string, bigint> = {};
+    for (const group of [`${folder}/counters`, `${folder}/hw_counters`]) {
+      for (const name of listFolder(group)) {
+        const value = readText(`${group}/${name}`) ?? '';
+        // lifespan is a setting: how long the kernel caches these.
+        if (/^\d+$/.test(value) && name !== 'lifespan') counters[name] = BigInt(value);
+      }
+    }
+    return counters;
+  }
+
+  stats(): api.ContextStats {
+    const totals = [...this.#queuePairs]
+      .map((qp) => qp.stats())
+      .reduce(addStats, this.#closedQueuePairs);
+    return { ...totals, queuePairs: this.#queuePairs.size };
+  }
+
+  get limits(): api.DeviceLimits {
+    return this.#limits;
+  }
+
+  /** What cannot change while it is open. `queryPort` has the rest. */
+  get ports(): readonly Pick<api.PortInfo, 'transport' | 'maxMessageSize'>[] {
+    return this.#ports;
+  }
+
+  get quirks(): Quirks {
+    return this.#quirks;
+  }
+
+  get memoryModel(): MemoryModel {
+    return this.#memoryModel;
+  }
+
+  get completionChannel(): CompletionChannel {
+    return this.#channel;
+  }
+
+  /** By handle, the objects that events can name. */
+  get eventTargets(): Map<Handle, DeviceEventTarget> {
+    return this.#eventTargets;
+  }
+
+  addToStats(qp: api.QueuePair): void {
+    this.#queuePairs.add(qp);
+  }
+
+  /** Keeps a closed queue pair's counts. */
+  closeStatsOf(qp: api.QueuePair): void {
+    if (!this.#queuePairs.delete(qp)) return;
+    this.#closedQueuePairs = addStats(this.#closedQueuePairs, qp.stats());
+  }
+
+  /** Says so if a port is down, or went down lately and after the time `since`. */
+  describePortFault(port: number, since: number): string | undefined {
+    const subject = `The local link, port ${port} of ${this.name},`;
+    try {
+      const { state } = native().queryPort(this.handle, port);
+      if (state !== native().portState.active) return `${subject} is down.`;
+    } catch {
+      return undefined; // The failure that is being explained still stands.
+    }
+    const earliest = Math.max(since, performance.now() - PORT_ERROR_MS);
+    const wentDown = (this.#portErrors.get(port) ?? -Infinity) >= earliest;
+    return wentDown ? `${subject} went down and came back.` : undefined;
+  }
+
+  readEvents(): void {
+    const addon = native();
+    for (let count = 0; count < EVENTS_PER_WAKE && this.handle !== 0; count++) {
+      let event;
+      try {
+        event = addon.readDeviceEvent(this.handle);
+      } catch (thrown) {
+        return this.#onReadFailed(thrown);
+      }
+      if (event === undefined) return;
+      const type = nameOf(addon.deviceEvent, event.type);
+      if (type === 'deviceFatal') {
+        this.#onRemoved();
+        this.emitSafely('event', { type });
+      } else if (isPortEvent(type)) {
+        if (type === 'portError') this.#portErrors.set(event.subject, performance.now());
+        this.emitSafely('event', { type, port: event.subject });
+      } else if (type !== undefined) {
+        const described = this.#eventTargets.get(event.subject)?.onDeviceEvent(type);
+        if (described !== undefined) this.emitSafely('event', described);
+      }
+    }
+  }
+
+  #checkPort(port: number): number {
+    return integer('port', port, 1, this.#ports.length);
+  }
+
+  #readCompletionEvents(): void {
+    const result = this.#channel.onReadable(this.handle);
+    if (result < 0) this.#onReadFailed(failedCall('ibv_get_cq_event', -result));
+  }
+
+  #onReadFailed(thrown: unknown): void {
+    native().unwatch(this.handle); // It would stay readable.
+    if ((thrown as RdmaError).errno === errno.EIO) this.#onRemoved();
+    else this.destroy(this.explain(thrown, `read the events of ${this.name}`));
+  }
+
+  #onRemoved(): void {
+    this.destroy(deviceRemovedError(this.name));
+  }
+
+  protected override async release(): Promise<void> {
+    try {
+      if (this.#padding !== 0) await native().release(this.#padding);
+    } finally {
+      await super.release();
+    }
+  }
+}
+
+export function deviceRemovedError(name: string): RdmaError {
+  return new RdmaError('ERR_RDMA_DEVICE_REMOVED', `The device ${name} was removed or has failed.`, {
+    hint: 'Listen or connect again once it is back.',
+  });
+}

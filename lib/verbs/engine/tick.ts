@@ -1,0 +1,67 @@
+/**
+ * A tick is one run of the caller's code. Queues put off batched work until it ends: on `nextTick`,
+ * or, while completions are being handed out, straight after the last of them, which allocates nothing.
+ */
+import { rethrowLater } from '../../core/errors';
+
+export interface TickEndTask {
+  /** Whether it is on the list already. */
+  awaitsTickEnd: boolean;
+  onTickEnd(): void;
+}
+
+const tasks: (TickEndTask | undefined)[] = [];
+const tick = { number: 1, taskCount: 0, endScheduled: false, dispatching: false };
+
+function onNextTick(): void {
+  tick.endScheduled = false;
+  if (beginDispatch()) endDispatch();
+}
+
+/** A number that changes when this tick ends. */
+export function currentTick(): number {
+  if (tick.endScheduled === false && tick.dispatching === false) {
+    tick.endScheduled = true;
+    process.nextTick(onNextTick);
+  }
+  return tick.number;
+}
+
+export function atTickEnd(task: TickEndTask): void {
+  if (task.awaitsTickEnd === true) return;
+  task.awaitsTickEnd = true;
+  tasks[tick.taskCount++] = task;
+  currentTick();
+}
+
+function runTasks(): void {
+  for (let i = 0; i < tick.taskCount; i++) {
+    const task = tasks[i]!;
+    tasks[i] = undefined;
+    task.awaitsTickEnd = false;
+    try {
+      task.onTickEnd();
+    } catch (error) {
+      rethrowLater(error);
+    }
+  }
+  tick.taskCount = 0;
+}
+
+function endTick(): void {
+  if (tick.taskCount > 0) runTasks();
+  tick.number = (tick.number & 0x3fff_ffff) + 1;
+}
+
+/** Ends the caller's tick. False inside another dispatch, whose completions are still in use. */
+export function beginDispatch(): boolean {
+  if (tick.dispatching === true) return false;
+  tick.dispatching = true;
+  endTick();
+  return true;
+}
+
+export function endDispatch(): void {
+  endTick();
+  tick.dispatching = false;
+}
