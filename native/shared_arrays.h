@@ -14,6 +14,8 @@ constexpr uint32_t kMaxSegments = 128;  // for one request
 struct Call {
   uint32_t handle;
   uint32_t count;
+  uint32_t streak;
+  uint32_t first;  // the index at which a streak's batch begins
   int32_t result;  // a count, or a negated errno
 };
 
@@ -42,6 +44,30 @@ struct Request {
   uint64_t swap;
 };
 
+constexpr uint32_t kStreaks = 48;
+constexpr uint32_t kStreakBits = 8;
+constexpr uint32_t kStreakLength = 1u << kStreakBits;
+// A streak's completions have this in their slot, then the ring's number, then the entry's.
+constexpr uint32_t kStreakFlag = 1u << 31;
+
+struct StreakEntry {
+  uint32_t id;  // for TypeScript alone
+  uint32_t offset;
+  uint32_t length;
+  uint32_t remote_offset;
+};
+
+// Sends, writes or reads between one pair of regions.
+struct Streak {
+  uint32_t generation;
+  uint32_t opcode;
+  uint32_t region;
+  uint32_t address_low;
+  uint32_t rkey;
+  uint32_t address_high;
+  StreakEntry entries[kStreakLength];
+};
+
 struct Completion {
   uint32_t slot;
   uint32_t generation;
@@ -63,12 +89,13 @@ struct SharedArrays {
   Completion completions[kBatchSize];
   uint32_t woken_queues[kBatchSize];
   Request requests[kBatchSize];
+  Streak streaks[kStreaks];
   Segment segments[kBatchSize * kMaxSegments];  // of each request that has several, in turn
 };
 
-// A word index of a request or completion is unchanged by this mask, and a masked index is
+// A word index of a request, entry or completion is unchanged by this mask, and a masked index is
 // inside the arrays. JavaScript applies it so that V8 can drop its own range checks.
-constexpr uint32_t kIndexMask = 0xfff;
+constexpr uint32_t kIndexMask = 0xffff;
 static_assert(offsetof(SharedArrays, segments) / 4 <= kIndexMask);
 static_assert(kIndexMask * 4 + sizeof(Request) < sizeof(SharedArrays));
 

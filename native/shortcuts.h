@@ -18,7 +18,7 @@ struct RegionShortcut {
   uint32_t handle = 0;
   uint32_t lkey = 0;
   uint64_t start = 0;
-  double length = -1;  // No range fits, until a region has been found.
+  int64_t length = -1;  // No range fits, until a region has been found.
   // Inlining copies with the CPU, which would fault if borrowed memory had been freed.
   bool may_inline = false;
 };

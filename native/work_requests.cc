@@ -21,7 +21,7 @@ ibv_sge no_segment{};
   const MemoryRegion* region = addon.handles.Find<MemoryRegion>(handle);
   if (region == nullptr || region->domain.get() != domain) return false;
   found = {handle, region->lkey, reinterpret_cast<uint64_t>(region->data),
-           static_cast<double>(region->length), region->mapping != nullptr};
+           static_cast<int64_t>(region->length), region->mapping != nullptr};
   return true;
 }
 
@@ -30,7 +30,9 @@ ibv_sge no_segment{};
                                               ibv_sge& to) {
   const double offset = from.offset;
   const uint32_t length = from.length;
-  if (!(offset >= 0 && offset + length <= region.length) || length > kMaxMessageBytes) return false;
+  if (!(offset >= 0 && offset + length <= static_cast<double>(region.length)) ||
+      length > kMaxMessageBytes)
+    return false;
   to = {region.start + static_cast<int64_t>(offset), length, region.lkey};
   return true;
 }
@@ -244,6 +246,50 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
   return PostChain(sender.qp, chain, chain + count);
 }
 
+int PostStreak(Addon& addon, uint32_t handle, uint32_t count) {
+  SendShortcut& sender = addon.posted;
+  if (sender.handle != handle || sender.stamp != addon.handles.Stamp()) {
+    if (int failure = FindSender(addon, handle)) return failure;
+  }
+  const uint32_t ring = addon.shared->call.streak;
+  const uint32_t first = addon.shared->call.first;
+  if (ring >= kStreaks || count - 1 >= kBatchSize || sender.datagrams) return -EINVAL;
+  const Streak& streak = addon.shared->streaks[ring];
+  const uint32_t opcode = streak.opcode;
+  const bool reads = opcode == IBV_WR_RDMA_READ;
+  if (!reads && opcode != IBV_WR_RDMA_WRITE && opcode != IBV_WR_SEND) return -EINVAL;
+  if (streak.region != sender.region.handle &&
+      !FindRegion(addon, sender.pair->domain.get(), streak.region, sender.region)) {
+    return -EFAULT;
+  }
+
+  const RegionShortcut region = sender.region;
+  const uint32_t max_inline = region.may_inline && !reads ? sender.max_inline : 0;
+  const uint64_t id = uint64_t{streak.generation} << 32 | kStreakFlag | ring << kStreakBits;
+  const uint64_t address = uint64_t{streak.address_high} << 32 | streak.address_low;
+  const uint32_t rkey = streak.rkey;
+  ibv_sge list[kBatchSize];
+  ibv_send_wr chain[kBatchSize];
+  for (uint32_t i = 0; i < count; ++i) {
+    const uint32_t index = (first + i) % kStreakLength;
+    const StreakEntry& from = streak.entries[index];
+    const int64_t offset = from.offset;
+    const uint32_t length = from.length;
+    if (length - 1 >= kMaxMessageBytes || offset + length > region.length) return -EFAULT;
+    list[i] = {region.start + offset, length, region.lkey};
+    ibv_send_wr& to = chain[i];
+    to.wr_id = id | index;
+    to.next = &to + 1;
+    to.sg_list = &list[i];
+    to.num_sge = 1;
+    to.opcode = static_cast<ibv_wr_opcode>(opcode);
+    to.send_flags = IBV_SEND_SIGNALED | (length <= max_inline ? IBV_SEND_INLINE : 0);
+    to.imm_data = 0;
+    to.wr.rdma = {address + from.remote_offset, rkey};
+  }
+  return PostChain(sender.qp, chain, chain + count);
+}
+
 // `handle` names a queue pair or a shared receive queue.
 int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
   const QueuePair* pair = addon.handles.Find<QueuePair>(handle);
@@ -276,13 +322,34 @@ int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
 
 void ExportWorkRequests(Exports& exports) {
   exports.FastFunction<PostSend>("postSend");
+  exports.FastFunction<PostStreak>("postStreak");
   exports.FastFunction<PostReceive>("postReceive");
   exports.Constants(
       "limits",
       {{"batchSize", kBatchSize}, {"indexMask", kIndexMask}, {"maxSegments", kMaxSegments}});
   exports.Constants("callLayout", {{"handle", WORD(SharedArrays, call.handle)},
                                    {"count", WORD(SharedArrays, call.count)},
+                                   {"streak", WORD(SharedArrays, call.streak)},
+                                   {"first", WORD(SharedArrays, call.first)},
                                    {"result", WORD(SharedArrays, call.result)}});
+  exports.Constants("streakLayout", {{"start", WORD(SharedArrays, streaks)},
+                                     {"stride", sizeof(Streak) / 4},
+                                     {"count", kStreaks},
+                                     {"bits", kStreakBits},
+                                     {"length", kStreakLength},
+                                     {"mask", kStreakLength - 1},
+                                     {"generation", WORD(Streak, generation)},
+                                     {"opcode", WORD(Streak, opcode)},
+                                     {"region", WORD(Streak, region)},
+                                     {"rkey", WORD(Streak, rkey)},
+                                     {"addressLow", WORD(Streak, address_low)},
+                                     {"addressHigh", WORD(Streak, address_high)}});
+  exports.Constants("entryLayout", {{"start", WORD(SharedArrays, streaks[0].entries)},
+                                    {"stride", sizeof(StreakEntry) / 4},
+                                    {"id", WORD(StreakEntry, id)},
+                                    {"offset", WORD(StreakEntry, offset)},
+                                    {"length", WORD(StreakEntry, length)},
+                                    {"remoteOffset", WORD(StreakEntry, remote_offset)}});
   exports.Constants("controlShift", {{"flags", kFlagsShift}, {"segments", kSegmentsShift}});
   exports.Constants("requestLayout", {{"start", WORD(SharedArrays, requests)},
                                       {"stride", sizeof(Request) / 4},

@@ -152,7 +152,20 @@ export interface Addon {
   readonly sharedArrays: ArrayBuffer;
   readonly pageSize: number;
   readonly limits: Constants<'batchSize' | 'indexMask' | 'maxSegments'>;
-  readonly callLayout: Constants<'handle' | 'count' | 'result'>;
+  readonly callLayout: Constants<'handle' | 'count' | 'streak' | 'first' | 'result'>;
+  readonly streakLayout: Layout<
+    | 'count'
+    | 'bits'
+    | 'length'
+    | 'mask'
+    | 'generation'
+    | 'opcode'
+    | 'region'
+    | 'rkey'
+    | 'addressLow'
+    | 'addressHigh'
+  >;
+  readonly entryLayout: Layout<'id' | 'offset' | 'length' | 'remoteOffset'>;
   readonly controlShift: Constants<'flags' | 'segments'>;
   readonly requestLayout: Layout<
     | 'slot'
@@ -311,6 +324,7 @@ export interface Addon {
   queryQueuePair(qp: Handle): Required<NativeQpAttributes>;
   setMulticast(qp: Handle, group: { gid: string; lid: number }, attach: boolean): void;
   readonly postSend: FastCall;
+  readonly postStreak: FastCall;
   readonly postReceive: FastCall;
 
   createEventChannel(onReadable: OnReadable): Handle;

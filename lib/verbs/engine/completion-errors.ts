@@ -4,7 +4,9 @@ import { RdmaError } from '../../core/errors';
 import { plural } from '../../core/format';
 import type { Quirks } from '../../drivers/quirks';
 import { Opcode, Status } from '../api';
-import { type Completion, isProbe, type Work } from './work';
+import type { Completion, Work } from './work';
+
+export type Described = Pick<Work, 'opcode' | 'length' | 'remote' | 'remoteOffset' | 'details'>;
 
 type Explanation = [what: string, hint: string];
 
@@ -39,8 +41,8 @@ const EXPLANATIONS: Partial<Record<keyof typeof Status, Explanation>> = {
 };
 
 /** Such as "read of 64 bytes at address 0x1000 with rkey 0x2a". */
-export function describeWork(work: Work): string {
-  if (isProbe(work)) return 'keep-alive probe';
+export function describeWork(work: Described): string {
+  if (work.details?.variant?.kind === 'probe') return 'keep-alive probe';
   const { opcode, length, remote, remoteOffset } = work;
   const name =
     opcode === Opcode.RECV ? 'receive' : nameOf(Opcode, opcode)!.toLowerCase().replace('_', '-');

@@ -4,7 +4,7 @@
  */
 import type { Handle } from '../../binding';
 import { callNative, sharedArrays } from '../../binding/shared-arrays';
-import { Opcode } from '../api';
+import { Opcode, type RemoteRegion } from '../api';
 import type { Registration } from '../memory/registration';
 import type { Work, WorkDetails } from './work';
 
@@ -30,8 +30,13 @@ function encodeSegment(at: number, region: Handle, offset: number, length: numbe
   doubles[(at + segment.offset) >> 1] = offset;
 }
 
+function plainOpcode(opcode: number): number {
+  const { opcodes } = shared;
+  return opcode === SEND ? opcodes.send : opcode === READ ? opcodes.read : opcodes.write;
+}
+
 function regionFor(opcode: number, registration: Registration): Handle {
-  return opcode === READ ? registration.sinkHandle : registration.handle;
+  return opcode === READ ? registration.sinkHandle : registration.postHandle;
 }
 
 function appendSegment(region: Handle, offset: number, length: number): void {
@@ -51,7 +56,7 @@ export function encodeSend(index: number, work: Work): void {
   const { words, doubles, request, opcodes, shift } = shared;
   const { opcode, registration, length, remote, immediate } = work;
   const at = begin(index, work);
-  let control = opcode === SEND ? opcodes.send : opcode === READ ? opcodes.read : opcodes.write;
+  let control = plainOpcode(opcode);
   if (immediate >= 0) {
     control = opcode === SEND ? opcodes.sendWithImmediate : opcodes.writeWithImmediate;
     words[at + request.immediate] = immediate;
@@ -100,6 +105,39 @@ function encodeDetails(at: number, work: Work, details: WorkDetails, plain: numb
   return opcode | (flags << shift.flags) | (segments << shift.segments);
 }
 
+/** Writes what the operations in a streak's ring share. */
+export function encodeStreak(
+  ring: number,
+  generation: number,
+  opcode: number,
+  registration: Registration,
+  remote: RemoteRegion | undefined,
+): void {
+  const { words, streak } = shared;
+  const at = streak.start + ring * streak.stride;
+  words[at + streak.generation] = generation;
+  words[at + streak.opcode] = plainOpcode(opcode);
+  words[at + streak.region] = regionFor(opcode, registration);
+  if (remote === undefined) return;
+  words[at + streak.rkey] = remote.key;
+  words[at + streak.addressLow] = remote.addressLow;
+  words[at + streak.addressHigh] = remote.addressHigh;
+}
+
+export function encodeStreakEntry(
+  at: number,
+  id: number,
+  offset: number,
+  length: number,
+  remoteOffset: number,
+): void {
+  const { words, entry } = shared;
+  words[at + entry.id] = id;
+  words[at + entry.offset] = offset;
+  words[at + entry.length] = length;
+  words[at + entry.remoteOffset] = remoteOffset;
+}
+
 /** The memory that takes what a device writes ahead of each datagram. */
 export interface HeaderRoom {
   readonly memory: Registration;
@@ -113,12 +151,12 @@ export function encodeReceive(index: number, work: Work, headers: HeaderRoom | u
   const at = begin(index, work);
   let segments = 0;
   if (headers !== undefined) {
-    appendSegment(headers.memory.handle, work.header, headers.bytesEach);
+    appendSegment(headers.memory.postHandle, work.header, headers.bytesEach);
     segments++;
   }
   if (registration === undefined) segments += appendList(work);
-  else if (segments++ > 0) appendSegment(registration.handle, offset, length);
-  else encodeSegment(at + request.segment, registration.handle, offset, length);
+  else if (segments++ > 0) appendSegment(registration.postHandle, offset, length);
+  else encodeSegment(at + request.segment, registration.postHandle, offset, length);
   words[at + request.control] = segments << shift.segments;
 }
 
@@ -126,6 +164,13 @@ export function encodeReceive(index: number, work: Work, headers: HeaderRoom | u
 export function postSends(qp: Handle, count: number): number {
   batch.listed = 0;
   return callNative(shared.postSend, qp, count);
+}
+
+export function postStreak(qp: Handle, ring: number, first: number, count: number): number {
+  const { words, call } = shared;
+  words[call.streak] = ring;
+  words[call.first] = first;
+  return callNative(shared.postStreak, qp, count);
 }
 
 export function postReceives(queue: Handle, count: number): number {

@@ -32,8 +32,13 @@ export interface OperandLimits {
   maxRecvSge: number;
 }
 
-function isUint32(value: unknown): value is number {
+export function isUint32(value: unknown): value is number {
   return typeof value === 'number' && value >>> 0 === value;
+}
+
+/** False also for a range that is right but beyond 4 GiB, which needs a closer look. */
+export function fits(offset: number, length: number, total: number): boolean {
+  return isUint32(offset) && offset + length <= total;
 }
 
 function fills(opcode: number): boolean {
@@ -73,7 +78,7 @@ export class Operands {
 
   /** For a part of a slice that has been checked. */
   range(local: MemorySlice, offset: number, length: number): void {
-    if (!isUint32(offset) || !isUint32(length) || offset + length > local.length) {
+    if (!isUint32(length) || !fits(offset, length, local.length)) {
       checkLocalRange(local, offset, length);
     }
   }
@@ -109,7 +114,7 @@ export class Operands {
 
   remote(remote: RemoteRegion | undefined, offset: number, length: number): void {
     if (this.type === 'ud' || remote?.addressLow === undefined) throw noRemote(this.type, remote);
-    if (!isUint32(offset) || offset + length > remote.length) {
+    if (!fits(offset, length, remote.length)) {
       checkRemoteRange(remote, offset, length);
     }
   }

@@ -4,6 +4,7 @@ import { failedCall } from '../../core/errors';
 import { processIsHeld } from '../../core/process-hold';
 import { Opcode, type PollingOptions } from '../api';
 import { findPostedWork } from './ledger';
+import { Streak } from './streak';
 import { beginDispatch, endDispatch } from './tick';
 import { type Completion, isProbe } from './work';
 
@@ -40,9 +41,17 @@ function decode(at: number): Completion {
 function dispatchBatch(count: number): number {
   const { words, completion, indexMask } = shared;
   let probes = 0;
-  for (let i = 0; i < count; i++) {
-    const at = (completion.start + i * completion.stride) & indexMask;
-    const work = findPostedWork(words[at + completion.slot], words[at + completion.generation]);
+  const end = completion.start + count * completion.stride;
+  for (let at = completion.start; at < end; at = (at + completion.stride) & indexMask) {
+    const slot = words[at + completion.slot];
+    let work;
+    if (slot >= 0) {
+      work = findPostedWork(slot, words[at + completion.generation]);
+    } else {
+      const next = Streak.completeInOrder(at, end);
+      if (next === at) work = Streak.findWork(at);
+      else at = next - completion.stride;
+    }
     if (work === undefined) continue;
     if (work.details !== undefined && isProbe(work)) probes++;
     const sent = words[at + completion.status] === 0 && work.opcode !== RECV;

@@ -80,7 +80,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     const count = this.encoded;
     if (count === 0) return;
     this.encoded = 0;
-    const result = postReceives(this.owner.handle, count);
+    const result = postReceives(this.handle, count);
     if (result < 0) this.onPostRefused('ibv_post_recv', -result);
   }
 

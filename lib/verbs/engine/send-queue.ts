@@ -7,6 +7,7 @@ import type { Registration } from '../memory/registration';
 import { describeWork } from './completion-errors';
 import { encodeSend, postSends } from './encoder';
 import type { Operands } from './operands';
+import { Streak } from './streak';
 import { atTickEnd, currentTick, type TickEndTask } from './tick';
 import { type Completion, isProbe, type Work, type WorkDetails, WorkState } from './work';
 import { type QueueOwner, WorkQueue } from './work-queue';
@@ -26,7 +27,8 @@ export interface SendQueueOwner extends QueueOwner {
 
 /**
  * Sends, writes, reads, atomics and binds, posted in order. Each waits as a Work until `flush`
- * encodes it. The first of a tick is posted at once, and later ones as a chain when the tick ends
+ * encodes it, unless it is part of the streak, whose operations are older than every Work.
+ * The first of a tick is posted at once, and later ones as a chain when the tick ends
  * or a batch is full.
  */
 export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask {
@@ -34,6 +36,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
   /** Called at the end of a tick in which the last of the caller's operations was settled. */
   onEmpty: (() => void) | undefined;
   readonly copies: CopyRing;
+  declare readonly streak: Streak;
 
   /** How many of `size` are the library's own. */
   private probes = 0;
@@ -43,12 +46,19 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
   /** Set when a `post*` call was refused for lack of room. */
   private owesDrain = false;
   private lastTick = 0;
+  private readonly keptWorks: number;
   /** Why the oldest waiting operation can never be posted. */
   private obstacle: Error | undefined;
 
   constructor(owner: SendQueueOwner, operands: Operands, depth: number) {
     super(owner, operands, depth);
+    this.keptWorks = Math.max(depth * KEPT_WORKS_PER_SLOT, MIN_KEPT_WORKS);
     this.copies = new CopyRing(operands.pd, () => this.flush());
+    this.streak = new Streak(this, operands);
+  }
+
+  override get deviceIsDone(): boolean {
+    return this.streak.size === this.streak.unposted && super.deviceIsDone;
   }
 
   /** How many of the caller's operations are not yet settled. */
@@ -58,8 +68,22 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
 
   /** Undefined if the caller has no work left. */
   describeOldest(): string | undefined {
-    const oldest = this.unsettled().find((work) => !isProbe(work));
+    const oldest = this.streak.describeOldest() ?? this.unsettled().find((work) => !isProbe(work));
     return oldest && describeWork(oldest);
+  }
+
+  override uses(resource: object): boolean {
+    return this.streak.uses(resource) || super.uses(resource);
+  }
+
+  override flushAll(error: () => Error): void {
+    this.dissolveStreak();
+    this.streak.release();
+    super.flushAll(error);
+  }
+
+  dissolveStreak(): void {
+    if (this.streak.size > 0) this.makeRoom(this.streak.dissolve());
   }
 
   /** For a `post*` call. After false, `onDrain` is called when there is room. */
@@ -101,8 +125,12 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
   /** Those between the first and a full batch go with the first, which has arranged its posting. */
   commit(): void {
     const waiting = ++this.waiting;
-    if (waiting === 1) this.schedule();
-    else if (waiting === shared.batchSize) this.flush();
+    if (waiting === 1) {
+      this.firstWaiting = (this.head - 1) & this.mask;
+      this.schedule();
+    } else if (waiting === shared.batchSize) {
+      this.flush();
+    }
   }
 
   /** A copy of `bytes`, if given, becomes the operation's data. */
@@ -127,10 +155,18 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
 
   /** Posts as much of what waits as the device has room for. */
   flush(): void {
+    if (this.streak.unposted > 0 && this.owner.permits.posting === true) {
+      const result = this.streak.post(this.handle);
+      if (result < 0) this.onPostRefused('ibv_post_send', -result);
+    }
+    if (this.waiting > 0) this.postWaiting();
+  }
+
+  private postWaiting(): void {
     while (this.waiting > 0 && this.owner.permits.posting === true) {
       const room = this.depth - (this.size - this.waiting);
       const count = this.encodeBatch(Math.min(this.waiting, room, shared.batchSize));
-      const result = count > 0 ? postSends(this.owner.handle, count) : 0;
+      const result = count > 0 ? postSends(this.handle, count) : 0;
       if (result < 0) this.onPostRefused('ibv_post_send', -result);
       if (this.obstacle !== undefined) this.withdrawOldest(this.obstacle);
       else if (count < shared.batchSize) return;
@@ -153,22 +189,17 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
     else result = this.countAndReadResult(work);
     this.completedBytes += work.length;
     this.settle(work, 0, result, work.length, -1, work.opcode);
-    if (this.owesDrain === true || this.waiting > 0 || this.size <= this.probes) this.onRoom();
+    this.onRoom();
+    if (this.size === 0 && this.works.length > this.keptWorks) atTickEnd(this);
   }
 
-  private get keptWorks(): number {
-    return Math.max(this.depth * KEPT_WORKS_PER_SLOT, MIN_KEPT_WORKS);
+  /** Follows the completion of one or more operations. */
+  onRoom(): void {
+    if (this.owesDrain === true || this.waiting > 0 || this.onEmpty !== undefined) atTickEnd(this);
   }
 
-  private onRoom(): void {
-    const oversized = this.mask >= MIN_KEPT_WORKS && this.works.length > this.keptWorks;
-    if (this.owesDrain || this.waiting > 0 || this.onEmpty !== undefined || oversized) {
-      atTickEnd(this);
-    }
-  }
-
-  private schedule(): void {
-    this.firstWaiting = (this.head - 1) & this.mask;
+  /** Posts now if nothing has been posted in this tick, and otherwise at its end. */
+  schedule(): void {
     const tick = currentTick();
     if (tick === this.lastTick) return atTickEnd(this);
     this.lastTick = tick;

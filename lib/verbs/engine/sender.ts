@@ -53,6 +53,23 @@ export class Sender extends SendQueue {
     remoteOffset: number,
     immediate: number | undefined,
   ): boolean {
+    return (
+      (immediate === undefined &&
+        this.streak.add(opcode, id, local, offset, length, remote, remoteOffset, undefined)) ||
+      this.checkAndPost(opcode, id, local, offset, length, remote, remoteOffset, immediate)
+    );
+  }
+
+  private checkAndPost(
+    opcode: number,
+    id: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    remote: RemoteRegion | undefined,
+    remoteOffset: number,
+    immediate: number | undefined,
+  ): boolean {
     if (this.owner.permits.sends === false) return this.refusePost();
     const { operands } = this;
     const checkedId = operands.id(id);
@@ -62,6 +79,10 @@ export class Sender extends SendQueue {
     const word = operands.immediate(immediate);
     if (!this.hasFreeSlot()) return false;
     if (this.route !== undefined) return this.postDatagram(checkedId, local, offset, length, word);
+    if (word < 0 && this.startStreak(opcode, local, remote)) {
+      if (this.streak.add(opcode, id, local, offset, length, remote, remoteOffset, undefined))
+        return true;
+    }
     const start = local.start + offset;
     this.begin(opcode, memory, start, length, remote, remoteOffset, word).id = checkedId;
     this.commit();
@@ -75,22 +96,21 @@ export class Sender extends SendQueue {
     remote: RemoteRegion | undefined,
     given: SendOptions | undefined,
   ): Promise<void> {
-    try {
-      const slice = local as MemorySlice;
-      if (given !== undefined || this.route !== undefined || slice?.registration === undefined) {
-        return this.transferWithDetails(opcode, local, remote, given);
-      }
-      if (this.owner.permits.receives === false) throw this.owner.refusal();
-      const memory = this.operands.slice(opcode, slice);
-      this.checkTarget(opcode, slice.length, remote, 0);
-      this.assertRoom(0);
-      const outcome = promisedOutcome<void>();
-      this.begin(opcode, memory, slice.start, slice.length, remote, 0, -1).outcome = outcome;
-      this.commit();
+    const slice = local as MemorySlice;
+    const outcome = promisedOutcome<void>();
+    const repeats = given === undefined && slice === this.streak.local;
+    if (repeats && this.streak.add(opcode, 0, slice, 0, slice?.length, remote, 0, outcome)) {
       return outcome.promise;
-    } catch (error) {
-      return Promise.reject(error as Error);
     }
+    try {
+      const plain = given === undefined && this.route === undefined;
+      if (plain && slice?.registration !== undefined)
+        this.transferPlain(opcode, slice, remote, outcome);
+      else this.transferWithDetails(opcode, local, remote, given, outcome);
+    } catch (error) {
+      outcome.reject(error as Error);
+    }
+    return outcome.promise;
   }
 
   /** `operand` is what FETCH_ADD adds, or what COMPARE_SWAP expects. */
@@ -119,7 +139,9 @@ export class Sender extends SendQueue {
       this.assertRoom(WORD.length);
       details.variant = variant;
       const work = this.begin(opcode, undefined, 0, WORD.length, remote, 0, -1);
-      return this.submit(work, details, promisedOutcome<bigint>(), WORD);
+      const outcome = promisedOutcome<bigint>();
+      this.submit(work, details, outcome, WORD);
+      return outcome.promise;
     });
   }
 
@@ -134,7 +156,8 @@ export class Sender extends SendQueue {
       bound.resolve(rejectingMisuse(() => Promise.resolve(bind.onBound())));
     const { registration, start, length } = bind.slice;
     const work = this.begin(BIND, registration, start, length, undefined, 0, -1);
-    return this.submit(work, details, { ...bound, resolve });
+    this.submit(work, details, { ...bound, resolve });
+    return bound.promise;
   }
 
   /**
@@ -147,7 +170,9 @@ export class Sender extends SendQueue {
       const details = new WorkDetails();
       details.variant = { kind: 'probe' };
       const work = this.begin(WRITE, undefined, 0, 0, NOWHERE, 0, -1);
-      return this.submit(work, details, promisedOutcome<void>());
+      const outcome = promisedOutcome<void>();
+      this.submit(work, details, outcome);
+      return outcome.promise;
     }).catch(ignore);
   }
 
@@ -184,13 +209,43 @@ export class Sender extends SendQueue {
     return true;
   }
 
+  private transferPlain(
+    opcode: number,
+    local: MemorySlice,
+    remote: RemoteRegion | undefined,
+    outcome: Outcome,
+  ): void {
+    if (this.owner.permits.receives === false) throw this.owner.refusal();
+    const memory = this.operands.slice(opcode, local);
+    const { start, length } = local;
+    this.checkTarget(opcode, length, remote, 0);
+    this.assertRoom(0);
+    if (this.startStreak(opcode, local, remote)) {
+      if (this.streak.add(opcode, 0, local, 0, length, remote, 0, outcome)) return;
+    }
+    this.begin(opcode, memory, start, length, remote, 0, -1).outcome = outcome;
+    this.commit();
+  }
+
+  /** For operands that have passed every check. */
+  private startStreak(
+    opcode: number,
+    local: MemorySlice,
+    remote: RemoteRegion | undefined,
+  ): boolean {
+    return (
+      this.size === 0 && this.owner.permits.posting && this.streak.start(opcode, local, remote)
+    );
+  }
+
   /** For options, a list, bytes to copy or a datagram. */
   private transferWithDetails(
     opcode: number,
     local: Source,
     remote: RemoteRegion | undefined,
     given: SendOptions | undefined,
-  ): Promise<void> {
+    outcome: Outcome,
+  ): void {
     const { details, immediate } = this.checkOptions(opcode, given);
     let slice: MemorySlice | undefined, bytes: Uint8Array | undefined, length;
     if (Array.isArray(local)) {
@@ -210,19 +265,13 @@ export class Sender extends SendQueue {
     this.assertRoom(bytes?.length ?? 0);
     const start = slice?.start ?? 0;
     const work = this.begin(opcode, slice?.registration, start, length, remote, 0, immediate);
-    return this.submit(work, details, promisedOutcome<void>(), bytes);
+    this.submit(work, details, outcome, bytes);
   }
 
-  private submit<T>(
-    work: Work,
-    details: WorkDetails,
-    outcome: Outcome & { promise: Promise<T> },
-    bytes?: Uint8Array,
-  ): Promise<T> {
+  private submit(work: Work, details: WorkDetails, outcome: Outcome, bytes?: Uint8Array): void {
     work.outcome = outcome;
     this.addDetails(work, details, bytes);
     this.commit();
-    return outcome.promise;
   }
 
   /** Options come first: reading them can run the caller's getters, which may close anything. */

@@ -6,7 +6,14 @@ import { type CompletionHandler, Status } from '../api';
 import type { Registration } from '../memory/registration';
 import { completionError } from './completion-errors';
 import type { Operands } from './operands';
-import { type Completion, isProbe, type Work, type WorkDetails, WorkState } from './work';
+import {
+  type Completion,
+  isProbe,
+  type Outcome,
+  type Work,
+  type WorkDetails,
+  WorkState,
+} from './work';
 import { WorkRing } from './work-ring';
 
 /** What the state of a queue's owner allows. */
@@ -23,7 +30,6 @@ export interface Permits {
 
 /** All that a queue knows of the queue pair, or shared receive queue, that it belongs to. */
 export interface QueueOwner {
-  readonly handle: Handle;
   readonly permits: Permits;
   readonly onCompletion: CompletionHandler | undefined;
   /** Why new work is not permitted. */
@@ -36,8 +42,10 @@ export interface QueueOwner {
   onFailed(error: RdmaError): Error;
 }
 
-/** The operations of a send or receive queue. Each is settled exactly once, by `settle`. */
+/** The operations of a send or receive queue. Each is settled exactly once. */
 export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> extends WorkRing {
+  /** Of its queue on the device, once that exists. */
+  handle: Handle = 0;
   /** How many are not yet settled. */
   size = 0;
   /** How many the device has completed, and their bytes. */
@@ -98,8 +106,12 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> extends W
       work.registration = registration;
       registration.addHold();
     }
-    if (this.size++ === 0 && this.holdsProcess === true) changeHolds(1);
+    this.countIn();
     return work;
+  }
+
+  countIn(): void {
+    if (this.size++ === 0 && this.holdsProcess === true) changeHolds(1);
   }
 
   protected addDetails(work: Work, details: WorkDetails): void {
@@ -118,10 +130,7 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> extends W
     this.owner.destroy(error);
   }
 
-  /**
-   * The one place where an operation ends. All its bookkeeping is done before the caller's code
-   * runs, since that code may call anything or throw. `result` is the error if `status` is not 0.
-   */
+  /** Ends a Work, unless that has happened. `result` is the error if `status` is not 0. */
   protected settle(
     work: Work,
     status: number,
@@ -134,20 +143,33 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> extends W
     const { registration, details, outcome } = work;
     if (details !== undefined) this.dropDetails(work, details);
     work.state = WorkState.Free;
-    if (registration !== undefined) {
-      work.registration = undefined;
-      registration.dropHold();
-    }
+    work.outcome = work.registration = undefined;
+    registration?.dropHold();
+    const abortError = details?.abortError;
+    if (abortError === undefined)
+      this.report(outcome, work.id, status, result, bytes, immediate, opcode);
+    else this.report(outcome, work.id, Status.GENERAL_ERR, abortError, 0, -1, opcode);
+  }
+
+  /**
+   * The one place where the caller learns how an operation ended. All bookkeeping comes first,
+   * since the caller's code may call anything, and nothing that it throws gets past here.
+   */
+  report(
+    outcome: Outcome | undefined,
+    id: number,
+    status: number,
+    result: unknown,
+    bytes: number,
+    immediate: number,
+    opcode: number,
+  ): void {
     if (--this.size === 0 && this.holdsProcess === true) changeHolds(-1);
     try {
-      if (outcome === undefined) {
-        this.owner.onCompletion?.(work.id >>> 0, status, bytes, immediate, opcode);
-      } else {
-        work.outcome = undefined;
-        if (details?.abortError !== undefined) outcome.reject(details.abortError);
-        else if (status === 0) outcome.resolve(result);
-        else outcome.reject(result as Error);
-      }
+      if (outcome === undefined)
+        this.owner.onCompletion?.(id >>> 0, status, bytes, immediate, opcode);
+      else if (status === 0) outcome.resolve(result);
+      else outcome.reject(result as Error);
     } catch (error) {
       rethrowLater(error);
     }

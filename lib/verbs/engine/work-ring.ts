@@ -43,13 +43,13 @@ export abstract class WorkRing implements WorkOwner {
 
   /**
    * The ring is full, or has come round to an operation that later ones overtook. The unsettled
-   * move together, and at least as many free ones follow them.
+   * move together, and at least as many free ones follow them. Any `older` ones go in front.
    */
-  private makeRoom(): void {
-    const unsettled = this.unsettled();
+  protected makeRoom(older: Work[] = []): void {
+    const unsettled = [...older, ...this.unsettled()];
     const works = [...unsettled, ...this.works.filter((work) => work.state === WorkState.Free)];
-    let length = Math.max(works.length, MIN_LENGTH);
-    if (unsettled.length * 2 > length) length *= 2;
+    let length = MIN_LENGTH;
+    while (length < works.length || length < unsettled.length * 2) length *= 2;
     while (works.length < length) works.push(createWork(this));
     this.works = works;
     this.mask = length - 1;

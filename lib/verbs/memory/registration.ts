@@ -77,6 +77,8 @@ export class Registration extends HeldResource {
   buffer!: Buffer;
   address = 0n;
   rkey = 0;
+  /** The handle to post with. `handle` is slow to read, since every kind of resource shares it. */
+  postHandle: Handle = 0;
   /** The handle to post with when a read fills it. 0 until `prepareAsReadSink`. */
   sinkHandle: Handle = 0;
   /** Keeps the user's object alive where a peer may use the memory. */
@@ -152,6 +154,7 @@ export class Registration extends HeldResource {
 
   #adopt(region: NativeRegion): void {
     ({ handle: this.handle, address: this.address, rkey: this.rkey } = region);
+    this.postHandle = region.handle;
     this.buffer = region.buffer ?? this.#source.buffer!;
     if (this.isOpen) this.usableIn = this.pd;
   }

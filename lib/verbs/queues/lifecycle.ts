@@ -151,12 +151,13 @@ export abstract class Lifecycle
 
   advanceTo(state: 'connecting' | 'connected'): void {
     if (this.#state !== INIT && this.#state !== CONNECTING) return;
-    this.#state = state === 'connected' ? CONNECTED : CONNECTING;
+    this.#enter(state === 'connected' ? CONNECTED : CONNECTING);
     this.#sends.flush();
   }
 
   setInitiatorDepth(depth: number): void {
     this.#sends.operands.initiatorDepth = depth;
+    this.#sends.streak.end();
   }
 
   async modifyNatively(attributes: NativeQpAttributes): Promise<void> {
@@ -224,10 +225,10 @@ export abstract class Lifecycle
 
   protected override async windDown(): Promise<void> {
     const drains = this.#state === CONNECTED && this.#sends.outstanding > 0 && !this.isDestroyed;
-    this.#state = drains ? DRAINING : STOPPING;
+    this.#enter(drains ? DRAINING : STOPPING);
     this.#link?.onClosing();
     if (drains) await this.#drainSends();
-    this.#state = STOPPING;
+    this.#enter(STOPPING);
     await this.callsFinished;
     if (this.handle !== 0) await this.#stopDevice();
     // Destroying can wait 10 s for a silent iWARP peer. Work that was flushed need not.
@@ -237,7 +238,7 @@ export abstract class Lifecycle
   }
 
   protected override onEarlierDeadline(): void {
-    if (this.isDestroyed && this.#state === DRAINING) this.#state = STOPPING;
+    if (this.isDestroyed && this.#state === DRAINING) this.#enter(STOPPING);
   }
 
   protected override async release(): Promise<void> {
@@ -249,6 +250,11 @@ export abstract class Lifecycle
       this.#settleWork();
       this.pd.queues.delete(this);
     }
+  }
+
+  #enter(state: State): void {
+    this.#state = state;
+    this.#sends.streak.end();
   }
 
   get #isStopping(): boolean {
@@ -297,7 +303,7 @@ export abstract class Lifecycle
   /** Decides the failure, and settles the work that is left. The device must be done with it. */
   #settleWork(): void {
     if (this.#state === STOPPED) return;
-    this.#state = STOPPED;
+    this.#enter(STOPPED);
     this.beforeStopped();
     const lost = this.#sends.outstanding;
     if (this.failure === undefined) this.noteFailure(this.#failureOfEnding(lost));

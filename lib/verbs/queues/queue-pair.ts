@@ -256,7 +256,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     try {
       await this.serially(async () => {
         const created = await addon.createQueuePair(wanted).catch(retryWithoutInline);
-        this.handle = created.handle;
+        this.handle = this.sends.handle = receives.handle = created.handle;
         this.#number = created.number;
         this.#granted = Object.freeze(created.granted);
         pd.context.eventTargets.set(created.handle, this);

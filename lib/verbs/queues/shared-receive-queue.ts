@@ -77,7 +77,7 @@ export class SharedReceiveQueue
       if (guardSlot && cq.reserveSpare()) receives.extraSlots++;
       const slots = depth + receives.extraSlots;
       srq.#charges.add('queueBytes', receiveQueueBytes(context.memoryModel, slots, segments), what);
-      srq.handle = native().createSharedReceiveQueue(pd.handle, slots, segments);
+      srq.handle = receives.handle = native().createSharedReceiveQueue(pd.handle, slots, segments);
       context.eventTargets.set(srq.handle, srq);
       if (buffers !== undefined) srq.#pool = new SharedPool(receives, cq, buffers, maxUnread);
     } catch (thrown) {
