@@ -130,7 +130,7 @@ test('two copies of the package have the same limits', async () => {
     delete process.env.NODE_RDMA_ADDON;
     const other = require(folder);
     other.budget.set({ queueBytes: 5 });
-    const addons = Object.keys(require.cache).filter((file) => file.endsWith('.node')).length;
+    const addons = Object.keys(require.cache).filter((file) => file.endsWith('/rdma.node')).length;
     const limits = [other.budget.usage().queuePairs.limit, rdma.budget.usage().queueBytes.limit];
     return { addons, limits };
   }, secondCopy());
