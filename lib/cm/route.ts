@@ -32,6 +32,9 @@ export interface Route {
 /** The kernel's own limit on each step. The caller's deadline is kept separately. */
 const KERNEL_TIMEOUT_MS = 5000;
 
+/** The addon names `rdma_cm` when an address has resolved to no device. */
+const ROUTING_CALLS = ['rdma_resolve_addr', 'rdma_resolve_route', 'rdma_cm'];
+
 /** What the kernel means by each errno when it resolves an address or a route. */
 const ROUTE_FAILURES = new Map([
   [errno.ENODEV, 'no usable RDMA device is on the route'],
@@ -88,8 +91,7 @@ async function resolveStep(
     const zoned = [sourceAddress, address].filter((each) => each?.includes('%')).join(' or ');
     const error = zoneError(thrown, zoned || address) ?? id.explain(thrown, `resolve ${address}`);
     // Other calls fail here too, such as the start of a thread, and say nothing about the route.
-    if (!hasCode(error, 'ERR_RDMA_SYSTEM') || !error.syscall?.startsWith('rdma_resolve'))
-      throw error;
+    if (!hasCode(error, 'ERR_RDMA_SYSTEM') || !ROUTING_CALLS.includes(error.syscall!)) throw error;
     throw routeError(address, sourceAddress, error.errno!);
   }
   if (status !== 0) throw routeError(address, sourceAddress, Math.abs(status));
