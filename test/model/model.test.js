@@ -1,0 +1,22 @@
+const { spawnSync } = require('node:child_process');
+const { describe: describeScenario, generate } = require('./generate');
+
+const SCRIPT = require.resolve('../../dist/scripts/model.js');
+const PROGRAMS = 4000;
+
+test('random programs break no rule of the model', () => {
+  const seed = process.env.RDMA_TEST_SEED ?? '1';
+  const args = [SCRIPT, '--programs', String(PROGRAMS), '--seed', seed];
+  const { status, stdout, stderr } = spawnSync(process.execPath, args, { encoding: 'utf8' });
+  // As it is printed, since it has the programs that failed and the command that replays them.
+  if (status !== 0) throw new Error(stdout + stderr);
+  const count = (name) => Number(new RegExp(`(\\d+) ${name}`).exec(stdout)[1]);
+  expect(count('programs')).toBeGreaterThanOrEqual(PROGRAMS);
+  expect(count('messages')).toBeGreaterThan(count('connections'));
+});
+
+test('a seed stands for one scenario', () => {
+  const [first, again, next] = [7, 7, 8].map((seed) => describeScenario(generate(seed)));
+  expect(again).toBe(first);
+  expect(next.replace('seed=8', 'seed=7')).not.toBe(first);
+});
