@@ -25,7 +25,7 @@ struct Addon {
   SharedArrays* shared = nullptr;
   Napi::Reference<Napi::ArrayBuffer> shared_buffer;
   PollShortcut polled;
-  StreakShortcut posted;
+  SendShortcut posted;
 };
 
 // Finds an environment's addon sooner than N-API or thread-local storage does. Environments may

@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
-import { types } from 'node:util';
 import { type Handle, isNativeError } from '../binding';
 import { duration, options, wrongType } from './arguments';
+import { channels } from './diagnostics';
 import {
   errno,
   hasCode,
@@ -11,14 +11,27 @@ import {
   rethrowLater,
   systemError,
 } from './errors';
-import { channels } from './diagnostics';
 import { native } from './native';
-import { AbortError, checkSignal, Deferred, onAbort } from './waiting';
+import { isError } from './thrown';
+import {
+  AbortError,
+  after,
+  checkSignal,
+  type Deadline,
+  deadlineIn,
+  Deferred,
+  NEVER,
+  onAbort,
+} from './waiting';
 
+/** @internal */
 export const DEFAULT_CLOSE_TIMEOUT = 5000;
 
 export interface CloseOptions {
-  /** Milliseconds to wait for outstanding work before failing it. Default 5000. */
+  /**
+   * Milliseconds to wait for outstanding work before failing it. Default 5000. Of several calls,
+   * on this resource or on its parents, the earliest deadline applies.
+   */
   timeout?: number;
   /** Stops the wait: the resource is destroyed, and `close()` rejects with an AbortError. */
   signal?: AbortSignal;
@@ -27,6 +40,8 @@ export interface CloseOptions {
 /** @internal */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- event maps have no common type
 export type AnyResource = Resource<any>;
+
+const DESTROYED: Deadline = { at: -Infinity, timeout: 0 };
 
 /** Open resources that have no parent. Everything else that is open is reachable from them. */
 const roots = new Set<AnyResource>();
@@ -39,7 +54,7 @@ function staleError(): RdmaError {
   );
 }
 
-/** Destroys all that a fork or a change of credentials has made useless. */
+/** @internal Destroys all that a fork or a change of credentials has made useless. */
 export function destroyStaleResources(): void {
   for (const root of roots) if (root.isStale()) root.destroy(staleError());
 }
@@ -54,30 +69,25 @@ export abstract class Resource<
   extends EventEmitter<Events>
   implements AsyncDisposable
 {
-  /** @internal 0 until the native object exists, and again once it is released. */
-  handle: Handle = 0;
-  /** @internal Whether it closes by itself when its last child has gone. */
-  closesWhenUnused = false;
-  /** @internal The first thing that went wrong. */
-  failure: Error | undefined;
-  /** @internal */
-  readonly children = new Set<AnyResource>();
-
-  /** @internal What messages call it. */
-  readonly noun: string;
-
+  readonly #noun: string;
   readonly #parents: readonly AnyResource[];
+  readonly #children = new Set<AnyResource>();
   readonly #closed = new Deferred<Error | undefined>();
-  #phase: 'open' | 'closing' | 'destroying' | 'closed' = 'open';
+  #handle: Handle = 0;
+  #phase: 'open' | 'closing' | 'closed' = 'open';
+  #deadline = NEVER;
+  #failure: Error | undefined;
+  #closesWhenUnused = false;
   #lastCall: Promise<unknown> = Promise.resolve();
   #onChildless: (() => void) | undefined;
+  #restartTimer: (() => void) | undefined;
 
-  /** @internal */
+  /** @internal `noun` is what messages call it. */
   constructor(noun: string, parents: readonly AnyResource[]) {
     super();
-    this.noun = noun;
+    this.#noun = noun;
     this.#parents = [...new Set(parents)];
-    for (const parent of parents) parent.children.add(this);
+    for (const parent of parents) parent.#children.add(this);
     if (parents.length === 0) roots.add(this);
     if (channels.open.hasSubscribers) {
       // Later, when the subclass has finished constructing it.
@@ -94,7 +104,7 @@ export abstract class Resource<
   async close(closeOptions?: CloseOptions): Promise<void> {
     const given = options('options', closeOptions, ['timeout', 'signal']);
     const signal = checkSignal(given.signal);
-    this.startClosing(duration('timeout', given.timeout, DEFAULT_CLOSE_TIMEOUT));
+    this.startClosing(deadlineIn(duration('timeout', given.timeout, DEFAULT_CLOSE_TIMEOUT)));
     await new Promise((resolve, reject) => {
       const abort = (error: AbortError): void => {
         this.destroy(error);
@@ -107,21 +117,35 @@ export abstract class Resource<
 
   /** Closes without waiting for outstanding work. `error` becomes the result of `closed`. */
   destroy(error?: Error): void {
-    if (error !== undefined && !(error instanceof Error) && !types.isNativeError(error)) {
-      throw wrongType('error', 'an Error', error);
-    }
+    if (error !== undefined && !isError(error)) throw wrongType('error', 'an Error', error);
     if (this.#phase === 'closed') return;
     this.noteFailure(error);
-    if (this.#phase === 'destroying') return;
+    if (this.isDestroyed) return;
     const wasOpen = this.isOpen;
-    this.#phase = 'destroying';
-    for (const child of [...this.children]) child.destroy(error);
-    if (wasOpen) void this.#tearDown(0);
-    this.hurry();
+    this.#phase = 'closing';
+    this.#deadline = DESTROYED;
+    for (const child of [...this.#children]) child.destroy(error);
+    if (wasOpen) void this.#tearDown();
+    else this.#applyDeadline();
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  /** @internal 0 until the native object exists, and again once it is released. */
+  get handle(): Handle {
+    return this.#handle;
+  }
+
+  /** @internal */
+  protected set handle(handle: Handle) {
+    this.#handle = handle;
+  }
+
+  /** @internal The first thing that went wrong. */
+  get failure(): Error | undefined {
+    return this.#failure;
   }
 
   /** @internal */
@@ -134,40 +158,65 @@ export abstract class Resource<
     return this.#phase === 'closed';
   }
 
-  /** @internal */
+  /** @internal Whether it waits for nothing any more. */
   get isDestroyed(): boolean {
-    return this.#phase === 'destroying' || this.#phase === 'closed';
+    return this.#deadline === DESTROYED;
+  }
+
+  /** @internal */
+  protected get noun(): string {
+    return this.#noun;
+  }
+
+  /** @internal The earliest that any close has set. */
+  protected get deadline(): Deadline {
+    return this.#deadline;
+  }
+
+  /** @internal */
+  get closesWhenUnused(): boolean {
+    return this.#closesWhenUnused;
+  }
+
+  /** @internal Makes it close by itself when its last child has gone. */
+  closeWhenUnused(): void {
+    this.#closesWhenUnused = true;
+  }
+
+  /** @internal */
+  async closeIfUnused(): Promise<void> {
+    if (this.#closesWhenUnused && this.isOpen && this.#children.size === 0) await this.close();
+  }
+
+  /** @internal If it is closing already, this can only bring its deadline forward. */
+  startClosing(deadline: Deadline): void {
+    if (this.isOpen) {
+      this.#phase = 'closing';
+      this.#deadline = deadline;
+      void this.#tearDown();
+    } else if (deadline.at < this.#deadline.at) {
+      this.#deadline = deadline;
+      this.#applyDeadline();
+    }
   }
 
   /** @internal Only the first counts. */
-  noteFailure(error: Error | undefined): void {
-    if (error === undefined || this.failure !== undefined) return;
-    this.failure = error;
+  protected noteFailure(error: Error | undefined): void {
+    if (error === undefined || this.#failure !== undefined) return;
+    this.#failure = error;
     this.publishError(error);
   }
 
   /** @internal Later, since a subscriber could call back into what is half done. */
   protected publishError(error: Error): void {
     if (!channels.error.hasSubscribers) return;
-    queueMicrotask(() => channels.error.publish({ kind: this.noun, resource: this, error }));
-  }
-
-  /** @internal */
-  startClosing(timeout: number): void {
-    if (!this.isOpen) return;
-    this.#phase = 'closing';
-    void this.#tearDown(timeout);
-  }
-
-  /** @internal */
-  async closeIfUnused(): Promise<void> {
-    if (this.closesWhenUnused && this.isOpen && this.children.size === 0) await this.close();
+    queueMicrotask(() => channels.error.publish({ kind: this.#noun, resource: this, error }));
   }
 
   /** @internal Costs a system call. */
   isStale(): boolean {
     if (this.#parents.length > 0) return this.#parents[0].isStale();
-    return this.handle !== 0 && native().isStale(this.handle);
+    return this.#handle !== 0 && native().isStale(this.#handle);
   }
 
   /** @internal For calls off the data path. */
@@ -177,10 +226,10 @@ export abstract class Resource<
   }
 
   /** @internal The error for using this resource now that it is closed. */
-  closedError(cause = this.failure): RdmaError {
+  closedError(cause = this.#failure): RdmaError {
     if (hasCode(cause, 'ERR_RDMA_STALE_CONTEXT')) return staleError();
     const why = cause === undefined ? '.' : `: ${cause.message}`;
-    return new RdmaError('ERR_RDMA_CLOSED', `The ${this.noun} is closed${why}`, { cause });
+    return new RdmaError('ERR_RDMA_CLOSED', `The ${this.#noun} is closed${why}`, { cause });
   }
 
   /** @internal Words the failure of a native call on this resource, and notices staleness. */
@@ -203,8 +252,20 @@ export abstract class Resource<
     }
   }
 
+  /** @internal Runs blocking calls one after another. Teardown waits for them. */
+  serially<T>(call: () => Promise<T>): Promise<T> {
+    const result = this.#lastCall.then(call);
+    this.#lastCall = result.catch(ignore);
+    return result;
+  }
+
+  /** @internal */
+  protected get callsFinished(): Promise<unknown> {
+    return this.#lastCall;
+  }
+
   /** @internal Emits without letting a listener's exception unwind the caller. */
-  protected announce<Name extends keyof Events>(name: Name, ...values: Events[Name]): void {
+  protected emitSafely<Name extends keyof Events>(name: Name, ...values: Events[Name]): void {
     try {
       (this as EventEmitter).emit(name as string, ...values);
     } catch (error) {
@@ -212,60 +273,75 @@ export abstract class Resource<
     }
   }
 
-  /** @internal Runs blocking calls one after another. Teardown waits for them. */
-  inTurn<T>(call: () => Promise<T>): Promise<T> {
-    const result = this.#lastCall.then(call);
-    this.#lastCall = result.catch(ignore);
-    return result;
-  }
-
-  /** @internal */
-  get callsFinished(): Promise<unknown> {
-    return this.#lastCall;
+  /** @internal Waits for `promise` until the deadline, which can come forward meanwhile. */
+  protected untilDeadline(promise: Promise<unknown>): Promise<void> {
+    return new Promise((resolve) => {
+      let cancelTimer = ignore;
+      const finish = (): void => {
+        cancelTimer();
+        if (this.#restartTimer === startTimer) this.#restartTimer = undefined;
+        resolve();
+      };
+      const startTimer = (): void => {
+        cancelTimer();
+        if (this.isDestroyed) finish();
+        else cancelTimer = after(Math.max(this.#deadline.at - performance.now(), 0), finish);
+      };
+      this.#restartTimer = startTimer;
+      startTimer();
+      promise.then(finish, finish);
+    });
   }
 
   /** @internal The first step of closing, entered synchronously. It must not throw. */
-  protected windDown(timeout: number): Promise<void> | void {
-    for (const child of [...this.children]) child.startClosing(timeout);
+  protected windDown(): Promise<void> | void {
+    for (const child of [...this.#children]) child.startClosing(this.#deadline);
   }
 
-  /** @internal Told once that `windDown` should wait no longer. */
-  protected hurry(): void {}
+  /** @internal Told when `destroy()` or another close shortens a close that is under way. */
+  protected onEarlierDeadline(): void {}
 
   /** @internal Runs when no child is left. */
   protected async release(): Promise<void> {
-    const handle = this.handle;
-    this.handle = 0;
+    const handle = this.#handle;
+    this.#handle = 0;
     if (handle !== 0) await native().release(handle);
   }
 
   /** @internal Runs when the parents are free to close. It must not throw. */
   protected afterRelease(): Promise<unknown> | void {}
 
-  async #tearDown(timeout: number): Promise<void> {
-    await this.windDown(timeout);
+  #applyDeadline(): void {
+    this.#restartTimer?.();
+    // Those that are still open get the deadline when `windDown` comes to them.
+    for (const child of [...this.#children]) if (!child.isOpen) child.startClosing(this.#deadline);
+    this.onEarlierDeadline();
+  }
+
+  async #tearDown(): Promise<void> {
+    await this.windDown();
     await this.#lastCall;
-    while (this.children.size > 0) {
+    while (this.#children.size > 0) {
       await new Promise<void>((resolve) => (this.#onChildless = resolve));
     }
     roots.delete(this);
     try {
       await this.release();
     } catch (thrown) {
-      this.noteFailure(this.explain(thrown, `release the ${this.noun}`));
+      this.noteFailure(this.explain(thrown, `release the ${this.#noun}`));
     }
     for (const parent of this.#parents) {
-      parent.children.delete(this);
-      if (parent.children.size === 0) parent.#onChildless?.();
+      parent.#children.delete(this);
+      if (parent.#children.size === 0) parent.#onChildless?.();
     }
     await Promise.all([
       ...this.#parents.map((parent) => parent.closeIfUnused()),
       this.afterRelease(),
     ]);
     this.#phase = 'closed';
-    this.#closed.resolve(this.failure);
+    this.#closed.resolve(this.#failure);
     if (channels.close.hasSubscribers) {
-      channels.close.publish({ kind: this.noun, resource: this, error: this.failure });
+      channels.close.publish({ kind: this.#noun, resource: this, error: this.#failure });
     }
   }
 }

@@ -1,51 +1,37 @@
+/** It stands above the folders, because a domain creates what they define. */
 import { constants } from 'node:buffer';
 import { types } from 'node:util';
-import type { Handle } from '../binding';
 import { integer, options, outOfRange, wrongType, wrongValue } from '../core/arguments';
-import { Resource } from '../core/resource';
+import { ignore } from '../core/errors';
 import { abortable, liveSignal, signalOf, type WaitOptions } from '../core/waiting';
-import { AddressHandle } from './address-handle';
-import type { Context } from './context';
-import { createQueuePair } from './create-queue-pair';
-import type { HeldResource } from './held-resource';
-import { MemoryRegion, MemorySlice } from './memory-region';
-import { MemoryWindow } from './memory-window';
-import { checkPath, type Path, PATH_KEYS } from './path';
-import { QueuePair } from './queue-pair';
-import { checkQueuePairOptions, type StandaloneQueuePairOptions } from './queue-pair-options';
+import type {
+  Access,
+  DmaBuf,
+  Path,
+  Registrable,
+  SharedReceiveQueueOptions,
+  StandaloneQueuePairOptions,
+} from './api';
+import { checkPath, PATH_KEYS } from './device/path';
+import { ACCESS_KEYS, checkAccess } from './memory/access';
+import { Domain } from './memory/domain';
+import { MemoryRegion, MemorySlice } from './memory/memory-region';
+import { MemoryWindow } from './memory/memory-window';
 import {
-  type Access,
-  ACCESS_KEYS,
   borrowedMemory,
-  checkAccess,
   dmaBuf,
   type MemorySource,
   newPages,
   Registration,
   sharedPages,
-} from './registration';
-import { SharedReceiveQueue, type SharedReceiveQueueOptions } from './shared-receive-queue';
+} from './memory/registration';
+import { AddressHandle } from './queues/address-handle';
+import { createQueuePair } from './queues/creation';
+import { QueuePair } from './queues/queue-pair';
+import { checkQueuePairOptions } from './queues/settings';
+import { SharedReceiveQueue } from './queues/shared-receive-queue';
 
-export interface DmaBuf {
-  fd: number;
-  offset?: number;
-  length: number;
-}
-
-export type Registrable = ArrayBufferView | ArrayBufferLike | MemorySlice;
-
-/** Regions and queue pairs that may be used together. A peer reaches only the domain it is in. */
-export class ProtectionDomain extends Resource {
-  readonly context: Context;
-
-  /** @internal */
-  constructor(context: Context, handle: Handle) {
-    super('protection domain', [context]);
-    this.context = context;
-    this.handle = handle;
-  }
-
-  /** Registers new, zeroed memory. It takes time in proportion to `bytes`. */
+export class ProtectionDomain extends Domain {
   allocate(bytes: number, access?: Access): MemoryRegion {
     const source = newPages(checkSize(bytes));
     const checked = checkAccess(access);
@@ -53,22 +39,16 @@ export class ProtectionDomain extends Resource {
     return new MemoryRegion(new Registration(this, source, checked).register(), source.length);
   }
 
-  /** As `allocate`, but off the event loop. */
   async allocateAsync(bytes: number, access?: Access & WaitOptions): Promise<MemoryRegion> {
     return this.#registerInBackground(newPages(checkSize(bytes)), access);
   }
 
-  /**
-   * Registers exactly the bytes of a view. Its buffer must not be transferred while the region is
-   * open. Given a region or slice, it registers the same pages again, as for a second device.
-   */
   async register(memory: Registrable, access?: Access & WaitOptions): Promise<MemoryRegion> {
     const source = sourceOf(memory);
     if (source.length === 0) throw outOfRange('Cannot register 0 bytes, or a detached buffer.');
     return this.#registerInBackground(source, access);
   }
 
-  /** Registers device memory, such as a GPU's, that is exported as a dma-buf. `buffer` is empty. */
   async registerDmaBuf(memory: DmaBuf, access?: Access & WaitOptions): Promise<MemoryRegion> {
     const { fd, offset = 0, length } = options('memory', memory, ['fd', 'offset', 'length']);
     const source = dmaBuf(
@@ -79,7 +59,6 @@ export class ProtectionDomain extends Resource {
     return this.#registerInBackground(source, access);
   }
 
-  /** Default: type 2. */
   createMemoryWindow(given?: { type?: 1 | 2 }): MemoryWindow {
     const { type = 2 } = options('options', given, ['type']);
     return new MemoryWindow(this, integer('type', type, 1, 2) as 1 | 2);
@@ -89,7 +68,6 @@ export class ProtectionDomain extends Resource {
     return SharedReceiveQueue.create(this, given);
   }
 
-  /** A UD queue pair makes and keeps its own, so this is only for sharing one or making it early. */
   async createAddressHandle(given: Path & { port?: number } & WaitOptions): Promise<AddressHandle> {
     const { port = 1, signal, ...path } = options('path', given, [...PATH_KEYS, 'port', 'signal']);
     liveSignal(signal);
@@ -105,33 +83,23 @@ export class ProtectionDomain extends Resource {
     return address;
   }
 
-  /** A queue pair that is joined to its peer by hand. Receives can be posted on it at once. */
   async createQueuePair(given?: StandaloneQueuePairOptions): Promise<QueuePair> {
     const settings = checkQueuePairOptions(given, 'standalone');
     const signal = signalOf({ signal: given?.signal });
     this.assertUsable();
-    const creation = createQueuePair({ ...settings, pd: this }, { device: this.context.name });
+    const creation = createQueuePair(
+      { ...settings, pd: this },
+      {
+        device: this.context.name,
+        openContext: () => this.context,
+      },
+    );
     try {
       return await abortable(creation, signal);
     } catch (error) {
-      await creation.then(
-        (qp) => qp.close(),
-        () => {},
-      );
+      await creation.then((qp) => qp.close(), ignore);
       throw error;
     }
-  }
-
-  /** @internal */
-  failQueuesThatHold(resource: HeldResource, error: Error): void {
-    for (const child of this.children) {
-      const isQueue = child instanceof QueuePair || child instanceof SharedReceiveQueue;
-      if (isQueue && child.holds(resource)) child.destroy(error);
-    }
-  }
-
-  #queuePairs(): QueuePair[] {
-    return [...this.children].filter((child) => child instanceof QueuePair);
   }
 
   async #registerInBackground(
@@ -152,12 +120,12 @@ export class ProtectionDomain extends Resource {
     return new MemoryRegion(registration, source.length);
   }
 
-  /** @internal Queue pairs stop first, so that no peer is refused access while sends drain. */
-  protected override async windDown(timeout: number): Promise<void> {
-    const queuePairs = this.#queuePairs();
-    for (const qp of queuePairs) qp.startClosing(timeout);
-    if (queuePairs.length > 0) await Promise.all(queuePairs.map((qp) => qp.shutdown.halted));
-    await super.windDown(timeout);
+  /** Queue pairs stop first, so that no peer is refused access while sends drain. */
+  protected override async windDown(): Promise<void> {
+    const queuePairs = [...this.queues].filter((queue) => queue instanceof QueuePair);
+    for (const qp of queuePairs) qp.startClosing(this.deadline);
+    if (queuePairs.length > 0) await Promise.all(queuePairs.map((qp) => qp.stopped));
+    await super.windDown();
   }
 }
 

@@ -2,7 +2,7 @@
 import { execFile } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
-import { hasTcpListener } from '../../lib/core/tcp-table';
+import { hasTcpListener } from '../../lib/drivers/tcp-table';
 import { DEPTH, RECEIVE_DEPTH, type Workload } from './workloads';
 
 export interface Path {

@@ -1,0 +1,200 @@
+/**
+ * The rules for the operands of the data path, stated once, so that nothing wrong reaches the
+ * device. Each check is short enough for V8 to inline, and leaves its wording to a function below.
+ */
+import { types } from 'node:util';
+import {
+  integer,
+  MAX_UINT32,
+  outOfRange,
+  subrange,
+  wrongType,
+  wrongValue,
+} from '../../core/arguments';
+import { RdmaError } from '../../core/errors';
+import { formatBytes } from '../../core/format';
+import { Opcode, type QueuePairType, type RemoteRegion } from '../api';
+import { requireCapability } from '../device/capabilities';
+import type { Domain } from '../memory/domain';
+import { MemorySlice } from '../memory/memory-region';
+import type { Registration } from '../memory/registration';
+
+/** The largest message of the verbs API. */
+export const MAX_MESSAGE_BYTES = 2 ** 31;
+
+const { READ, RECV } = Opcode;
+
+export interface OperandLimits {
+  type: QueuePairType;
+  /** Of one send, write or read. */
+  maxBytes: number;
+  maxSendSge: number;
+  maxRecvSge: number;
+}
+
+function isUint32(value: unknown): value is number {
+  return typeof value === 'number' && value >>> 0 === value;
+}
+
+function fills(opcode: number): boolean {
+  return opcode === READ || opcode === RECV;
+}
+
+export class Operands {
+  declare readonly pd: Domain;
+  declare readonly type: QueuePairType;
+  declare readonly maxBytes: number;
+  /** How many reads the peer lets it have outstanding. */
+  initiatorDepth = 0;
+
+  private readonly maxSegments: { send: number; read: number; recv: number };
+
+  constructor(pd: Domain, { type, maxBytes, maxSendSge, maxRecvSge }: OperandLimits) {
+    this.pd = pd;
+    this.type = type;
+    this.maxBytes = maxBytes;
+    this.initiatorDepth = type === 'rc' ? 1 : 0;
+    const read = Math.min(maxSendSge, pd.context.limits.maxReadSge || maxSendSge);
+    this.maxSegments = { send: maxSendSge, read, recv: maxRecvSge };
+  }
+
+  /** Returns it as an int32. */
+  id(id: number): number {
+    return (isUint32(id) ? id : integer('id', id, 0, MAX_UINT32)) | 0;
+  }
+
+  slice(opcode: number, local: MemorySlice): Registration {
+    // An internal property stands in for instanceof, which walks the prototype chain.
+    const registration = local?.registration;
+    if (registration?.usableIn !== this.pd) throw unusable(opcode, local);
+    if (registration.borrowed === true || fills(opcode)) prepareMemory(opcode, registration);
+    return registration;
+  }
+
+  /** For a part of a slice that has been checked. */
+  range(local: MemorySlice, offset: number, length: number): void {
+    if (!isUint32(offset) || !isUint32(length) || offset + length > local.length) {
+      checkLocalRange(local, offset, length);
+    }
+  }
+
+  /** Returns a private copy, without the empty slices. */
+  list(opcode: number, local: readonly MemorySlice[]): MemorySlice[] {
+    const kind = opcode === RECV ? 'recv' : opcode === READ ? 'read' : 'send';
+    const limit = this.maxSegments[kind];
+    const { length } = local;
+    if (length > limit) {
+      const option = kind === 'recv' ? 'maxRecvSge' : 'maxSendSge';
+      const byDevice = kind === 'read' && limit < this.maxSegments.send;
+      const source = byDevice ? "the device's limit for a read" : option;
+      throw outOfRange(`The list has ${length} slices, and ${source} is ${limit}.`);
+    }
+    const list = Array.from({ length }, (_, index) => local[index]);
+    for (const slice of list) this.slice(opcode, slice);
+    const filled = list.filter((slice) => slice.length > 0);
+    if (filled.length > 0 || opcode !== RECV) return filled;
+    if (list.length === 0) throw outOfRange('A receive needs at least one slice.');
+    return [list[0]];
+  }
+
+  size(bytes: number): void {
+    if (bytes > this.maxBytes) throw tooLarge(this, bytes);
+  }
+
+  /** A receive may offer more room than any message needs, up to what verbs can express. */
+  receiveSize(bytes: number): void {
+    if (bytes <= MAX_MESSAGE_BYTES) return;
+    throw outOfRange(`A receive takes at most ${formatBytes(MAX_MESSAGE_BYTES)}, not ${bytes}.`);
+  }
+
+  remote(remote: RemoteRegion | undefined, offset: number, length: number): void {
+    if (this.type === 'ud' || remote?.addressLow === undefined) throw noRemote(this.type, remote);
+    if (!isUint32(offset) || offset + length > remote.length) {
+      checkRemoteRange(remote, offset, length);
+    }
+  }
+
+  assertCanRead(): void {
+    if (this.initiatorDepth === 0) throw noReads(this.type);
+  }
+
+  /** Returns -1 for none. */
+  immediate(value: number | undefined): number {
+    return value === undefined ? -1 : checkImmediate(this.pd, value);
+  }
+}
+
+function prepareMemory(opcode: number, registration: Registration): void {
+  if (registration.borrowed && registration.buffer.length === 0) throw detached(registration);
+  if (!fills(opcode)) return;
+  if (!registration.writable) {
+    throw wrongValue('A receive or read cannot fill a region that has localWrite: false.');
+  }
+  if (opcode === READ && registration.sinkHandle === 0) registration.prepareAsReadSink();
+}
+
+/** These two pass an offset that is right but above 4 GiB. */
+function checkLocalRange(local: MemorySlice, offset: number, length: number): void {
+  subrange('the region', local.length, offset, integer('length', length, 0, MAX_MESSAGE_BYTES));
+}
+
+function checkRemoteRange(remote: RemoteRegion, offset: number, length: number): void {
+  integer('remoteOffset', offset, 0, Number.MAX_SAFE_INTEGER);
+  subrange('the remote region', remote.length, offset, length);
+}
+
+function checkImmediate(pd: Domain, value: number): number {
+  if (!isUint32(value)) integer('immediate', value, 0, MAX_UINT32);
+  if (!pd.context.capabilities.immediateData) requireCapability(pd.context, 'immediateData');
+  return value;
+}
+
+function unusable(opcode: number, local: unknown): Error {
+  if (local instanceof MemorySlice) {
+    if (!local.registration.isOpen) return local.registration.closedError();
+    return wrongValue(
+      'The region belongs to another protection domain than this queue pair. ' +
+        'Allocate it from conn.pd, or share a domain with queuePair: { pd }.',
+    );
+  }
+  if (!types.isUint8Array(local)) return wrongType('local', 'a region or a slice of one', local);
+  const use = fills(opcode) ? 'a destination' : 'part of a list or of a post call';
+  return wrongValue(
+    `A Uint8Array is not registered memory, so it cannot be ${use}. ` +
+      'Pass a region from pd.allocate() or pd.register(), not its buffer.',
+  );
+}
+
+/** The memory may be freed at any moment, so the device must lose it too. */
+function detached(registration: Registration): TypeError {
+  const error = wrongValue(
+    'The buffer of this region was detached by a transfer, so the region is now closed. ' +
+      'Do not transfer a registered buffer, or use pd.allocate().',
+  );
+  registration.destroy(error);
+  return error;
+}
+
+function tooLarge({ type, maxBytes }: Operands, bytes: number): RangeError {
+  const limited = type === 'ud' ? 'UD queue pair' : 'device';
+  return outOfRange(
+    `One operation moves at most ${formatBytes(maxBytes)} on this ${limited}, not ${bytes}.`,
+  );
+}
+
+function noRemote(type: QueuePairType, remote: unknown): Error {
+  if (type === 'ud') return unsupportedBy(type, 'writes, reads or atomics');
+  return wrongType('remote', 'a RemoteRegion', remote);
+}
+
+function noReads(type: QueuePairType): RdmaError {
+  if (type !== 'rc') return unsupportedBy(type, 'reads or atomics');
+  return new RdmaError('ERR_RDMA_UNSUPPORTED', 'This connection allows no reads or atomics.', {
+    hint: "Its initiatorDepth and the peer's responderResources must both be above 0.",
+  });
+}
+
+function unsupportedBy(type: QueuePairType, what: string): RdmaError {
+  const message = `A ${type.toUpperCase()} queue pair has no ${what}.`;
+  return new RdmaError('ERR_RDMA_UNSUPPORTED', message, { hint: 'Use an RC queue pair.' });
+}

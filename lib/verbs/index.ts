@@ -1,0 +1,21 @@
+/** All that the connection manager may use of verbs, beyond the public declarations in `api`. */
+import { sharedContext } from './context';
+import { createQueuePair, type Placement } from './queues/creation';
+import type { LinkedQueuePair } from './queues/link';
+import type { QueuePairSettings } from './queues/settings';
+
+export { destroyContextsOn, sharedContext } from './context';
+export { requireCapability } from './device/capabilities';
+export { deviceRemovedError } from './device/context';
+export { listDevices } from './device/device';
+export { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT, RNR_TIMER } from './queues/joining';
+export type { Link, LinkedQueuePair } from './queues/link';
+export { checkQueuePairOptions, type QueuePairSettings } from './queues/settings';
+
+/** On the context that the thread's connections share, unless the settings bring another. */
+export function createLinkedQueuePair(
+  settings: QueuePairSettings,
+  placement: Omit<Placement, 'openContext'>,
+): Promise<LinkedQueuePair> {
+  return createQueuePair(settings, { ...placement, openContext: sharedContext });
+}
