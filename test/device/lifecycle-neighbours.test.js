@@ -126,7 +126,7 @@ eachDevice(({ device, host }) => {
       const { listener, slow, answer } = await slowServer({ timeout: 50 });
       const [error, request] = await soon(once(listener, 'requestError'));
       expect([error.code, request.privateData[0]]).toEqual(['ERR_RDMA_TIMEOUT', 1]);
-      expect((await failureOf(slow)).reason).toBe('rejected');
+      expect((await failureOf(slow)).code).toBe('ERR_RDMA_REJECTED');
       answer();
       await new Promise(setImmediate);
       expect([listener.pending, rdma.budget.usage().queuePairs.used]).toEqual([0, 0]);

@@ -129,7 +129,7 @@ eachDevice(({ device, host }) => {
       for (const [i, thrown] of NOT_ERRORS.entries()) {
         decide = i % 2 === 0 ? () => raise(thrown) : () => Promise.reject(thrown);
         const reported = once(listener, 'requestError');
-        expect((await failureOf(rdma.connect({ host, port }))).reason).toBe('rejected');
+        expect((await failureOf(rdma.connect({ host, port }))).code).toBe('ERR_RDMA_REJECTED');
         expectErrorAround((await soon(reported))[0], thrown);
       }
       decide = () => support.MESSAGES;

@@ -29,7 +29,7 @@ eachDevice(({ device, host }) => {
     const refusal = failureOf(rdma.connect({ host, port: listener.address().port }));
     const request = own(await listener.getRequest());
     await expectTakesSignal((options) => request.reject(options));
-    expect((await refusal).reason).toBe('rejected');
+    expect((await refusal).code).toBe('ERR_RDMA_REJECTED');
   });
 
   test('the signal of resolve() is the default of connect()', async () => {

@@ -1,5 +1,6 @@
 /** What a program can do. Each action also notes what it entitles the library to do in return. */
-const { DISTANT_MS, LARGEST_MESSAGE } = require('./generate');
+const { setTimeout: sleep } = require('node:timers/promises');
+const { DISTANT_MS, LARGE_MESSAGE } = require('./generate');
 const { serialOf, SPOILED } = require('./payloads');
 
 const LOCAL_BYTES = 1 << 17;
@@ -8,6 +9,8 @@ const TRANSFER = 64;
 const [READABLE, COUNTER, BURSTS, WRITABLE, EXPOSED_BYTES] = [0, 64, 128, 192, 1 << 15];
 /** Receives beyond the reposted ones. It keeps a program within `maxRecvWr`. */
 const MOST_RECEIVES = 16;
+/** For the device to begin a message, while the event loop stands still. */
+const HEAD_START_MS = 0.05;
 const NEVER_NOTIFIED = new Int32Array(new SharedArrayBuffer(4));
 
 /** A part of the local region that nothing else uses. */
@@ -94,7 +97,7 @@ function send(end, action, then) {
 
 function receive(end, form) {
   const { conn } = end;
-  const local = localSlice(end, LARGEST_MESSAGE);
+  const local = localSlice(end, LARGE_MESSAGE);
   const operation = { kind: 'receive', local, fills: true };
   start(end, { form }, operation, {
     call: (options) => conn.recv(local, options),
@@ -321,12 +324,13 @@ const ACTIONS = {
     conn.qp.poll();
   },
 
-  /** The peer is cut off while a message is on its way to it, and gives the connection up. */
-  cutMessage(end, { microseconds }) {
-    send(end, { size: LARGEST_MESSAGE });
+  /** It vanishes while a message is on its way, and the peer then gives the connection up. */
+  cutMessage(end) {
+    const { peer, scenario } = end;
+    send(end, { size: (peer.usesSrq && scenario.plan.sharing.pool.size) || LARGE_MESSAGE });
     end.conn.qp.flush();
-    Atomics.wait(NEVER_NOTIFIED, 0, 0, microseconds / 1000);
-    if (vanish(end.peer)) destroy(end.peer, { target: 'connection' });
+    Atomics.wait(NEVER_NOTIFIED, 0, 0, HEAD_START_MS);
+    if (vanish(end)) scenario.spawn(sleep(2).then(() => destroy(peer, { target: 'connection' })));
   },
 };
 

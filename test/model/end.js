@@ -1,14 +1,16 @@
 /** One end of a connection: it runs programs, and records what was asked and what came of it. */
 const { setImmediate: nextTurn, setTimeout: sleep } = require('node:timers/promises');
 const { ACTIONS, receive, send } = require('./actions');
-const { LARGEST_MESSAGE } = require('./generate');
+const { LARGE_MESSAGE } = require('./generate');
 const { Ledger, REFUSALS } = require('./ledger');
+const { untilNone } = require('./patience');
 const { serialOf } = require('./payloads');
 
 const PAUSES = {
   tick: () => new Promise(process.nextTick),
   turn: () => nextTurn(),
   timer: () => sleep(2),
+  peer: ({ peer }) => untilNone(() => (peer.handshake === 'pending' ? [peer] : [])),
 };
 
 class End {
@@ -80,7 +82,7 @@ class End {
     return {
       maxSendWr,
       maxRecvWr: 32,
-      ...(this.hasPool && { messages: { size: LARGEST_MESSAGE, count } }),
+      ...(this.hasPool && { messages: { size: LARGE_MESSAGE, count } }),
       ...(shares !== 'nothing' && { pd }),
       ...(shares === 'cq' && { sendCq: cq, recvCq: cq }),
     };
@@ -126,7 +128,7 @@ class End {
       this.programsRun++;
       for (const event in handlers) (this.#handlers[event] ??= []).push(handlers[event]);
       for (const step of steps) {
-        if (step.do === 'pause') await PAUSES[step.for]();
+        if (step.do === 'pause') await PAUSES[step.for](this);
         else this.perform([step]);
       }
     }

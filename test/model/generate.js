@@ -4,7 +4,10 @@
  */
 
 /** Several packets at any MTU, so that a connection can die in mid-message. */
-const LARGEST_MESSAGE = 9000;
+const LARGE_MESSAGE = 9000;
+
+/** So long on its way that a cut seldom misses it. */
+const HUGE_MESSAGE = 4 << 20;
 
 /** Longer than any scenario, so that it counts as no deadline. */
 const DISTANT_MS = 600_000;
@@ -50,14 +53,14 @@ class Random {
 const WORK = { send: 12, burst: 3, write: 3, read: 3, fetchAdd: 1, bind: 1, readWindow: 1 };
 /** None of these may harm the connection. */
 const HARMLESS = { ...WORK, receive: 2, iterate: 1, leave: 2, leaveListener: 0.3, poll: 1 };
-const HARMFUL = { close: 7, destroy: 2, abort: 3, revoke: 0.5, vanish: 0.7, cutMessage: 1.5 };
+const HARMFUL = { close: 7, destroy: 2, abort: 3, revoke: 0.5, vanish: 0.7, cutMessage: 0.7 };
 
 const OWN_TARGETS = { connection: 10, qp: 1, localRegion: 3, exposedRegion: 1, window: 1 };
 const PARENTS = { pd: 2, cq: 1, srq: 1, context: 1, listener: 0.3 };
 
 function action(random, weights) {
   const name = random.weighted(weights);
-  const size = () => (random.chance(0.1) ? LARGEST_MESSAGE : random.oneOf(4, 48, 49, 200));
+  const size = () => (random.chance(0.1) ? LARGE_MESSAGE : random.oneOf(4, 48, 49, 200));
   const target = () => random.weighted({ ...OWN_TARGETS, ...PARENTS });
   const details = {
     send: () => ({ form: random.oneOf('buffer', 'slice', 'post', 'signal'), size: size() }),
@@ -69,7 +72,6 @@ function action(random, weights) {
     write: () => ({ form: random.oneOf('buffer', 'slice', 'post', 'signal') }),
     read: () => ({ form: random.oneOf('slice', 'post', 'signal') }),
     receive: () => ({ form: random.oneOf('slice', 'post', 'signal') }),
-    cutMessage: () => ({ microseconds: random.between(1, 50) }),
     bind: () => ({ type: random.oneOf(1, 2) }),
     leave: () => ({ by: random.oneOf('return', 'throw', 'signal'), again: random.chance(0.7) }),
     close: () => ({
@@ -147,13 +149,14 @@ function connection(random, sharing) {
 }
 
 /** Has all clients but one die in their first message to a small pool, which is rare by chance. */
-function aimAtPool(random, connections) {
-  for (const { server } of connections) server.shares = 'srq';
-  for (const { client } of connections.slice(1)) {
-    client.programs[0].steps.unshift(
-      { do: 'pause', for: 'timer' },
-      action(random, { cutMessage: 1 }),
-    );
+function aimAtPool(random, pool, connections) {
+  Object.assign(pool, { size: HUGE_MESSAGE, count: 1 });
+  for (const [index, { client, server }] of connections.entries()) {
+    const steps = [{ do: 'pause', for: 'peer' }, { do: 'cutMessage' }];
+    const cutting = { steps, handlers: {} };
+    Object.assign(server, { shares: 'srq', programs: [program(random, 'calm')] });
+    client.programs = [index === 0 ? program(random, 'calm') : cutting];
+    client.startsInHandshake = false;
   }
 }
 
@@ -163,12 +166,13 @@ function generate(seed) {
     ownContext: random.chance(0.3),
     srqOnSharedCq: random.chance(0.5),
     pool: random.chance(0.7) && {
+      size: LARGE_MESSAGE,
       count: random.oneOf(1, 2, 16),
       maxUnread: random.oneOf(3, 1024, 1024, 1024),
     },
   };
   const connections = random.list(2, 4, () => connection(random, sharing));
-  if (sharing.pool?.count <= 2 && random.chance(0.25)) aimAtPool(random, connections);
+  if (sharing.pool && random.chance(0.06)) aimAtPool(random, sharing.pool, connections);
   return { seed, transport: random.oneOf('roce', 'roce', 'iwarp'), sharing, connections };
 }
 
@@ -202,4 +206,4 @@ function describe({ connections, ...settings }) {
   return [describeFields(settings), ...lines].join('\n');
 }
 
-module.exports = { describe, DISTANT_MS, generate, LARGEST_MESSAGE };
+module.exports = { describe, DISTANT_MS, generate, HUGE_MESSAGE, LARGE_MESSAGE };

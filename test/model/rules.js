@@ -16,7 +16,10 @@ function readsOn(end) {
 
 /** Whether a message to this end is sure to find a receive. */
 function makesRoom(end) {
-  return (end.hasPool && (end.usesSrq || end.isClosing)) || readsOn(end);
+  if (!end.hasPool) return readsOn(end);
+  if (!end.usesSrq) return end.isClosing || readsOn(end);
+  // Half a message holds a buffer for as long as its connection is open.
+  return !end.scenario.ends.some((each) => each.usesSrq && each.link.hasVanished && !each.isClosed);
 }
 
 function* debtsOf(end) {
@@ -81,6 +84,12 @@ function mayFail(end) {
   return link.mayFail || losesMemory(end) || losesMemory(peer);
 }
 
+/** iWARP does not say whose message found a shared pool empty, so any that ends may be told so. */
+function sharesAnOverrun({ usesSrq, failure, scenario }) {
+  const wasOverrun = scenario.ends.some((each) => each.usesSrq && each.mayOverrun);
+  return scenario.isIwarp && usesSrq && wasOverrun && failure.code === 'ERR_RDMA_QUEUE_FULL';
+}
+
 function checkOperations(end) {
   const { peer, scenario } = end;
   let counter = -1n;
@@ -125,7 +134,7 @@ function checkClosed(end) {
     if (failure !== undefined && stranger !== undefined) {
       end.report('cause', `${show(stranger.error.cause)}, but closed gave ${show(failure)}`);
     }
-  } else if (failure !== undefined && !mayFail(end)) {
+  } else if (failure !== undefined && !mayFail(end) && !sharesAnOverrun(end)) {
     end.report('false failure', `nothing was lost, and closed gave ${show(failure)}`);
   }
   for (const error of end.endings) {

@@ -2,7 +2,7 @@
 const { setImmediate: nextTurn, setTimeout: sleep } = require('node:timers/promises');
 const rdma = require('../..');
 const { End } = require('./end');
-const { LARGEST_MESSAGE } = require('./generate');
+const { LARGE_MESSAGE } = require('./generate');
 const { Ledger } = require('./ledger');
 const { untilNone } = require('./patience');
 const { payload } = require('./payloads');
@@ -210,15 +210,15 @@ class Scenario {
     const srq = (this.shared.srq = pd.createSharedReceiveQueue({
       cq: sharing.srqOnSharedCq ? cq : undefined,
       ...(pool
-        ? { messages: { size: LARGEST_MESSAGE, count: pool.count }, maxUnread: pool.maxUnread }
+        ? { messages: { size: pool.size, count: pool.count }, maxUnread: pool.maxUnread }
         : { maxRecvWr: SHARED_RECEIVES }),
     }));
     if (pool) return;
     srq.onCompletion = (id, status, byteLength) =>
       this.#sharedReceives.onCompletion(id, status, { byteLength, qp: srq.currentQueuePair });
-    const region = pd.allocate(SHARED_RECEIVES * LARGEST_MESSAGE);
+    const region = pd.allocate(SHARED_RECEIVES * LARGE_MESSAGE);
     for (let i = 0; i < SHARED_RECEIVES; i++) {
-      this.#receiveShared(region.slice(i * LARGEST_MESSAGE, LARGEST_MESSAGE), i % 2 === 0);
+      this.#receiveShared(region.slice(i * LARGE_MESSAGE, LARGE_MESSAGE), i % 2 === 0);
     }
   }
 
