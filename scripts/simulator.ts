@@ -33,7 +33,9 @@ const modified = (path: string): number => statSync(path, { throwIfNoEntry: fals
 /** Builds the library if it is stale, and returns its path. */
 export function buildSimulator({ sanitize }: Pick<SimulatorOptions, 'sanitize'> = {}): string {
   const library = join(ROOT, 'build', sanitize ? 'simulator-sanitized.node' : 'simulator.node');
-  const files = readdirSync(SOURCES).map((name) => join(SOURCES, name));
+  const files = readdirSync(SOURCES)
+    .filter((name) => /\.(cc|h)$/.test(name))
+    .map((name) => join(SOURCES, name));
   if (files.every((file) => modified(file) < modified(library))) return library;
 
   // As one unit, the standard headers are compiled once.

@@ -14,14 +14,15 @@ constexpr char kRequestKey[] = "MPA ID Req Frame";
 constexpr char kReplyKey[] = "MPA ID Rep Frame";
 constexpr size_t kKeyBytes = 16, kFrameHeaderBytes = 20;
 
-// Binds or connects a new socket. Returns it, or -1.
-int TcpSocketAt(const sockaddr_storage& address, int (*attach)(int, const sockaddr*, socklen_t)) {
+// A new socket bound to that address, or -1.
+int TcpSocketAt(const Ip& ip, uint16_t port) {
   const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (fd < 0) return -1;
   // On for the bind, so that closed connections are no obstacle, and then off, to keep others out.
   const int on = 1, off = 0;
   setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (attach(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(sockaddr_in)) == 0) {
+  const sockaddr_storage address = ip.WithPort(port);
+  if (bind(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(sockaddr_in)) == 0) {
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &off, sizeof off);
     return fd;
   }
@@ -59,7 +60,7 @@ void ReadTcpReply(CmId& id, int fd) {
 }  // namespace
 
 int HoldTcpPort(CmId& id, int address_index, uint16_t port) {
-  const int fd = TcpSocketAt(LoopbackFor(address_index).WithPort(port), bind);
+  const int fd = TcpSocketAt(LoopbackFor(address_index), port);
   if (fd < 0) return errno;
   host().poller.Keep(fd);
   id.tcp_sockets.push_back(fd);
@@ -68,15 +69,19 @@ int HoldTcpPort(CmId& id, int address_index, uint16_t port) {
 
 bool DialPlainTcpServer(CmId& id, const Packet& request) {
   const Ip loopback = LoopbackFor(IndexOfLocal(request.destination));
-  const sockaddr_storage server = loopback.WithPort(request.destination_port);
   // A free port is the usual case, and binding shows it faster than the table does.
-  if (const int probe = TcpSocketAt(server, bind); probe >= 0) {
+  if (const int probe = TcpSocketAt(loopback, request.destination_port); probe >= 0) {
     close(probe);
     return false;
   }
   if (!HasTcpServer(loopback, request.destination_port)) return false;
-  const int fd = TcpSocketAt(server, connect);
+  const int fd = TcpSocketAt(loopback, 0);
   if (fd < 0) return false;
+  const sockaddr_storage server = loopback.WithPort(request.destination_port);
+  if (connect(fd, reinterpret_cast<const sockaddr*>(&server), sizeof(sockaddr_in)) != 0) {
+    close(fd);
+    return false;
+  }
   std::string frame(kRequestKey, kKeyBytes);
   frame += {0, 1, 0, static_cast<char>(request.payload.size())};
   frame.append(request.payload.begin(), request.payload.end());
