@@ -48,11 +48,16 @@ export interface Settings {
 }
 
 function hasTests({ args, env, lab }: Step, jestArguments: string[]): boolean {
-  const files = execFileSync(process.execPath, [JEST, ...jestArguments, ...args, '--listTests'], {
-    cwd: ROOT,
-    env: { ...process.env, ...env, ...(lab && { RDMA_LAB: '1' }) },
-  });
-  return String(files).trim() !== '';
+  const filters = jestArguments.filter((word) => !word.startsWith('--outputFile'));
+  const files = execFileSync(
+    process.execPath,
+    [JEST, ...filters, ...args, '--listTests', '--json'],
+    {
+      cwd: ROOT,
+      env: { ...process.env, ...env, ...(lab && { RDMA_LAB: '1' }) },
+    },
+  );
+  return String(files).trim() !== '[]';
 }
 
 async function runStep(name: string, step: Step, settings: Settings): Promise<boolean> {

@@ -1,5 +1,5 @@
 const support = require('../support');
-const { eachDevice, eachDeviceWith, failureOf, inChild, own, pair, rdma } = support;
+const { eachDevice, eachDeviceWith, failureOf, inChild, own, pair, rdma, sized } = support;
 
 const ATOMIC = { remoteAtomic: true };
 const MAX = 2n ** 64n - 1n;
@@ -26,19 +26,20 @@ eachDeviceWith('atomics', ({ device, host }) => {
     const pd = own(rdma.openDevice(device)).createProtectionDomain();
     const counter = pd.allocate(8, ATOMIC);
     const listener = own(await rdma.listen({ host, port: 0, queuePair: { pd } }));
-    const add = async ({ rdma }, target) => {
+    const add = async ({ rdma }, { count, ...target }) => {
       const conn = await rdma.connect(target);
       const word = rdma.RemoteRegion.fromBytes(conn.privateData);
-      const seen = await Promise.all(Array.from({ length: 2000 }, () => conn.fetchAdd(word, 1n)));
+      const seen = await Promise.all(Array.from({ length: count }, () => conn.fetchAdd(word, 1n)));
       await conn.close();
       return seen.map(Number);
     };
-    const target = { host, port: listener.address().port, timeout: 60_000 };
+    const count = sized(500, 2000);
+    const target = { host, port: listener.address().port, timeout: 60_000, count };
     const adders = [inChild(add, target), inChild(add, target)];
     const both = [await listener.getRequest(), await listener.getRequest()];
     await Promise.all(both.map((conn) => conn.accept({ privateData: counter.remote.toBytes() })));
-    expect(new Set((await Promise.all(adders)).flat()).size).toBe(4000);
-    expect(counter.buffer.readBigUInt64LE()).toBe(4000n);
+    expect(new Set((await Promise.all(adders)).flat()).size).toBe(2 * count);
+    expect(counter.buffer.readBigUInt64LE()).toBe(BigInt(2 * count));
   });
 });
 

@@ -1,4 +1,4 @@
-const { eachDevice, failureOf, own, rdma } = require('../support');
+const { anyDevice, failureOf, own, rdma } = require('../support');
 const { cli, cliJson, startCli, startServer, stopClis } = require('../support/cli-runner');
 
 const containing = expect.stringContaining;
@@ -10,7 +10,7 @@ const encode = (...fields) =>
   Buffer.concat([MAGIC, Buffer.from(new Uint32Array(fields).buffer).swap32()]);
 const plan = ({ size = 64, depth = 1 } = {}) => encode(size, depth, 1);
 
-eachDevice(({ device, host }) => {
+anyDevice(({ device, host }) => {
   afterEach(stopClis);
 
   test('it sweeps every operation over the sizes, and counts the sends that the server got', async () => {

@@ -1,7 +1,7 @@
 const { getEventListeners } = require('node:events');
 const support = require('../support');
 const { eachDevice, eachDeviceButIwarp, failureOf, inChild, kernelObjects, own, pair } = support;
-const { rdma, seededRandom, sleep } = support;
+const { rdma, seededRandom, sized, sleep } = support;
 
 async function expectAbort(start) {
   const controller = new AbortController();
@@ -15,7 +15,7 @@ eachDevice(({ device, host }) => {
   test('objects in use can be closed or destroyed in any order, and again', async () => {
     const random = seededRandom(7);
     const before = kernelObjects();
-    for (let round = 0; round < 24; round++) {
+    for (let round = 0; round < sized(6, 24); round++) {
       const context = rdma.openDevice(device);
       const pd = context.createProtectionDomain();
       const cq = context.createCompletionQueue();

@@ -1,6 +1,7 @@
 const { randomBytes, randomFillSync } = require('node:crypto');
 const support = require('../support');
-const { eachDevice, eachDeviceButIwarp, failureOf, pair, rdma, seededRandom, sleep } = support;
+const { eachDevice, eachDeviceButIwarp, failureOf, pair, rdma, seededRandom, sized, sleep } =
+  support;
 
 const OPEN = { remoteRead: true, remoteWrite: true };
 const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
@@ -26,28 +27,29 @@ eachDevice(({ host, iwarp }) => {
     }
   });
 
-  test('4,096 writes started at once all complete, and 16 MiB read back is identical', async () => {
+  const writes = sized(512, 4096);
+  test(`${writes} writes started at once all complete, and what is read back is identical`, async () => {
     const { client, server } = await pair(host);
-    const size = 4096 * 4096;
+    const size = writes * 4096;
     const { remote } = server.pd.allocate(size, OPEN);
     const [source, copy] = [client.pd.allocate(size), client.pd.allocate(size)];
     randomFillSync(source.buffer);
     const finished = [];
     await Promise.all(
-      times(4096, async (i) => {
+      times(writes, async (i) => {
         await client.write(source.slice(i * 4096, 4096), remote.slice(i * 4096));
         finished.push(i);
       }),
     );
     await client.read(copy, remote);
     expect(copy.buffer.equals(source.buffer)).toBe(true);
-    expect(finished).toEqual(times(4096, (i) => i));
+    expect(finished).toEqual(times(writes, (i) => i));
   });
 
   test('a Uint8Array is copied at the call, however long it waits and whatever its size', async () => {
     const { client, server } = await pair(host, { queuePair: { maxSendWr: 7 } });
     const random = seededRandom(1);
-    const sizes = times(300, (i) =>
+    const sizes = times(sized(100, 300), (i) =>
       i % 100 === 50 ? 1_500_000 : Math.floor(2 ** (random() * 17)),
     );
     const expected = randomBytes(sizes.reduce((sum, size) => sum + size));

@@ -171,7 +171,7 @@ eachDevice(({ device, host }) => {
         ]);
       }
     };
-    for (const delay of [0, 30, 100]) {
+    for (const delay of support.sized([30], [0, 30, 100])) {
       const worker = new Worker(support.sourceOf(busy, { host, port }), { eval: true });
       await once(worker, 'message');
       expect(rdma.budget.usage().queuePairs.used).toBeGreaterThanOrEqual(usage.queuePairs.used + 4);

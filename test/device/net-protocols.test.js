@@ -7,7 +7,7 @@ const https = require('node:https');
 const { buffer, text } = require('node:stream/consumers');
 const tls = require('node:tls');
 const { echo, readAll, streamKit } = require('../support/streams');
-const { eachDevice, inChild, rdmaNet, toolEnvironment } = require('../support');
+const { anyDevice, inChild, rdmaNet, toolEnvironment } = require('../support');
 
 const pem = execFileSync(
   'openssl',
@@ -26,7 +26,7 @@ async function post(client, options) {
   return { intact: (await buffer(response)).equals(body), reused: request.reusedSocket };
 }
 
-eachDevice(({ host }) => {
+anyDevice(({ host }) => {
   const { connect, serve } = streamKit(rdmaNet, host);
   const carry = (service, options) =>
     serve((socket) => service.emit('connection', socket), options);

@@ -4,6 +4,7 @@ const tcp = require('node:net');
 const { echo, errorOf, historyOf, readAll, streamKit } = require('../support/streams');
 const support = require('../support');
 const { eachDevice, inChild, own, rdma, rdmaNet, seededRandom, sleep, startScenario } = support;
+const { sized } = support;
 
 const noise = randomBytes(1 << 20);
 
@@ -37,9 +38,13 @@ eachDevice(({ host, host6, iwarp }) => {
   const { connect, createServer, pair, serve, unusedPort } = streamKit(rdmaNet, host);
 
   test.each([
-    [1, {}, 6 << 20],
-    [2, { sendBufferSize: 4099, receiveBufferSize: 10_001, noDelay: true }, 1 << 20],
-    [3, { sendBufferSize: 1 << 20, receiveBufferSize: 70_000 }, 3 << 20],
+    [1, {}, sized(3 << 20, 6 << 20)],
+    [
+      2,
+      { sendBufferSize: 4099, receiveBufferSize: 10_001, noDelay: true },
+      sized(200_000, 1 << 20),
+    ],
+    [3, { sendBufferSize: 1 << 20, receiveBufferSize: 70_000 }, sized(3 << 19, 3 << 20)],
   ])('seed %d: random writes and stalls both ways keep every byte', async (seed, sizes, total) => {
     const options = { allowHalfOpen: true, ...sizes };
     const { client, peer } = await pair({ ...options, client: options });
@@ -52,8 +57,9 @@ eachDevice(({ host, host6, iwarp }) => {
     expect([client.bytesRead, peer.bytesRead]).toEqual([total, total]);
   });
 
-  test('256 MiB arrive intact, with flat memory', async () => {
-    const scenario = async ({ rdmaNet }, host) => {
+  const mebibytes = sized(64, 256);
+  test(`${mebibytes} MiB arrive intact, with flat memory`, async () => {
+    const scenario = async ({ rdmaNet }, { host, mebibytes }) => {
       const { once } = require('node:events');
       const MIB = 1 << 20;
       const block = require('node:crypto').randomBytes(MIB + 257);
@@ -68,18 +74,22 @@ eachDevice(({ host, host6, iwarp }) => {
         result.intact &&= chunk.equals(twice.subarray(at, at + chunk.length));
         result.received += chunk.length;
       });
-      for (let i = 0; i < 256; i++) {
+      for (let i = 0; i < mebibytes; i++) {
         const at = (i * MIB) % block.length;
         if (!client.write(twice.subarray(at, at + MIB))) await once(client, 'drain');
         if (i % 4 === 3) globalThis.gc({ type: 'minor' });
-        if (i % 32 === 31) result.held.push(process.memoryUsage.rss() / MIB);
+        if (i % 8 === 7) result.held.push(process.memoryUsage.rss() / MIB);
       }
       await once((client.end(), server.close()), 'close');
       return result;
     };
     const env = { ...process.env, ASAN_OPTIONS: 'detect_leaks=0:quarantine_size_mb=1' };
-    const { held, ...result } = await inChild(scenario, host, { flags: ['--expose-gc'], env });
-    expect(result).toEqual({ received: 256 << 20, intact: true });
+    const { held, ...result } = await inChild(
+      scenario,
+      { host, mebibytes },
+      { flags: ['--expose-gc'], env },
+    );
+    expect(result).toEqual({ received: mebibytes << 20, intact: true });
     expect(Math.max(...held) - held[0]).toBeLessThan(32);
   }, 300_000);
 

@@ -1,6 +1,6 @@
 const { eachDevice, sized, start } = require('../support');
 
-const CALLS = sized(10_000, 100_000);
+const CALLS = sized(5000, 100_000);
 const seed = process.env.RDMA_TEST_SEED ?? '1';
 
 eachDevice(({ device, host, iwarp }) => {
@@ -12,6 +12,6 @@ eachDevice(({ device, host, iwarp }) => {
     expect(summary.kernelAfter).toEqual(summary.kernelBefore);
     // The run proves little unless much of it reached the device, and much was refused.
     expect(Math.min(summary.completed, summary.refused)).toBeGreaterThan(CALLS / 10);
-    expect(summary.connections).toBeGreaterThan(CALLS / 5000);
+    expect(summary.connections).toBeGreaterThan(CALLS / 5000 + 2);
   }, 600_000);
 });

@@ -6,6 +6,7 @@ const {
   pair,
   rdma,
   seededRandom,
+  sized,
   sleep,
 } = require('../support');
 
@@ -31,7 +32,7 @@ eachDevice(({ host, iwarp }) => {
     const model = Buffer.alloc(512);
     const completions = completionsOf(client.qp);
     const expected = [];
-    for (let run = 0; run < 40; run++) {
+    for (let run = 0; run < sized(15, 40); run++) {
       const [local, side] = [locals[below(2)], below(2)];
       for (let left = [1, 3, 40, 300][below(4)]; left > 0; left--) {
         const [id, from, length, to] = [

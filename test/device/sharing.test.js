@@ -134,7 +134,7 @@ if (support.targets.length > 1) {
     const domains = support.targets.map(({ device }) =>
       own(rdma.openDevice(device)).createProtectionDomain(),
     );
-    const table = domains[0].allocate(8, { remoteRead: true });
+    const table = domains[0].allocate(64, { remoteRead: true });
     const tables = [table, await domains[1].register(table, { remoteRead: true })];
     const tableOn = (device) => tables.find(({ pd }) => pd.context.name === device);
     const listener = own(
@@ -145,7 +145,7 @@ if (support.targets.length > 1) {
       const server = await listener.getRequest();
       await server.accept({ privateData: tableOn(server.device).remote.toBytes() });
       const client = own(await connecting);
-      const copy = client.pd.allocate(4);
+      const copy = client.pd.allocate(device.length);
       table.buffer.write(device);
       await client.read(copy, rdma.RemoteRegion.fromBytes(client.privateData));
       expect(String(copy.buffer)).toBe(device);

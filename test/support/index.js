@@ -10,8 +10,8 @@ startCounting();
 function findTargets() {
   if (simulator) {
     return [
-      { device: 'sim_roce0', host: '192.0.2.1' },
-      { device: 'sim_iwarp0', host: '198.51.100.1' },
+      { device: 'sim_roce0', host: '192.0.2.1', host6: '2001:db8:1::1' },
+      { device: 'sim_iwarp0', host: '198.51.100.1', host6: '2001:db8:2::1' },
     ];
   }
   if (process.env.RDMA_LAB) {
