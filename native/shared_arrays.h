@@ -8,16 +8,12 @@
 namespace rdma {
 
 constexpr uint32_t kBatchSize = 32;
-// A lane is room for one batch, so that several queue pairs can build theirs at the same time.
-constexpr uint32_t kLanes = 33;
 constexpr uint32_t kMaxSegments = 128;  // for one request
 
 // The arguments and result of a data-path call. Passing them here is quicker than through N-API.
 struct Call {
   uint32_t handle;
   uint32_t count;
-  uint32_t lane;   // or the ring of a streak
-  uint32_t first;  // the index at which a streak's batch begins
   int32_t result;  // a count, or a negated errno
 };
 
@@ -46,30 +42,6 @@ struct Request {
   uint64_t swap;
 };
 
-constexpr uint32_t kStreaks = 32;
-constexpr uint32_t kStreakBits = 8;
-constexpr uint32_t kStreakLength = 1u << kStreakBits;
-// A streak's completions have this in their slot, then the ring's number, then the entry's.
-constexpr uint32_t kStreakFlag = 1u << 31;
-
-struct StreakEntry {
-  uint32_t id;  // for TypeScript alone
-  uint32_t offset;
-  uint32_t length;
-  uint32_t remote_offset;
-};
-
-// Sends, writes or reads between one pair of regions.
-struct Streak {
-  uint32_t generation;
-  uint32_t opcode;
-  uint32_t region;
-  uint32_t address_low;
-  uint32_t rkey;
-  uint32_t address_high;
-  StreakEntry entries[kStreakLength];
-};
-
 struct Completion {
   uint32_t slot;
   uint32_t generation;
@@ -90,14 +62,13 @@ struct SharedArrays {
   Call call;
   Completion completions[kBatchSize];
   uint32_t woken_queues[kBatchSize];
-  Request requests[kLanes][kBatchSize];
-  Streak streaks[kStreaks];
+  Request requests[kBatchSize];
   Segment segments[kBatchSize * kMaxSegments];  // of each request that has several, in turn
 };
 
-// A word index of a request, entry or completion is unchanged by this mask, and a masked index is
+// A word index of a request or completion is unchanged by this mask, and a masked index is
 // inside the arrays. JavaScript applies it so that V8 can drop its own range checks.
-constexpr uint32_t kIndexMask = 0xffff;
+constexpr uint32_t kIndexMask = 0xfff;
 static_assert(offsetof(SharedArrays, segments) / 4 <= kIndexMask);
 static_assert(kIndexMask * 4 + sizeof(Request) < sizeof(SharedArrays));
 

@@ -14,15 +14,25 @@ struct PollShortcut {
   ibv_cq* cq = nullptr;
 };
 
-struct StreakShortcut {
-  uint64_t stamp = 0;
-  uint32_t pair_handle = 0;
-  uint32_t region_handle = 0;
-  ibv_qp* qp = nullptr;
-  uint64_t start = 0;
-  uint64_t length = 0;
+struct RegionShortcut {
+  uint32_t handle = 0;
   uint32_t lkey = 0;
+  uint64_t start = 0;
+  double length = -1;  // No range fits, until a region has been found.
+  // Inlining copies with the CPU, which would fault if borrowed memory had been freed.
+  bool may_inline = false;
+};
+
+struct QueuePair;
+
+struct SendShortcut {
+  uint64_t stamp = 0;
+  uint32_t handle = 0;
+  const QueuePair* pair = nullptr;
+  ibv_qp* qp = nullptr;
   uint32_t max_inline = 0;
+  bool datagrams = false;
+  RegionShortcut region;  // in that queue pair's domain
 };
 
 }  // namespace rdma

@@ -13,74 +13,66 @@ namespace {
 
 constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 31;
 
-// Checks the segments of one request after another. Providers check little of this themselves.
+// Some providers read the first segment even of a request that has none.
+ibv_sge no_segment{};
+
+[[gnu::noinline]] bool FindRegion(const Addon& addon, const ProtectionDomain* domain,
+                                  uint32_t handle, RegionShortcut& found) {
+  const MemoryRegion* region = addon.handles.Find<MemoryRegion>(handle);
+  if (region == nullptr || region->domain.get() != domain) return false;
+  found = {handle, region->lkey, reinterpret_cast<uint64_t>(region->data),
+           static_cast<double>(region->length), region->mapping != nullptr};
+  return true;
+}
+
+// Checks a segment of `region`. Providers check little of this themselves.
+[[gnu::always_inline]] inline bool SetSegment(const RegionShortcut& region, const Segment& from,
+                                              ibv_sge& to) {
+  const double offset = from.offset;
+  const uint32_t length = from.length;
+  if (!(offset >= 0 && offset + length <= region.length) || length > kMaxMessageBytes) return false;
+  to = {region.start + static_cast<int64_t>(offset), length, region.lkey};
+  return true;
+}
+
+// Turns the segments of one request after another into scatter/gather lists.
 class SegmentReader {
  public:
   // `list` must have room for the segments of a whole batch.
-  SegmentReader(Addon& addon, const ProtectionDomain* domain, uint32_t most, ibv_sge* list)
-      : handles_(addon.handles),
+  SegmentReader(const Addon& addon, const ProtectionDomain* domain, uint32_t most, ibv_sge* list)
+      : addon_(addon),
         domain_(domain),
         most_(std::min(most, kMaxSegments)),
         listed_(addon.shared->segments),
         next_(list) {}
 
-  // Sets the work request's scatter/gather list, or returns false.
   template <typename WorkRequest>
-  [[gnu::always_inline]] bool Read(const Request& from, WorkRequest& to) {
+  bool Read(const Request& from, WorkRequest& to) {
     const uint32_t count = from.control >> kSegmentsShift;
     if (count > most_) return false;
-    to.sg_list = next_;
+    to.sg_list = count == 0 ? &no_segment : next_;
     to.num_sge = static_cast<int>(count);
-    bytes = 0;
-    borrowed = false;
-    if (count == 1) return Append(from.segment);
+    uint64_t bytes = 0;
     for (uint32_t i = 0; i < count; ++i) {
-      if (!Append(*listed_++)) return false;
+      const Segment& segment = count == 1 ? from.segment : *listed_++;
+      if (segment.region != region.handle && !FindRegion(addon_, domain_, segment.region, region)) {
+        return false;
+      }
+      if (!SetSegment(region, segment, *next_++)) return false;
+      bytes += segment.length;
     }
-    return true;
+    return bytes <= kMaxMessageBytes;
   }
 
-  // Of the request last read.
-  uint64_t bytes = 0;
-  bool borrowed = false;
+  RegionShortcut region;  // of the segment last read
 
  private:
-  [[gnu::always_inline]] bool Append(const Segment& segment) {
-    // A batch mostly uses one region, which is then looked up once.
-    if (segment.region != handle_ || handle_ == 0) {
-      const MemoryRegion* region = handles_.Find<MemoryRegion>(segment.region);
-      if (region == nullptr || region->domain.get() != domain_) return false;
-      handle_ = segment.region;
-      start_ = reinterpret_cast<uint64_t>(region->data);
-      length_ = static_cast<double>(static_cast<int64_t>(region->length));
-      lkey_ = region->lkey;
-      region_is_borrowed_ = region->mapping == nullptr;
-    }
-    const double offset = segment.offset;
-    const uint32_t length = segment.length;
-    if (!(offset >= 0 && offset + length <= length_)) return false;
-    *next_++ = {start_ + static_cast<int64_t>(offset), length, lkey_};
-    borrowed |= region_is_borrowed_;
-    return (bytes += length) <= kMaxMessageBytes;
-  }
-
-  const HandleTable& handles_;
+  const Addon& addon_;
   const ProtectionDomain* domain_;
   const uint32_t most_;
   const Segment* listed_;
   ibv_sge* next_;
-  uint32_t handle_ = 0;
-  uint64_t start_ = 0;
-  double length_ = 0;
-  uint32_t lkey_ = 0;
-  bool region_is_borrowed_ = false;
 };
-
-// The lane that the call names, or null if it or the count is out of range.
-const Request* BatchOf(const Addon& addon, uint32_t count) {
-  const uint32_t lane = addon.shared->call.lane;
-  return lane < kLanes && count - 1 < kBatchSize ? addon.shared->requests[lane] : nullptr;
-}
 
 uint64_t IdOf(const Request& request) { return uint64_t{request.generation} << 32 | request.slot; }
 
@@ -89,7 +81,7 @@ int PostResult(int result, const void* refused) {
   return result != 0 ? -ErrnoOf(result) : refused != nullptr ? -ENOMEM : 0;
 }
 
-bool SetRemote(const Request& from, ibv_send_wr& to) {
+[[gnu::always_inline]] inline bool SetRemote(const Request& from, ibv_send_wr& to) {
   if (!(from.remote_offset >= 0 && from.remote_offset < 0x1p53)) return false;
   to.wr.rdma.rkey = from.rkey;
   to.wr.rdma.remote_addr = (uint64_t{from.address_high} << 32 | from.address_low) +
@@ -97,10 +89,21 @@ bool SetRemote(const Request& from, ibv_send_wr& to) {
   return true;
 }
 
-// Fills in what the rarer requests need. Kept out of line, so that the usual ones stay quick.
-[[gnu::noinline]] bool SetSpecial(Addon& addon, const QueuePair& pair, const Request& from,
-                                  ibv_send_wr& to) {
+// Fills in what depends on the opcode.
+bool SetOperands(Addon& addon, const QueuePair& pair, const Request& from, ibv_send_wr& to) {
   switch (to.opcode) {
+    case IBV_WR_SEND:
+    case IBV_WR_SEND_WITH_IMM:
+      return true;
+    case IBV_WR_RDMA_READ:
+      // Without a segment, siw would take the length from what its ring held before.
+      if (pair.qp->context->device->transport_type == IBV_TRANSPORT_IWARP) {
+        to.num_sge = std::max(to.num_sge, 1);
+      }
+      [[fallthrough]];
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+      return SetRemote(from, to);
     case IBV_WR_ATOMIC_CMP_AND_SWP:
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
       to.wr.atomic = {uint64_t{from.address_high} << 32 | from.address_low, from.operand, from.swap,
@@ -154,124 +157,91 @@ int PostBind(ibv_qp* qp, ibv_send_wr& request) {
   return result;
 }
 
-int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
-  QueuePair* pair = addon.handles.Find<QueuePair>(handle);
-  if (pair == nullptr) return -EBADF;
-  if (pair->Inherited()) return -ESTALE;
-  const Request* batch = BatchOf(addon, count);
-  if (batch == nullptr) return -EINVAL;
+// Whether it is a send or a write, with or without immediate data.
+constexpr bool CarriesData(uint32_t opcode) { return opcode <= IBV_WR_SEND_WITH_IMM; }
 
-  ibv_qp* qp = pair->qp;
-  const bool datagrams = qp->qp_type == IBV_QPT_UD;
-  const uint32_t max_inline = pair->granted.max_inline_data;
-  ibv_sge list[kBatchSize * kMaxSegments];
-  SegmentReader segments(addon, pair->domain.get(), pair->granted.max_send_sge, list);
-  ibv_send_wr chain[kBatchSize];
-  ibv_send_wr* unposted = chain;
-  for (uint32_t i = 0; i < count; ++i) {
-    const Request& from = batch[i];
-    ibv_send_wr& to = chain[i];
-    const uint8_t opcode = from.control;
-    if (opcode > IBV_WR_SEND_WITH_INV) return -EINVAL;
-    if (!segments.Read(from, to)) return -EFAULT;
-    to.wr_id = IdOf(from);
-    to.next = &to + 1;
-    to.opcode = static_cast<ibv_wr_opcode>(opcode);
-    to.send_flags =
-        IBV_SEND_SIGNALED | (from.control >> kFlagsShift & (IBV_SEND_FENCE | IBV_SEND_SOLICITED));
-    to.imm_data = htonl(from.immediate);
-    // Inlining copies with the CPU, which would fault if borrowed memory had been freed.
-    const bool fits_inline = segments.bytes - 1 < max_inline && !segments.borrowed;
-    if (datagrams && !SetDestination(addon, *pair, from, to)) return -EINVAL;
-    switch (opcode) {
-      case IBV_WR_RDMA_WRITE:
-      case IBV_WR_RDMA_WRITE_WITH_IMM:
-        if (!SetRemote(from, to)) return -EINVAL;
-        [[fallthrough]];
-      case IBV_WR_SEND:
-      case IBV_WR_SEND_WITH_IMM:
-        if (fits_inline) to.send_flags |= IBV_SEND_INLINE;
-        break;
-      case IBV_WR_RDMA_READ:
-        if (!SetRemote(from, to)) return -EINVAL;
-        // Without a segment, siw would take the length from what its ring held before.
-        if (to.num_sge == 0 && qp->context->device->transport_type == IBV_TRANSPORT_IWARP) {
-          static ibv_sge nothing{};
-          to.sg_list = &nothing;
-          to.num_sge = 1;
-        }
-        break;
-      default:
-        if (!SetSpecial(addon, *pair, from, to)) return -EINVAL;
-        if (opcode == IBV_WR_BIND_MW) {
-          if (int failure = PostChain(qp, unposted, &to)) return failure;
-          if (int failure = PostBind(qp, to)) return failure;
-          unposted = &to + 1;
-        }
-    }
-  }
-  return PostChain(qp, unposted, chain + count);
+[[gnu::always_inline]] inline void SetHeader(const Request& from, ibv_send_wr& to) {
+  to.wr_id = IdOf(from);
+  to.next = &to + 1;
+  to.opcode = static_cast<ibv_wr_opcode>(from.control & 0xff);
+  to.send_flags =
+      IBV_SEND_SIGNALED | (from.control >> kFlagsShift & (IBV_SEND_FENCE | IBV_SEND_SOLICITED));
+  to.imm_data = htonl(from.immediate);
 }
 
-[[gnu::noinline]] int FindStreakEnds(Addon& addon, uint32_t pair_handle, uint32_t region_handle) {
-  const QueuePair* pair = addon.handles.Find<QueuePair>(pair_handle);
+// Of a gather list, some providers inline only the first segment.
+[[gnu::always_inline]] inline void InlineIfSmall(ibv_send_wr& to, uint32_t length, uint32_t limit) {
+  if (length - 1 < limit && CarriesData(to.opcode)) to.send_flags |= IBV_SEND_INLINE;
+}
+
+// Finishes a chain from request `first` on, whatever the requests are, and posts it.
+[[gnu::noinline]] int PostAnyFrom(Addon& addon, ibv_send_wr* chain, uint32_t first,
+                                  uint32_t count) {
+  const QueuePair& pair = *addon.posted.pair;
+  ibv_sge list[kBatchSize * kMaxSegments];
+  SegmentReader segments(addon, pair.domain.get(), pair.granted.max_send_sge, list);
+  ibv_send_wr* unposted = chain;
+  for (uint32_t i = first; i < count; ++i) {
+    const Request& from = addon.shared->requests[i];
+    ibv_send_wr& to = chain[i];
+    if ((from.control & 0xff) > IBV_WR_SEND_WITH_INV) return -EINVAL;
+    SetHeader(from, to);
+    if (!segments.Read(from, to)) return -EFAULT;
+    if (to.num_sge == 1 && segments.region.may_inline) {
+      InlineIfSmall(to, to.sg_list->length, addon.posted.max_inline);
+    }
+    const auto set = addon.posted.datagrams ? SetDestination : SetOperands;
+    if (!set(addon, pair, from, to)) return -EINVAL;
+    if (to.opcode == IBV_WR_BIND_MW) {
+      if (int failure = PostChain(pair.qp, unposted, &to)) return failure;
+      if (int failure = PostBind(pair.qp, to)) return failure;
+      unposted = &to + 1;
+    }
+  }
+  return PostChain(pair.qp, unposted, chain + count);
+}
+
+[[gnu::noinline]] int FindSender(Addon& addon, uint32_t handle) {
+  const QueuePair* pair = addon.handles.Find<QueuePair>(handle);
   if (pair == nullptr) return -EBADF;
   if (pair->Inherited()) return -ESTALE;
-  if (pair->qp->qp_type == IBV_QPT_UD) return -EINVAL;
-  const MemoryRegion* region = addon.handles.Find<MemoryRegion>(region_handle);
-  if (region == nullptr || region->domain != pair->domain) return -EFAULT;
-  addon.posted = {addon.handles.Stamp(),
-                  pair_handle,
-                  region_handle,
-                  pair->qp,
-                  reinterpret_cast<uint64_t>(region->data),
-                  region->length,
-                  region->lkey,
-                  region->mapping ? pair->granted.max_inline_data : 0};
+  addon.posted = {
+      addon.handles.Stamp(),           handle, pair, pair->qp, pair->granted.max_inline_data,
+      pair->qp->qp_type == IBV_QPT_UD, {}};
   return 0;
 }
 
-int PostStreak(Addon& addon, uint32_t handle, uint32_t count) {
-  const uint32_t ring = addon.shared->call.lane;
-  const uint32_t first = addon.shared->call.first;
-  if (ring >= kStreaks || count - 1 >= kBatchSize) return -EINVAL;
-  const Streak& streak = addon.shared->streaks[ring];
-  const uint32_t opcode = streak.opcode;
-  const bool reads = opcode == IBV_WR_RDMA_READ;
-  if (!reads && opcode != IBV_WR_RDMA_WRITE && opcode != IBV_WR_SEND) return -EINVAL;
-  const StreakShortcut& ends = addon.posted;
-  if (ends.pair_handle != handle || ends.region_handle != streak.region ||
-      ends.stamp != addon.handles.Stamp()) {
-    if (int failure = FindStreakEnds(addon, handle, streak.region)) return failure;
+int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
+  SendShortcut& sender = addon.posted;
+  if (sender.handle != handle || sender.stamp != addon.handles.Stamp()) {
+    if (int failure = FindSender(addon, handle)) return failure;
   }
+  if (count - 1 >= kBatchSize) return -EINVAL;
 
-  const uint32_t max_inline = reads ? 0 : ends.max_inline;
-  const uint64_t id = uint64_t{streak.generation} << 32 | kStreakFlag | ring << kStreakBits;
-  const uint64_t address = uint64_t{streak.address_high} << 32 | streak.address_low;
-  const uint32_t rkey = streak.rkey;
-  const uint64_t start = ends.start;
-  const uint64_t end = ends.length;
-  const uint32_t lkey = ends.lkey;
   ibv_sge list[kBatchSize];
   ibv_send_wr chain[kBatchSize];
+  if (sender.datagrams) return PostAnyFrom(addon, chain, 0, count);
+  const Request* requests = addon.shared->requests;
+  // Sends, writes and reads of one segment, which most requests are, need no switch and no call.
   for (uint32_t i = 0; i < count; ++i) {
-    const uint32_t index = (first + i) % kStreakLength;
-    const StreakEntry& from = streak.entries[index];
-    const uint64_t offset = from.offset;
-    const uint32_t length = from.length;
-    if (length - 1 >= kMaxMessageBytes || offset + length > end) return -EFAULT;
-    list[i] = {start + offset, length, lkey};
+    const Request& from = requests[i];
     ibv_send_wr& to = chain[i];
-    to.wr_id = id | index;
-    to.next = &to + 1;
+    if (from.control >> kSegmentsShift != 1 || (from.control & 0xff) > IBV_WR_RDMA_READ) {
+      return PostAnyFrom(addon, chain, i, count);
+    }
+    RegionShortcut& region = sender.region;
+    if (from.segment.region != region.handle &&
+        !FindRegion(addon, sender.pair->domain.get(), from.segment.region, region)) {
+      return -EFAULT;
+    }
+    if (!SetSegment(region, from.segment, list[i])) return -EFAULT;
+    if (!SetRemote(from, to)) return -EINVAL;
+    SetHeader(from, to);
     to.sg_list = &list[i];
     to.num_sge = 1;
-    to.opcode = static_cast<ibv_wr_opcode>(opcode);
-    to.send_flags = IBV_SEND_SIGNALED | (length <= max_inline ? IBV_SEND_INLINE : 0);
-    to.imm_data = 0;
-    to.wr.rdma = {address + from.remote_offset, rkey};
+    if (region.may_inline) InlineIfSmall(to, list[i].length, sender.max_inline);
   }
-  return PostChain(ends.qp, chain, chain + count);
+  return PostChain(sender.qp, chain, chain + count);
 }
 
 // `handle` names a queue pair or a shared receive queue.
@@ -280,8 +250,8 @@ int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
   const SharedReceiveQueue* shared = addon.handles.Find<SharedReceiveQueue>(handle);
   if (shared == nullptr && (pair == nullptr || pair->srq)) return -EBADF;
   if (shared ? shared->Inherited() : pair->Inherited()) return -ESTALE;
-  const Request* batch = BatchOf(addon, count);
-  if (batch == nullptr) return -EINVAL;
+  if (count - 1 >= kBatchSize) return -EINVAL;
+  const Request* batch = addon.shared->requests;
 
   ibv_sge list[kBatchSize * kMaxSegments];
   SegmentReader segments(addon, shared ? shared->domain.get() : pair->domain.get(),
@@ -306,35 +276,13 @@ int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
 
 void ExportWorkRequests(Exports& exports) {
   exports.FastFunction<PostSend>("postSend");
-  exports.FastFunction<PostStreak>("postStreak");
   exports.FastFunction<PostReceive>("postReceive");
-  exports.Constants("limits", {{"batchSize", kBatchSize},
-                               {"lanes", kLanes},
-                               {"indexMask", kIndexMask},
-                               {"maxSegments", kMaxSegments}});
+  exports.Constants(
+      "limits",
+      {{"batchSize", kBatchSize}, {"indexMask", kIndexMask}, {"maxSegments", kMaxSegments}});
   exports.Constants("callLayout", {{"handle", WORD(SharedArrays, call.handle)},
                                    {"count", WORD(SharedArrays, call.count)},
-                                   {"lane", WORD(SharedArrays, call.lane)},
-                                   {"first", WORD(SharedArrays, call.first)},
                                    {"result", WORD(SharedArrays, call.result)}});
-  exports.Constants("streakLayout", {{"start", WORD(SharedArrays, streaks)},
-                                     {"stride", sizeof(Streak) / 4},
-                                     {"count", kStreaks},
-                                     {"bits", kStreakBits},
-                                     {"length", kStreakLength},
-                                     {"mask", kStreakLength - 1},
-                                     {"generation", WORD(Streak, generation)},
-                                     {"opcode", WORD(Streak, opcode)},
-                                     {"region", WORD(Streak, region)},
-                                     {"rkey", WORD(Streak, rkey)},
-                                     {"addressLow", WORD(Streak, address_low)},
-                                     {"addressHigh", WORD(Streak, address_high)}});
-  exports.Constants("entryLayout", {{"start", WORD(SharedArrays, streaks[0].entries)},
-                                    {"stride", sizeof(StreakEntry) / 4},
-                                    {"id", WORD(StreakEntry, id)},
-                                    {"offset", WORD(StreakEntry, offset)},
-                                    {"length", WORD(StreakEntry, length)},
-                                    {"remoteOffset", WORD(StreakEntry, remote_offset)}});
   exports.Constants("controlShift", {{"flags", kFlagsShift}, {"segments", kSegmentsShift}});
   exports.Constants("requestLayout", {{"start", WORD(SharedArrays, requests)},
                                       {"stride", sizeof(Request) / 4},

@@ -3,18 +3,21 @@ import { options } from '../core/arguments';
 import { channels } from '../core/diagnostics';
 import { RdmaError } from '../core/errors';
 import { native } from '../core/native';
-import { liveSignal, type WaitOptions } from '../core/waiting';
-import type { Capabilities } from '../verbs/capabilities';
-import type { Received } from '../verbs/completion';
-import { createQueuePair } from '../verbs/create-queue-pair';
-import type { Transport } from '../verbs/device';
-import type { Message } from '../verbs/mailbox';
-import type { Local } from '../verbs/operands';
-import type { ReadOptions, SendOptions, WriteOptions } from '../verbs/operations';
-import type { MessagesOptions, QueuePair } from '../verbs/queue-pair';
-import type { QueuePairSettings } from '../verbs/queue-pair-options';
-import type { RemoteRegion } from '../verbs/remote-region';
-import type { Stats } from '../verbs/stats';
+import { abortable, liveSignal, type WaitOptions } from '../core/waiting';
+import { createLinkedQueuePair, type LinkedQueuePair, type QueuePairSettings } from '../verbs';
+import type {
+  Capabilities,
+  Local,
+  Message,
+  MessagesOptions,
+  ReadOptions,
+  Received,
+  RemoteRegion,
+  SendOptions,
+  Stats,
+  Transport,
+  WriteOptions,
+} from '../verbs/api';
 import type { CmId, IdDescription } from './cm-id';
 import {
   assertPrivateDataFits,
@@ -25,7 +28,7 @@ import {
   HANDSHAKE_KEYS,
   type HandshakeOptions,
 } from './handshake';
-import { Negotiation } from './negotiation';
+import { ConnectionLink } from './connection-link';
 import { QueuePairOwner } from './queue-pair-owner';
 
 export type ConnectionState =
@@ -42,7 +45,7 @@ export class Connection extends QueuePairOwner {
   readonly remotePort: number;
 
   readonly #id: CmId;
-  readonly #negotiation: Negotiation;
+  readonly #link: ConnectionLink;
   readonly #defaults: Handshake;
   readonly #unanswered: 'resolved' | 'requested';
 
@@ -55,7 +58,7 @@ export class Connection extends QueuePairOwner {
   ): Promise<Connection> {
     const description = id.describe();
     const state = native().qpState.init;
-    const qp = await createQueuePair(settings, {
+    const qp = await createLinkedQueuePair(settings, {
       device: description.device!,
       port: description.port,
       initialize: (created) =>
@@ -69,21 +72,21 @@ export class Connection extends QueuePairOwner {
 
   private constructor(
     id: CmId,
-    qp: QueuePair,
+    qp: LinkedQueuePair,
     ends: IdDescription,
     defaults: Handshake,
     request: CmEvent | undefined,
   ) {
     super(qp);
     const { local, remote } = ends;
-    this.transport = qp.pd.context.ports[qp.port - 1].transport;
+    this.transport = qp.device.ports[qp.port - 1].transport;
     this.device = qp.pd.context.name;
     this.localAddress = local.address;
     this.localPort = local.port;
     this.remoteAddress = remote.address;
     this.remotePort = remote.port;
     this.#id = id;
-    this.#negotiation = new Negotiation(id, qp, ends, request);
+    this.#link = new ConnectionLink(id, qp, ends, request);
     this.#defaults = defaults;
     this.#unanswered = request ? 'requested' : 'resolved';
   }
@@ -95,7 +98,7 @@ export class Connection extends QueuePairOwner {
 
   /** What the peer sent with its request or reply. Except on iWARP, it is padded with zeros. */
   get privateData(): Buffer {
-    return this.#negotiation.privateData;
+    return this.#link.privateData;
   }
 
   /** Those of the local device. */
@@ -109,7 +112,7 @@ export class Connection extends QueuePairOwner {
 
   /** Changes the handshake option `keepAlive`, at any time. */
   setKeepAlive(keepAlive: number | boolean): this {
-    this.#negotiation.setKeepAlive(checkKeepAlive(keepAlive));
+    this.#link.setKeepAlive(checkKeepAlive(keepAlive));
     return this;
   }
 
@@ -123,16 +126,17 @@ export class Connection extends QueuePairOwner {
     return this.#shakeHands('accept', handshake);
   }
 
-  /** Refuses a connection from a listener, and closes it. */
-  async reject(rejection?: { privateData?: Uint8Array }): Promise<void> {
-    const { privateData } = options('options', rejection, ['privateData']);
+  /** Refuses a connection from a listener, and closes it. A signal ends the wait for that. */
+  async reject(rejection?: { privateData?: Uint8Array } & WaitOptions): Promise<void> {
+    const { privateData, signal } = options('options', rejection, ['privateData', 'signal']);
     const data = checkPrivateData(privateData ?? new Uint8Array(0));
     assertPrivateDataFits(data, 'reject', this.transport);
+    liveSignal(signal);
     if (this.qp.isOpen) {
       this.#assertState('reject', 'requested');
       this.#id.rejectionData = data;
     }
-    await this.close();
+    await abortable(this.close(), signal);
   }
 
   async #shakeHands(
@@ -140,11 +144,13 @@ export class Connection extends QueuePairOwner {
     given: HandshakeOptions | undefined,
   ): Promise<void> {
     const handshake = checkHandshake(options('options', given, HANDSHAKE_KEYS), this.#defaults);
+    // The signal of listen() is for that call alone: it may have fired long before this request.
+    if (call === 'connect') handshake.signal ??= this.#defaults.signal;
     assertPrivateDataFits(handshake.privateData, call, this.transport);
     liveSignal(handshake.signal);
     this.qp.assertUsable();
     this.#assertState(call, call === 'connect' ? 'resolved' : 'requested');
-    await this.#negotiation.start(handshake);
+    await this.#link.start(handshake);
     if (channels.connected.hasSubscribers) channels.connected.publish({ connection: this });
   }
 

@@ -1,7 +1,7 @@
 import { ProcessHold } from '../core/process-hold';
 import type { CloseOptions } from '../core/resource';
-import type { ProtectionDomain } from '../verbs/protection-domain';
-import type { QueuePair } from '../verbs/queue-pair';
+import type { LinkedQueuePair } from '../verbs';
+import type { ProtectionDomain, QueuePair } from '../verbs/api';
 
 /** What lives and dies with a queue pair, and keeps the process alive in its place. */
 export abstract class QueuePairOwner implements AsyncDisposable {
@@ -12,12 +12,15 @@ export abstract class QueuePairOwner implements AsyncDisposable {
   readonly #hold = new ProcessHold();
 
   /** @internal */
-  constructor(qp: QueuePair) {
+  constructor(qp: LinkedQueuePair) {
     this.qp = qp;
     this.pd = qp.pd;
-    qp.sends.stopHoldingProcess();
-    qp.receives.stopHoldingProcess();
     void qp.closed.then(() => this.#hold.end());
+  }
+
+  /** @internal */
+  get linked(): LinkedQueuePair {
+    return this.qp as LinkedQueuePair;
   }
 
   /**
@@ -28,7 +31,7 @@ export abstract class QueuePairOwner implements AsyncDisposable {
     return this.qp.closed;
   }
 
-  /** Refuses new work, lets sends complete until a deadline, then disconnects. */
+  /** Refuses new work, goes on receiving while sends complete until a deadline, then disconnects. */
   close(options?: CloseOptions): Promise<void> {
     return this.qp.close(options);
   }

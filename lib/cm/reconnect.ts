@@ -7,19 +7,12 @@ import {
   wrongType,
   wrongValue,
 } from '../core/arguments';
+import { AsyncQueue } from '../core/async-queue';
 import { ignore } from '../core/errors';
 import { Resource } from '../core/resource';
-import {
-  abortable,
-  AbortError,
-  onAbort,
-  signalOf,
-  Waiters,
-  type WaitOptions,
-} from '../core/waiting';
-import { sharedContext } from '../verbs/context';
-import type { ProtectionDomain } from '../verbs/protection-domain';
-import type { QueuePairSettings } from '../verbs/queue-pair-options';
+import { asError } from '../core/thrown';
+import { abortable, AbortError, checkSignal, onAbort, type WaitOptions } from '../core/waiting';
+import { type QueuePairSettings, sharedContext } from '../verbs';
 import {
   checkTarget,
   CONNECT_KEYS,
@@ -31,7 +24,7 @@ import type { Connection } from './connection';
 
 /** Handshake options are the defaults of each `conn.connect()`. `signal` closes the client. */
 export interface ReconnectOptions<T> extends ConnectOptions {
-  /** The first delay in milliseconds. It doubles with each failure. Default 100. */
+  /** The first delay in milliseconds. It doubles with each failure, and with each connection that lasts less than a second. Default 100. */
   minDelay?: number;
   /** Default 10,000. */
   maxDelay?: number;
@@ -59,14 +52,19 @@ interface Policy<T> {
   setup: ReconnectOptions<T>['setup'];
 }
 
+/** A connection that ends sooner does not reset the delay. */
+const STABLE_MS = 1000;
+
 /** Keeps one connection up. Its protection domain outlives each connection. Nothing is replayed. */
 export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
   readonly #target: Target;
   readonly #policy: Policy<T>;
-  readonly #waiters = new Waiters<T>();
+  readonly #waiters = new AsyncQueue<T>();
   readonly #stop = new AbortController();
   readonly #running: Promise<void>;
-  #pd: ProtectionDomain | undefined;
+  #pd: QueuePairSettings['pd'];
+  /** Why the last attempt failed or the last connection ended, until there is a new one. */
+  #lastFailure: Error | undefined;
   #connection: Connection | undefined;
   #ready: { value: T } | undefined;
 
@@ -80,20 +78,27 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
       handshake: { ...handshake, signal: this.#stop.signal },
       settingsFor: async (request) => this.#withDomain(await settingsFor(request), request.device),
     };
-    this.#running = this.#run().catch((error: Error) => {
-      if (this.isOpen) this.destroy(error);
+    this.#running = this.#run().catch((thrown) => {
+      if (this.isOpen) this.destroy(asError(thrown, 'retry'));
     });
     if (handshake.signal?.aborted) this.destroy(new AbortError(handshake.signal));
     else void this.closed.then(onAbort(handshake.signal, (error) => this.destroy(error)));
   }
 
-  /** What `setup` returned for the live connection. While there is none, it waits for the next. */
+  /**
+   * What `setup` returned for the live connection. While there is none, it waits for the next.
+   * If it is aborted then, the error's `cause` is the last failure.
+   */
   async get(waitOptions?: WaitOptions): Promise<T> {
-    const signal = signalOf(waitOptions);
+    const signal = checkSignal(options('options', waitOptions, ['signal']).signal);
+    if (signal?.aborted) throw new AbortError(signal, this.#lastFailure);
     if (!this.isOpen) throw this.failure ?? this.closedError();
-    // A queue pair stops accepting at its first flushed completion, well before it has closed.
-    if (this.#ready && this.#connection?.qp.sends.accepting) return this.#ready.value;
-    return this.#waiters.wait(signal);
+    if (this.#ready && this.#connection?.qp.isOpen) return this.#ready.value;
+    try {
+      return (await this.#waiters.next(signal)).value as T;
+    } catch (error) {
+      throw signal?.aborted ? new AbortError(signal, this.#lastFailure) : error;
+    }
   }
 
   /** A new domain is needed only if the route moves to another device, or the device was lost. */
@@ -106,7 +111,7 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
     if (!this.#pd?.isOpen) {
       const context = (settings.sendCq ?? settings.recvCq)?.context ?? sharedContext(device);
       try {
-        this.#pd = context.createProtectionDomain();
+        this.#pd = context.createProtectionDomain() as QueuePairSettings['pd'];
       } finally {
         void context.closeIfUnused();
       }
@@ -116,61 +121,72 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
 
   async #run(): Promise<void> {
     const { minDelay, maxDelay, retry } = this.#policy;
-    for (let failures = 0; this.isOpen;) {
+    // Only failures count towards `retry`. A server that accepts and hangs up is a setback too.
+    let [failures, setbacks] = [0, 0];
+    while (this.isOpen) {
       let failure: Error | undefined;
       try {
-        await this.#serveOneConnection();
+        const lasted = await this.#serveOneConnection();
         failures = 0;
+        setbacks = lasted < STABLE_MS ? setbacks + 1 : 0;
       } catch (error) {
-        failure = error as Error;
+        failure = this.#lastFailure = error as Error;
+        setbacks++;
         if (!this.isOpen || !retry(failure, ++failures)) throw failure;
       }
       // Jitter keeps the clients of a restarted server from all returning at once.
-      const ceiling = Math.min(minDelay * 2 ** Math.min(Math.max(failures - 1, 0), 32), maxDelay);
+      const ceiling = Math.min(minDelay * 2 ** Math.min(Math.max(setbacks - 1, 0), 32), maxDelay);
       const delay = Math.ceil(ceiling * (0.5 + Math.random() / 2));
-      if (failure !== undefined) this.announce('retry', failure, delay);
+      if (failure !== undefined) this.emitSafely('retry', failure, delay);
       await sleep(delay, undefined, { signal: this.#stop.signal });
     }
   }
 
-  /** Throws unless `setup` succeeded. Returns when the connection has ended. */
-  async #serveOneConnection(): Promise<void> {
+  /** Throws unless `setup` succeeded. Returns, once the connection has ended, how long it lasted. */
+  async #serveOneConnection(): Promise<number> {
     const connection = (this.#connection = await resolveTarget(this.#target));
+    const qp = connection.linked;
     const ended = new AbortController();
-    void connection.qp.shutdown.halted.then(() => ended.abort(connection.qp.closedError()));
+    void qp.stopped.then(() => ended.abort(qp.closedError()));
     try {
       this.assertUsable();
+      const setup = new Promise<T>((resolve) =>
+        resolve(this.#policy.setup(connection, ended.signal)),
+      );
       // Raced, so that a setup that ignores its signal cannot hold up the next attempt.
-      const value = await abortable(
-        Promise.resolve(this.#policy.setup(connection, ended.signal)),
-        ended.signal,
-      ).catch((error: Error) => {
-        throw ended.signal.aborted ? (connection.qp.failure ?? connection.qp.closedError()) : error;
+      const value = await abortable(setup, ended.signal).catch((thrown) => {
+        throw ended.signal.aborted ? (qp.failure ?? qp.closedError()) : asError(thrown, 'setup');
       });
       if (connection.state === 'resolved') throw wrongValue('setup must call conn.connect().');
-      if (!connection.qp.isOpen) throw connection.qp.closedError();
+      if (!qp.isOpen) throw qp.closedError();
+      const readyAt = performance.now();
       this.#ready = { value };
-      this.#waiters.giveAll(value);
-      await connection.closed;
+      this.#lastFailure = undefined;
+      while (this.#waiters.takers > 0) this.#waiters.push(value);
+      await qp.stopped;
+      this.#lastFailure = qp.failure ?? qp.closedError();
+      return performance.now() - readyAt;
     } finally {
       this.#ready = undefined;
-      await connection.close();
+      // A close that is under way keeps its own deadline.
+      await (qp.isOpen ? qp.close() : qp.closed);
     }
   }
 
   /** @internal */
-  protected override async windDown(timeout: number): Promise<void> {
-    this.#waiters.rejectAll(this.failure ?? this.closedError());
-    this.#connection?.qp.startClosing(timeout);
-    this.#pd?.startClosing(timeout);
+  protected override async windDown(): Promise<void> {
+    this.#waiters.end(this.failure ?? this.closedError());
+    this.onEarlierDeadline();
     this.#stop.abort();
     await this.#running.catch(ignore);
     await this.#pd?.closed;
   }
 
   /** @internal */
-  protected override hurry(): void {
-    this.#connection?.destroy(this.failure);
+  protected override onEarlierDeadline(): void {
+    if (this.isDestroyed) this.#connection?.destroy(this.failure);
+    this.#connection?.qp.startClosing(this.deadline);
+    this.#pd?.startClosing(this.deadline);
   }
 }
 
@@ -181,7 +197,7 @@ function checkRetry(retry: ReconnectOptions<unknown>['retry'] = true): Policy<un
       ? Infinity
       : integer('retry', retry === false ? 0 : retry, 0, Number.MAX_SAFE_INTEGER);
   return (error, failures) =>
-    failures <= limit && error?.name !== 'TypeError' && error?.name !== 'RangeError';
+    failures <= limit && error.name !== 'TypeError' && error.name !== 'RangeError';
 }
 
 /** Starts connecting at once, and again whenever the connection ends, until it is closed. */

@@ -4,7 +4,7 @@ import { errno, failedCall } from '../core/errors';
 import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
 import { Resource } from '../core/resource';
-import { deviceRemovedError } from '../verbs/context';
+import { deviceRemovedError } from '../verbs';
 import { CmId, type RequestSource } from './cm-id';
 import { EventChannel } from './event-channel';
 
@@ -26,7 +26,7 @@ export class SharedPortMember extends Resource implements RequestSource {
   /** Opens the port, unless another thread already has. */
   async join(addresses: NativeAddress[]): Promise<void> {
     const addon = native();
-    await this.inTurn(async () => {
+    await this.serially(async () => {
       this.handle = await addon.joinSharedPort(JSON.stringify(addresses), addresses);
     });
     this.assertUsable();
@@ -57,7 +57,7 @@ export class SharedPortMember extends Resource implements RequestSource {
     }
   }
 
-  /** What it was dealt and has not taken goes to the other members at once. */
+  /** The requests that it has not taken go to the other members at once. */
   protected override async windDown(): Promise<void> {
     if (this.handle !== 0) native().unwatch(this.handle);
     await this.callsFinished;

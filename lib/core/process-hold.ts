@@ -3,7 +3,7 @@ import { loadAddon } from '../binding';
 
 const state = { holds: 0, held: false, syncPending: false };
 
-// A queue that empties and refills within one turn thus costs no native call.
+// A queue that empties and refills within one tick thus costs no native call.
 function sync(): void {
   state.syncPending = false;
   if (state.held === processIsHeld()) return;

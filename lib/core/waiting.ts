@@ -11,8 +11,8 @@ export class AbortError extends Error {
   override readonly name = 'AbortError';
   readonly code = 'ABORT_ERR';
 
-  constructor(signal: AbortSignal) {
-    super('The operation was aborted.', { cause: signal.reason });
+  constructor(signal: AbortSignal, cause: unknown = signal.reason) {
+    super('The operation was aborted.', { cause });
   }
 }
 
@@ -70,6 +70,18 @@ export function after(milliseconds: number, callback: () => void): () => void {
   return () => clearTimeout(timer);
 }
 
+/** When a wait must end, on the clock of `performance.now()`, and the timeout that set it. */
+export interface Deadline {
+  readonly at: number;
+  readonly timeout: number;
+}
+
+export function deadlineIn(timeout: number): Deadline {
+  return { at: performance.now() + timeout, timeout };
+}
+
+export const NEVER: Deadline = { at: Infinity, timeout: Infinity };
+
 export class Deferred<T = void> {
   resolve!: (value: T) => void;
   reject!: (error: Error) => void;
@@ -95,45 +107,7 @@ export function within(milliseconds: number, promise: Promise<unknown>): Promise
 export function abortable<T>(promise: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
   if (signal === undefined) return promise;
   return new Promise((resolve, reject) => {
-    void promise.then(resolve, reject).finally(onAbort(signal, reject));
+    const unwatch = onAbort(signal, reject);
+    void promise.finally(unwatch).then(resolve, reject);
   });
-}
-
-/** Callers who wait in turn for something to be handed to them. */
-export class Waiters<T> {
-  readonly #waiting = new Set<Deferred<T>>();
-
-  get size(): number {
-    return this.#waiting.size;
-  }
-
-  wait(signal: AbortSignal | undefined): Promise<T> {
-    const waiter = new Deferred<T>();
-    this.#waiting.add(waiter);
-    if (signal === undefined) return waiter.promise;
-    const unwatch = onAbort(signal, (error) => {
-      this.#waiting.delete(waiter);
-      waiter.reject(error);
-    });
-    return waiter.promise.finally(unwatch);
-  }
-
-  /** Gives `value` to the one who has waited longest. False if nobody waits. */
-  give(value: T): boolean {
-    for (const waiter of this.#waiting) {
-      this.#waiting.delete(waiter);
-      waiter.resolve(value);
-      return true;
-    }
-    return false;
-  }
-
-  giveAll(value: T): void {
-    while (this.give(value));
-  }
-
-  rejectAll(error: Error): void {
-    for (const waiter of this.#waiting) waiter.reject(error);
-    this.#waiting.clear();
-  }
 }

@@ -6,7 +6,7 @@
 import type { Socket } from 'node:net';
 import { type Connection, listen, RdmaError } from '..';
 import { isLoopback } from '../core/ip';
-import { hasTcpListener } from '../core/tcp-table';
+import { hasTcpListener } from '../drivers/tcp-table';
 
 /** Whether `conn`, which is resolved, would reach a plain TCP server on this machine. */
 export async function facesLocalTcpServer(conn: Connection): Promise<boolean> {
@@ -19,7 +19,9 @@ export async function facesLocalTcpServer(conn: Connection): Promise<boolean> {
     return false;
   } catch (error) {
     const { code, syscall } = error as RdmaError;
-    return code !== 'ERR_RDMA_ADDRESS_IN_USE' || syscall !== 'rdma_bind_addr';
+    // Any other failure, such as a shortage, says nothing about who has the port.
+    if (code !== 'ERR_RDMA_ADDRESS_IN_USE' && code !== 'ERR_RDMA_ADDRESS') throw error;
+    return code === 'ERR_RDMA_ADDRESS' || syscall !== 'rdma_bind_addr';
   }
 }
 

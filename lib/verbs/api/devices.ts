@@ -1,0 +1,121 @@
+/** What devices report about themselves. */
+
+export type Transport = 'roce' | 'iwarp' | 'infiniband' | 'omnipath';
+
+export interface GidEntry {
+  index: number;
+  /** Written as an IPv6 address. On RoCE an IPv4 address appears as `::ffff:a.b.c.d`. */
+  gid: string;
+  type: 'ib' | 'roce-v1' | 'roce-v2';
+  /** The network interface, on Ethernet. */
+  interface?: string;
+}
+
+export interface PortInfo {
+  /** Counted from 1. */
+  port: number;
+  state: 'down' | 'init' | 'armed' | 'active';
+  transport: Transport;
+  /** The active MTU in bytes. */
+  mtu: number;
+  maxMtu: number;
+  maxMessageSize: number;
+  /** 0 on Ethernet. */
+  lid: number;
+  /** Whether even a path within the subnet needs a GID. */
+  needsGlobalRoute: boolean;
+  /** The entries in use. */
+  gids: GidEntry[];
+}
+
+export interface DeviceInfo {
+  name: string;
+  /** Such as `0002:c903:0001:0203`. */
+  guid: string;
+  /** That of the first port. */
+  transport: Transport;
+  /** Empty if the device cannot be opened. `openDevice` then says why. */
+  ports: PortInfo[];
+}
+
+export interface DeviceLimits {
+  firmware: string;
+  onDemandPaging: boolean;
+  vendorId: number;
+  vendorPartId: number;
+  hardwareVersion: number;
+  capabilityFlags: number;
+  atomicCapability: number;
+  portCount: number;
+  maxMrSize: number;
+  maxQp: number;
+  maxQpWr: number;
+  maxSge: number;
+  maxReadSge: number;
+  maxCq: number;
+  maxCqe: number;
+  maxMr: number;
+  maxPd: number;
+  maxResponderResources: number;
+  maxInitiatorDepth: number;
+  maxMw: number;
+  maxAh: number;
+  maxMulticastGroups: number;
+  maxSrq: number;
+  maxSrqWr: number;
+  maxSrqSge: number;
+}
+
+export type DeviceAttributes = DeviceInfo & DeviceLimits;
+
+/** What a device can do beyond reliable sends, writes and reads. */
+export interface Capabilities {
+  atomics: boolean;
+  immediateData: boolean;
+  /** UC and UD queue pairs, address handles, and joining queue pairs by hand. */
+  unreliable: boolean;
+  multicast: boolean;
+  memoryWindowsType1: boolean;
+  /** Send-with-invalidate comes with these. */
+  memoryWindowsType2: boolean;
+  sharedReceiveQueues: boolean;
+  onDemandPaging: boolean;
+}
+
+export type PortEventType =
+  | 'portActive'
+  | 'portError'
+  | 'lidChange'
+  | 'pkeyChange'
+  | 'gidChange'
+  | 'subnetManagerChange'
+  | 'clientReregister';
+
+export type QueuePairEventType =
+  | 'qpFatal'
+  | 'qpRequestError'
+  | 'qpAccessError'
+  | 'communicationEstablished'
+  | 'sendQueueDrained'
+  | 'pathMigrated'
+  | 'pathMigrationError'
+  | 'lastReceiveReached';
+
+export interface Stats {
+  /** Sends, writes, reads, atomics and binds that have completed, and their bytes. */
+  sendCompletions: number;
+  sendBytes: number;
+  receiveCompletions: number;
+  receiveBytes: number;
+  /** Operations that failed or were flushed. */
+  failures: number;
+  /** Not yet settled. */
+  outstandingSends: number;
+  outstandingReceives: number;
+}
+
+/** Totals over all the queue pairs that a context has had. */
+export interface ContextStats extends Stats {
+  /** Open now. */
+  queuePairs: number;
+}

@@ -1,0 +1,43 @@
+import { RdmaError } from '../../core/errors';
+import { Resource } from '../../core/resource';
+import { Deferred } from '../../core/waiting';
+import type { Domain } from './domain';
+
+/** What work can use. Closing it waits for that work, and at the deadline fails its queues. */
+export abstract class HeldResource extends Resource {
+  readonly pd: Domain;
+
+  /** The operations that use it. */
+  #holds = 0;
+  #onIdle: (() => void) | undefined;
+
+  constructor(noun: string, pd: Domain) {
+    super(noun, [pd]);
+    this.pd = pd;
+  }
+
+  addHold(): void {
+    this.#holds++;
+  }
+
+  dropHold(): void {
+    if (--this.#holds === 0) this.#onIdle?.();
+  }
+
+  protected override async windDown(): Promise<void> {
+    if (this.#holds === 0) return;
+    const idle = new Deferred();
+    this.#onIdle = idle.resolve;
+    await this.untilDeadline(idle.promise);
+    if (this.#holds > 0) this.pd.failQueuesThatUse(this, this.failure ?? this.#stillInUse());
+    await idle.promise;
+  }
+
+  #stillInUse(): RdmaError {
+    return new RdmaError(
+      'ERR_RDMA_CLOSED',
+      `The ${this.noun} was closed while work on this queue still used it after ${this.deadline.timeout} ms.`,
+      { hint: 'Wait for its operations, or close the connection, first.' },
+    );
+  }
+}

@@ -1,0 +1,97 @@
+import { subrange } from '../../core/arguments';
+import type { CloseOptions } from '../../core/resource';
+import { NEVER } from '../../core/waiting';
+import type * as api from '../api';
+import { RemoteRegion } from '../api';
+import type { Registration } from './registration';
+
+export class MemorySlice implements api.MemorySlice {
+  declare readonly length: number;
+
+  readonly #registration: Registration;
+  readonly #start: number = 0;
+  // Whoever holds a slice keeps its region from the collector.
+  readonly #whole: MemorySlice;
+  #buffer: Buffer | undefined;
+  #remote: RemoteRegion | undefined;
+
+  constructor(registration: Registration, start: number, length: number, whole?: MemorySlice) {
+    this.length = length;
+    this.#registration = registration;
+    this.#start = start;
+    this.#whole = whole ?? this;
+    if (whole === undefined) this.#buffer = registration.buffer;
+  }
+
+  get registration(): Registration {
+    return this.#registration;
+  }
+
+  /** Its offset in the registration. */
+  get start(): number {
+    return this.#start;
+  }
+
+  get buffer(): Buffer {
+    return (this.#buffer ??= this.registration.buffer.subarray(
+      this.start,
+      this.start + this.length,
+    ));
+  }
+
+  get remote(): RemoteRegion {
+    const { address, rkey } = this.registration;
+    return (this.#remote ??= new RemoteRegion({
+      address: address + BigInt(this.start),
+      length: this.length,
+      rkey,
+    }));
+  }
+
+  slice(offset: number, length?: number): MemorySlice {
+    const size = subrange('the region', this.length, offset, length);
+    return new MemorySlice(this.registration, this.start + offset, size, this.#whole);
+  }
+
+  [Symbol.for('nodejs.util.inspect.custom')](): string {
+    return `${this.constructor.name} { length: ${this.length} }`;
+  }
+}
+
+// Closing waits for posted work, however long that takes.
+const abandoned = new FinalizationRegistry<Registration>((registration) =>
+  registration.startClosing(NEVER),
+);
+
+export class MemoryRegion extends MemorySlice implements api.MemoryRegion {
+  constructor(registration: Registration, length: number) {
+    super(registration, 0, length);
+    const { remoteRead, remoteWrite, remoteAtomic, windows } = registration.access;
+    if (remoteRead || remoteWrite || remoteAtomic || windows) registration.rooted = this;
+    abandoned.register(this, registration);
+  }
+
+  get pd(): api.ProtectionDomain {
+    return this.registration.pd;
+  }
+
+  get access(): Readonly<Required<api.Access>> {
+    return this.registration.access;
+  }
+
+  get closed(): Promise<Error | undefined> {
+    return this.registration.closed;
+  }
+
+  close(options?: CloseOptions): Promise<void> {
+    return this.registration.close(options);
+  }
+
+  destroy(error?: Error): void {
+    this.registration.destroy(error);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+}
