@@ -14,11 +14,14 @@ export interface Tier {
   seed?: number;
 }
 
-const PROFILES = ['default', 'rxe,siw'];
+/** The habits of the lab's two drivers, and the specification read strictly. */
+const [LAB_PROFILE, STRICT_PROFILE] = ['rxe,siw', 'default'];
 const SEEDS_PER_PROFILE = 2;
 const MODEL_PROGRAMS = 30_000;
 /** The files that reach furthest into a driver. */
 const OLD_KERNEL_SLICE = 'device/(connections|data-path|atomics-and-windows|by-hand|sharing)\\.';
+/** The files that spend their time on processes, bulk data or protocols above the library's logic. */
+const NOT_QUICK = '\\.lab\\.|device/(cli-|net-|diagnoses|exit|flood|incident-forked|random-calls)';
 const IN_PARALLEL = { RDMA_TEST_WORKERS: '2' };
 
 const onRealNic = Boolean(process.env.RDMA_TEST_ADDRESS);
@@ -59,19 +62,24 @@ const sanitizedKernel: Stage = {
   steps: () => [buildSanitized, ...kernelSteps(sanitizedAddonEnvironment())],
 };
 
-function simulated(workers: number, env: NodeJS.ProcessEnv, label?: string): Step {
-  return jest(['device'], { label, env: { ...env, RDMA_TEST_WORKERS: String(workers) } });
+function simulated(workers: number, env: NodeJS.ProcessEnv, step?: Partial<Step>): Step {
+  return jest(['device'], { ...step, env: { ...env, RDMA_TEST_WORKERS: String(workers) } });
+}
+
+function chosenSimulator(): NodeJS.ProcessEnv {
+  return simulatorEnvironment({ profile: process.env.RDMA_SIMULATOR_PROFILE ?? LAB_PROFILE });
 }
 
 const unit = onHost('unit', ['unit', 'model']);
 
 function quickTier(): Tier {
-  const steps = (): Step[] => [simulated(4, simulatorEnvironment())];
+  const args = [`--testPathIgnorePatterns=${NOT_QUICK}`];
+  const steps = (): Step[] => [simulated(2, chosenSimulator(), { args })];
   return { first: [{ name: 'simulator', steps }], second: [unit], onRequest: [] };
 }
 
 function usualTier(): Tier {
-  const steps = (): Step[] => [simulated(1, simulatorEnvironment())];
+  const steps = (): Step[] => [simulated(2, chosenSimulator())];
   return {
     first: [kernel()],
     second: [unit, { name: 'simulator', steps }],
@@ -111,15 +119,15 @@ function fullTier(): Tier {
   const simulator: Stage = {
     name: 'simulator',
     steps: () =>
-      PROFILES.flatMap((profile) =>
-        seeds.map((seed) => simulated(2, seeded(seed, profile), `${profile} ${seed}`)),
+      [LAB_PROFILE, STRICT_PROFILE].flatMap((profile) =>
+        seeds.map((seed) => simulated(2, seeded(seed, profile), { label: `${profile} ${seed}` })),
       ),
   };
   const sanitizers: Stage = {
     name: 'sanitizers',
     steps: () => [
       buildSanitized,
-      simulated(2, { ...sanitizedAddonEnvironment(), ...seeded(seed, 'default', true) }),
+      simulated(2, { ...sanitizedAddonEnvironment(), ...seeded(seed, LAB_PROFILE, true) }),
     ],
   };
   const modelFlags = Object.entries({ programs: MODEL_PROGRAMS, seed, jobs: 1 });

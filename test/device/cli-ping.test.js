@@ -13,7 +13,7 @@ function encodeOffer({ remote }) {
   return offer;
 }
 
-eachDevice(({ device, host, host6 }) => {
+eachDevice(({ device, host, host6, testOnce }) => {
   afterEach(stopClis);
 
   test('each ping gets a line, then come the statistics', async () => {
@@ -28,7 +28,7 @@ eachDevice(({ device, host, host6 }) => {
     });
   });
 
-  test('one server on every address serves clients at once, and reports in JSON', async () => {
+  testOnce('one server on every address serves clients at once, and reports in JSON', async () => {
     const server = startCli('ping --listen :0 --json');
     const { port, addresses } = JSON.parse((await server.printed(/.*\n/))[0]);
     expect(addresses).toContain(host);
@@ -68,7 +68,7 @@ eachDevice(({ device, host, host6 }) => {
     });
   });
 
-  test('a server that answers but moves no bytes is found out', async () => {
+  testOnce('a server that answers but moves no bytes is found out', async () => {
     const { port } = own(await echoServer(host));
     expect(await cliJson(`ping ${host} -p ${port}`)).toMatchObject({
       code: 1,
@@ -77,7 +77,7 @@ eachDevice(({ device, host, host6 }) => {
     });
   });
 
-  test('a silent server times out, and Ctrl-C does not wait for that', async () => {
+  testOnce('a silent server times out, and Ctrl-C does not wait for that', async () => {
     const listener = own(await rdma.listen({ host, port: 0, queuePair: QUEUE_PAIR }));
     const pingSilence = async (timeout) => {
       const client = startCli(`ping ${host} -p ${listener.address().port} -W ${timeout}`);
@@ -98,7 +98,7 @@ eachDevice(({ device, host, host6 }) => {
     });
   });
 
-  test('the server drops a client that breaks the protocol, and serves the next', async () => {
+  testOnce('the server drops a client that breaks the protocol, and serves the next', async () => {
     const server = await startServer('ping', host);
     const offerOf = (conn, bytes) => {
       const region = conn.pd.allocate(bytes, { remoteRead: true, remoteWrite: true });

@@ -4,16 +4,12 @@ eachDevice(({ device }) => {
   test('a device deleted under load settles everything, and serves again once back', async () => {
     const result = await inChild(
       async (toolkit, driver) => {
-        const { connectedPair, echoServer, eventually, failureOf, rdma, roundTrip, shell } =
-          toolkit;
+        const { connectedPair, echoServer, failureOf, rdma, roundTrip, shell } = toolkit;
         const exec = require('node:util').promisify(require('node:child_process').exec);
         const [name, host] = [`${driver}9`, '203.0.113.129'];
-        const notYet = (error) => (error instanceof rdma.RdmaError ? false : Promise.reject(error));
         const add = async () => {
           shell(`rdma link add ${name} type ${driver} netdev spare`);
-          const isUsable = () =>
-            rdma.resolve({ host, port: 1 }).then((conn) => conn.close(), notYet);
-          await eventually(isUsable);
+          await toolkit.untilResolvable(host);
         };
         // It ends only when every context on the device is closed, librdmacm's included.
         const remove = () => exec(`rdma link delete ${name}`, { env: toolkit.toolEnvironment });

@@ -22,8 +22,8 @@ async function firstFailure({ failureOf, rdma }, [entry, argument]) {
   return { code, message };
 }
 
-eachDevice(({ device, host }) => {
-  test.each([
+eachDevice(({ device, host, testOnce }) => {
+  testOnce.each([
     ['openDevice', 'hca_handle', 'contexts', device],
     ['resolve', 'hca_handle', 'contexts', { host, port: 1 }],
     ['resolve', 'hca_object', 'objects', { host, port: 1 }],
@@ -34,29 +34,32 @@ eachDevice(({ device, host }) => {
     expect(message).toContain(`0 of 0 ${noun} on ${device} (/sys/fs/cgroup/diagnoses/rdma.max)`);
   });
 
-  test('a thread that cannot start is not blamed on the device or the rdma cgroup', async () => {
-    const result = await inCgroup({ 'rdma.max': `${device} hca_object=1000` }, (options, group) =>
-      inChild(
-        async ({ failureOf, rdma }, { group, host }) => {
-          const limit = (max) => require('node:fs').writeFileSync(`${group}/pids.max`, max);
-          limit('0');
-          const { code, syscall, message } = await failureOf(rdma.resolve({ host, port: 1 }));
-          limit('max');
-          await (await rdma.resolve({ host, port: 1 })).close();
-          return { code, syscall, message };
-        },
-        { group, host },
-        options,
-      ),
-    );
-    expect(result).toEqual({
-      code: 'ERR_RDMA_SYSTEM',
-      syscall: 'pthread_create',
-      message: expect.stringMatching(/cannot start a thread/),
-    });
-  });
+  testOnce(
+    'a thread that cannot start is not blamed on the device or the rdma cgroup',
+    async () => {
+      const result = await inCgroup({ 'rdma.max': `${device} hca_object=1000` }, (options, group) =>
+        inChild(
+          async ({ failureOf, rdma }, { group, host }) => {
+            const limit = (max) => require('node:fs').writeFileSync(`${group}/pids.max`, max);
+            limit('0');
+            const { code, syscall, message } = await failureOf(rdma.resolve({ host, port: 1 }));
+            limit('max');
+            await (await rdma.resolve({ host, port: 1 })).close();
+            return { code, syscall, message };
+          },
+          { group, host },
+          options,
+        ),
+      );
+      expect(result).toEqual({
+        code: 'ERR_RDMA_SYSTEM',
+        syscall: 'pthread_create',
+        message: expect.stringMatching(/cannot start a thread/),
+      });
+    },
+  );
 
-  test('CAP_IPC_LOCK in a user namespace lifts no limit, and the budget knows it', async () => {
+  testOnce('CAP_IPC_LOCK in a user namespace lifts no limit, and the budget knows it', async () => {
     const result = await inChild(
       async ({ failureOf, rdma }, device) => {
         const { limit } = rdma.budget.usage().pinnedBytes;
@@ -73,7 +76,7 @@ eachDevice(({ device, host }) => {
 
   test('a server whose device is removed stops listening, by TCP too, and can listen again', async () => {
     const result = await inChild(
-      async ({ eventually, rdma, rdmaNet, shell, toolEnvironment }, driver) => {
+      async ({ rdma, rdmaNet, shell, toolEnvironment, untilResolvable }, driver) => {
         const { once } = require('node:events');
         const exec = require('node:util').promisify(require('node:child_process').exec);
         const [name, host] = [`${driver}7`, '203.0.113.130'];
@@ -81,7 +84,7 @@ eachDevice(({ device, host }) => {
           `ip link add brief type dummy; ip addr add ${host}/32 dev brief; ip link set brief up`,
         );
         shell(`rdma link add ${name} type ${driver} netdev brief`);
-        await eventually(() => rdma.resolve({ host, port: 1 }).then((conn) => conn.close()));
+        await untilResolvable(host);
         const server = rdmaNet.createServer({ fallback: 'tcp' });
         await once(server.listen(0, host), 'listening');
         const { port } = server.address();

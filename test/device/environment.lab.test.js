@@ -67,36 +67,39 @@ test.each([
   );
 });
 
-eachDevice(({ device, host }) => {
+eachDevice(({ device, host, testOnce }) => {
   const withMemlock = (bytes) => ({ prefix: ['prlimit', `--memlock=${bytes}`] });
 
-  test('the memlock error gives the bytes asked and pinned, the limit and the remedies', async () => {
-    const errors = await inChild(
-      async ({ failureOf, rdma }, device) => {
-        rdma.listDevices();
-        process.setuid(1000);
-        const pd = rdma.openDevice(device).createProtectionDomain();
-        const kept = pd.allocate(16384);
-        const errors = [await failureOf(() => pd.allocate(1 << 20))];
-        rdma.budget.set({ pinnedBytes: Infinity }); // Now it is the kernel that refuses.
-        errors.push(await failureOf(pd.allocateAsync(1 << 20)));
-        errors.push(
-          await failureOf(pd.register(kept.slice(0, 1)).then(() => pd.allocate(1 << 20))),
-        );
-        return errors.map(({ code, message, syscall }) => ({ code, message, syscall }));
-      },
-      device,
-      withMemlock(65536),
-    );
-    expect(errors.map(({ syscall }) => syscall)).toEqual([undefined, 'ibv_reg_mr', 'ibv_reg_mr']);
-    errors.forEach(({ code, message }, i) => {
-      expect(code).toBe('ERR_RDMA_MEMLOCK');
-      expect(message).toMatch(
-        RegExp(`1048576 bytes.* ${i < 2 ? 16384 : 20480} bytes.* 65536 bytes`),
+  testOnce(
+    'the memlock error gives the bytes asked and pinned, the limit and the remedies',
+    async () => {
+      const errors = await inChild(
+        async ({ failureOf, rdma }, device) => {
+          rdma.listDevices();
+          process.setuid(1000);
+          const pd = rdma.openDevice(device).createProtectionDomain();
+          const kept = pd.allocate(16384);
+          const errors = [await failureOf(() => pd.allocate(1 << 20))];
+          rdma.budget.set({ pinnedBytes: Infinity }); // Now it is the kernel that refuses.
+          errors.push(await failureOf(pd.allocateAsync(1 << 20)));
+          errors.push(
+            await failureOf(pd.register(kept.slice(0, 1)).then(() => pd.allocate(1 << 20))),
+          );
+          return errors.map(({ code, message, syscall }) => ({ code, message, syscall }));
+        },
+        device,
+        withMemlock(65536),
       );
-      expect(message).toMatch(/ulimit -l.*LimitMEMLOCK.*--ulimit memlock/);
-    });
-  });
+      expect(errors.map(({ syscall }) => syscall)).toEqual([undefined, 'ibv_reg_mr', 'ibv_reg_mr']);
+      errors.forEach(({ code, message }, i) => {
+        expect(code).toBe('ERR_RDMA_MEMLOCK');
+        expect(message).toMatch(
+          RegExp(`1048576 bytes.* ${i < 2 ? 16384 : 20480} bytes.* 65536 bytes`),
+        );
+        expect(message).toMatch(/ulimit -l.*LimitMEMLOCK.*--ulimit memlock/);
+      });
+    },
+  );
 
   test('50 default connections fit in 8 MiB of memlock', async () => {
     const served = await inChild(

@@ -2,7 +2,7 @@ const support = require('../support');
 const { eachDevice, echoServer, eventually, inChild, kernelObjects, own, sleep } = support;
 const { startScenario } = support;
 
-eachDevice(({ device, host }) => {
+eachDevice(({ device, host, testOnce }) => {
   test('a program that closes what it opened exits by itself, with nothing left', async () => {
     const result = await inChild(
       async ({ connectedPair, kernelObjects, roundTrip, MESSAGES }, host) => {
@@ -20,7 +20,7 @@ eachDevice(({ device, host }) => {
     expect([result.text, result.after]).toEqual(['b', result.before]);
   });
 
-  test('idle contexts and whatever is unref()ed let the process exit', async () => {
+  testOnce('idle contexts and whatever is unref()ed let the process exit', async () => {
     const state = await inChild(
       async ({ connectedPair, rdma }, { host, device }) => {
         await rdma.openDevice(device).createProtectionDomain().createQueuePair();
@@ -35,7 +35,7 @@ eachDevice(({ device, host }) => {
     expect(state).toBe('connected');
   });
 
-  test('a listener, a connection and posted work each keep the process alive', async () => {
+  testOnce('a listener, a connection and posted work each keep the process alive', async () => {
     const stages = await inChild(
       async ({ connectedPair, rdma }, { host, device }) => {
         // This timer fires only if something else keeps the event loop running.

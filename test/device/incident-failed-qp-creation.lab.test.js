@@ -7,7 +7,7 @@ const { refuseTransitions, shrinkCompletionQueues } = require('../support/inject
 
 const GROUP = '/sys/fs/cgroup/qp-creation';
 
-eachDevice(({ device, host, iwarp }) => {
+eachDevice(({ device, host, iwarp, testOnce }) => {
   let established, server, queuePair;
 
   beforeEach(async () => {
@@ -90,7 +90,7 @@ eachDevice(({ device, host, iwarp }) => {
     expect(error).toMatchObject({ code: 'ERR_RDMA_QP_CREATE', step: 'init' });
   });
 
-  test('the memlock limit leaves no room for the receive buffers', async () => {
+  testOnce('the memlock limit leaves no room for the receive buffers', async () => {
     const result = await inChild(
       async ({ echoServer, failureOf, rdma, roundTrip }, host) => {
         rdma.listDevices();

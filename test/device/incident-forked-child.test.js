@@ -7,7 +7,7 @@ const { eachDevice, echoServer, eventually, inChild, kernelObjects, own, rdma, r
 
 const STALE = 'ERR_RDMA_STALE_CONTEXT';
 
-eachDevice(({ device, host }) => {
+eachDevice(({ device, host, testOnce }) => {
   test('a forked child reopens and transfers, and its parent is unharmed', async () => {
     const { port } = own(await echoServer(host));
     const result = await inChild(
@@ -106,19 +106,24 @@ eachDevice(({ device, host }) => {
     expect(result).toEqual({ codes: Array(5).fill(STALE), replies: ['reopened', 'b', 'a'] });
   });
 
-  test('a stale listener that a client dials fails, instead of spinning on its descriptor', async () => {
-    const server = support.startScenario(async ({ rdma }, host) => {
-      const listener = await rdma.listen({ host, port: 0 });
-      process.setuid(process.getuid());
-      console.log(`port ${listener.address().port}`);
-      return (await listener.closed).code;
-    }, host);
-    const port = Number((await server.printed(/port (\d+)/))[1]);
-    expect((await support.failureOf(rdma.connect({ host, port }))).code).toBe('ERR_RDMA_REJECTED');
-    expect(await server.result()).toBe(STALE);
-  });
+  testOnce(
+    'a stale listener that a client dials fails, instead of spinning on its descriptor',
+    async () => {
+      const server = support.startScenario(async ({ rdma }, host) => {
+        const listener = await rdma.listen({ host, port: 0 });
+        process.setuid(process.getuid());
+        console.log(`port ${listener.address().port}`);
+        return (await listener.closed).code;
+      }, host);
+      const port = Number((await server.printed(/port (\d+)/))[1]);
+      expect((await support.failureOf(rdma.connect({ host, port }))).code).toBe(
+        'ERR_RDMA_REJECTED',
+      );
+      expect(await server.result()).toBe(STALE);
+    },
+  );
 
-  test('child_process and cluster leave a busy connection alone', async () => {
+  testOnce('child_process and cluster leave a busy connection alone', async () => {
     const { port } = own(await echoServer(host));
     const result = await inChild(
       async ({ rdma, roundTrip }, { host, port, workerScript }) => {
@@ -182,5 +187,8 @@ eachDevice(({ device, host }) => {
       );
       expect(await roundTrip(mine, 'after')).toBe('after');
     }
+    // The teardown of a worker may deregister a region before it destroys the queue pair that uses it.
+    const violations = support.simulator?.takeViolations() ?? [];
+    expect(violations.filter((text) => !text.startsWith('ibv_dereg_mr: posted work'))).toEqual([]);
   });
 });

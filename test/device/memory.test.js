@@ -4,7 +4,7 @@ const { eachDevice, failureOf, inChild, own, pair, rdma, sleep } = require('../s
 const pinned = () => rdma.budget.usage().pinnedBytes.used;
 const PAGE = 4096;
 
-eachDevice(({ device, host, iwarp }) => {
+eachDevice(({ device, host, iwarp, testOnce }) => {
   const domain = () => own(rdma.openDevice(device)).createProtectionDomain();
   // An iWARP peer ends the connection, and gives no cause.
   const refusal = iwarp
@@ -140,7 +140,7 @@ eachDevice(({ device, host, iwarp }) => {
     expect([(await allocation).code, pinned()]).toEqual(['ERR_RDMA_CLOSED', 0]);
   });
 
-  test('the collector reclaims idle local regions, and no others', async () => {
+  testOnce('the collector reclaims idle local regions, and no others', async () => {
     const pages = await inChild(
       async ({ rdma, eventually, sleep }, device) => {
         const context = rdma.openDevice(device);

@@ -34,7 +34,7 @@ async function readWithStalls(socket, random) {
   return hash.digest('hex');
 }
 
-eachDevice(({ host, host6, iwarp }) => {
+eachDevice(({ host, host6, iwarp, testOnce }) => {
   const { connect, createServer, pair, serve, unusedPort } = streamKit(rdmaNet, host);
 
   test.each([
@@ -58,40 +58,44 @@ eachDevice(({ host, host6, iwarp }) => {
   });
 
   const mebibytes = sized(64, 256);
-  test(`${mebibytes} MiB arrive intact, with flat memory`, async () => {
-    const scenario = async ({ rdmaNet }, { host, mebibytes }) => {
-      const { once } = require('node:events');
-      const MIB = 1 << 20;
-      const block = require('node:crypto').randomBytes(MIB + 257);
-      const twice = Buffer.concat([block, block]);
-      const server = rdmaNet.createServer().listen(0, host);
-      await once(server, 'listening');
-      const client = rdmaNet.connect(server.address().port, host);
-      const [peer] = await once(server, 'connection');
-      const result = { received: 0, intact: true, held: [] };
-      peer.on('data', (chunk) => {
-        const at = result.received % block.length;
-        result.intact &&= chunk.equals(twice.subarray(at, at + chunk.length));
-        result.received += chunk.length;
-      });
-      for (let i = 0; i < mebibytes; i++) {
-        const at = (i * MIB) % block.length;
-        if (!client.write(twice.subarray(at, at + MIB))) await once(client, 'drain');
-        if (i % 4 === 3) globalThis.gc({ type: 'minor' });
-        if (i % 8 === 7) result.held.push(process.memoryUsage.rss() / MIB);
-      }
-      await once((client.end(), server.close()), 'close');
-      return result;
-    };
-    const env = { ...process.env, ASAN_OPTIONS: 'detect_leaks=0:quarantine_size_mb=1' };
-    const { held, ...result } = await inChild(
-      scenario,
-      { host, mebibytes },
-      { flags: ['--expose-gc'], env },
-    );
-    expect(result).toEqual({ received: mebibytes << 20, intact: true });
-    expect(Math.max(...held) - held[0]).toBeLessThan(32);
-  }, 300_000);
+  testOnce(
+    `${mebibytes} MiB arrive intact, with flat memory`,
+    async () => {
+      const scenario = async ({ rdmaNet }, { host, mebibytes }) => {
+        const { once } = require('node:events');
+        const MIB = 1 << 20;
+        const block = require('node:crypto').randomBytes(MIB + 257);
+        const twice = Buffer.concat([block, block]);
+        const server = rdmaNet.createServer().listen(0, host);
+        await once(server, 'listening');
+        const client = rdmaNet.connect(server.address().port, host);
+        const [peer] = await once(server, 'connection');
+        const result = { received: 0, intact: true, held: [] };
+        peer.on('data', (chunk) => {
+          const at = result.received % block.length;
+          result.intact &&= chunk.equals(twice.subarray(at, at + chunk.length));
+          result.received += chunk.length;
+        });
+        for (let i = 0; i < mebibytes; i++) {
+          const at = (i * MIB) % block.length;
+          if (!client.write(twice.subarray(at, at + MIB))) await once(client, 'drain');
+          if (i % 4 === 3) globalThis.gc({ type: 'minor' });
+          if (i % 8 === 7) result.held.push(process.memoryUsage.rss() / MIB);
+        }
+        await once((client.end(), server.close()), 'close');
+        return result;
+      };
+      const env = { ...process.env, ASAN_OPTIONS: 'detect_leaks=0:quarantine_size_mb=1' };
+      const { held, ...result } = await inChild(
+        scenario,
+        { host, mebibytes },
+        { flags: ['--expose-gc'], env },
+      );
+      expect(result).toEqual({ received: mebibytes << 20, intact: true });
+      expect(Math.max(...held) - held[0]).toBeLessThan(32);
+    },
+    300_000,
+  );
 
   test('a stalled reader holds no more than its buffer and one chunk', async () => {
     const { client, peer } = await pair({ pauseOnConnect: true, highWaterMark: 1 });
@@ -151,24 +155,27 @@ eachDevice(({ host, host6, iwarp }) => {
     expect(error.cause).toBeInstanceOf(rdma.RdmaError);
   });
 
-  test('an unref()ed socket lets the process exit, but only once its writes are out', async () => {
-    const { server, port } = await serve();
-    const scenario = async ({ rdmaNet }, to) => {
-      rdmaNet.createServer().listen(0, to.host).unref();
-      rdmaNet
-        .connect(to)
-        .unref()
-        .end(Buffer.alloc(1 << 20));
-      return 'left';
-    };
-    const result = inChild(scenario, { host, port });
-    const [socket] = await once(server, 'connection');
-    await sleep(300);
-    expect((await readAll(socket)).length).toBe(1 << 20);
-    expect(await result).toBe('left');
-  });
+  testOnce(
+    'an unref()ed socket lets the process exit, but only once its writes are out',
+    async () => {
+      const { server, port } = await serve();
+      const scenario = async ({ rdmaNet }, to) => {
+        rdmaNet.createServer().listen(0, to.host).unref();
+        rdmaNet
+          .connect(to)
+          .unref()
+          .end(Buffer.alloc(1 << 20));
+        return 'left';
+      };
+      const result = inChild(scenario, { host, port });
+      const [socket] = await once(server, 'connection');
+      await sleep(300);
+      expect((await readAll(socket)).length).toBe(1 << 20);
+      expect(await result).toBe('left');
+    },
+  );
 
-  test('a handler that throws is an uncaught exception, and the stream goes on', async () => {
+  testOnce('a handler that throws is an uncaught exception, and the stream goes on', async () => {
     const scenario = async ({ rdmaNet }, host) => {
       const { once } = require('node:events');
       const thrown = [];

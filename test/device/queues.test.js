@@ -8,7 +8,7 @@ const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
 /** It stands still while the event loop never sleeps. */
 const idleTime = () => performance.nodeTiming.idleTime;
 
-eachDevice(({ device, host, iwarp }) => {
+eachDevice(({ device, host, iwarp, testOnce }) => {
   test('a send before its receive waits for it, or on iWARP ends the connection', async () => {
     const { client, server } = await pair(host);
     const send = client.send(Buffer.from('early'));
@@ -23,22 +23,25 @@ eachDevice(({ device, host, iwarp }) => {
     expect(received.byteLength).toBe(5);
   });
 
-  test('a full send queue refuses at once past its stated limit, and loses nothing', async () => {
-    const listener = own(await rdma.listen({ host, port: 0 }));
-    const client = own(await rdma.resolve({ host, port: listener.address().port }));
-    const local = client.pd.allocate(8);
-    const connecting = failureOf(client.connect()); // Sends wait while it connects.
-    const sends = times(127 + 65536, () => client.send(local));
-    const refused = await failureOf(client.send(local));
-    expect(refused).toMatchObject({
-      code: 'ERR_RDMA_QUEUE_FULL',
-      message: expect.stringContaining('65536'),
-    });
-    await (await listener.getRequest()).reject();
-    const outcomes = await Promise.allSettled(sends);
-    const cause = await connecting;
-    expect(outcomes.every(({ reason }) => reason.cause === cause)).toBe(true);
-  });
+  testOnce(
+    'a full send queue refuses at once past its stated limit, and loses nothing',
+    async () => {
+      const listener = own(await rdma.listen({ host, port: 0 }));
+      const client = own(await rdma.resolve({ host, port: listener.address().port }));
+      const local = client.pd.allocate(8);
+      const connecting = failureOf(client.connect()); // Sends wait while it connects.
+      const sends = times(127 + 65536, () => client.send(local));
+      const refused = await failureOf(client.send(local));
+      expect(refused).toMatchObject({
+        code: 'ERR_RDMA_QUEUE_FULL',
+        message: expect.stringContaining('65536'),
+      });
+      await (await listener.getRequest()).reject();
+      const outcomes = await Promise.allSettled(sends);
+      const cause = await connecting;
+      expect(outcomes.every(({ reason }) => reason.cause === cause)).toBe(true);
+    },
+  );
 
   test('a receive past maxRecvWr fails rather than wait', async () => {
     const { server } = await pair(host, { queuePair: { maxRecvWr: 2 } });

@@ -41,13 +41,21 @@ const targets = findTargets().map((target) => {
   return { ...target, transport, capabilities, iwarp: transport === 'iwarp' };
 });
 
+/** Under emulation, only a full run has the time to repeat what no driver affects. */
+const repeatsOn = (target) => isFullRun || simulator !== undefined || target === targets[0];
+const leftOut = Object.assign(() => {}, { each: () => () => {} });
+
+/** Beside the target, `defineTests` gets `testOnce`: a `test` for what no driver affects. */
 function eachDevice(defineTests, filter = () => true) {
-  for (const target of targets.filter(filter)) describe(target.device, () => defineTests(target));
+  for (const target of targets.filter(filter)) {
+    const testOnce = repeatsOn(target) ? test : leftOut;
+    describe(target.device, () => defineTests({ ...target, testOnce }));
+  }
 }
 
-/** For slow tests of code that is the same on every device. Only a full run repeats them on each. */
+/** For a group of tests that no driver affects. */
 function anyDevice(defineTests) {
-  eachDevice(defineTests, (target) => isFullRun || target === targets[0]);
+  eachDevice(defineTests, repeatsOn);
 }
 
 /** For what the iWARP protocol lacks, and for what makes siw's kernel driver panic. */
@@ -76,11 +84,16 @@ async function pair(host, options) {
   return { client: own(client), server: own(server) };
 }
 
+const holdings = () => ({
+  ...kernelObjects(),
+  budget: Object.values(rdma.budget.usage()).map(({ used }) => used),
+});
+
 let baseline;
 
 /** For after adding a device, which brings kernel objects of its own. */
 function takeBaseline() {
-  baseline = kernelObjects();
+  baseline = holdings();
 }
 
 beforeAll(() => Promise.all(opened).then(takeBaseline));
@@ -90,14 +103,11 @@ afterEach(async () => {
   await Promise.all(owned.splice(0).map((resource) => resource.close({ timeout: 0 })));
   rdma.budget.set({ queuePairs: null, pinnedBytes: null, queueBytes: null });
   try {
-    await eventually(() => expect(kernelObjects()).toEqual(baseline), 15_000);
+    await eventually(() => expect(holdings()).toEqual(baseline), 15_000);
   } catch (error) {
     takeBaseline(); // One leak fails one test.
     throw error;
   }
-  await eventually(() => {
-    expect(Object.values(rdma.budget.usage()).map(({ used }) => used)).toEqual([0, 0, 0]);
-  }, 2000);
   if (simulator) expect(simulator.takeViolations()).toEqual([]);
 });
 

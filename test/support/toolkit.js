@@ -42,6 +42,12 @@ async function failureOf(operation) {
   throw new Error('Expected a failure, but the operation succeeded.');
 }
 
+/** Waits for a device that has just been added to take up `host`. */
+function untilResolvable(host) {
+  const notYet = (error) => (error instanceof rdma.RdmaError ? false : Promise.reject(error));
+  return eventually(() => rdma.resolve({ host, port: 1 }).then((conn) => conn.close(), notYet));
+}
+
 /** Both ends of a new connection. */
 async function connectedPair(host, options = {}) {
   const { queuePair, serverQueuePair = queuePair, connect, accept, beforeAccept } = options;
@@ -124,4 +130,5 @@ module.exports = {
   sized,
   sleep,
   toolEnvironment,
+  untilResolvable,
 };
