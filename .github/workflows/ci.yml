@@ -19,15 +19,32 @@ env:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        node: [20, 24]
     # The lab builds its guest from Debian's packages. --init reaps the processes that tests orphan.
+    container:
+      image: node:${{ matrix.node }}-bookworm
+      options: --init --device /dev/kvm
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/run
+
+  full:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
     container:
       image: node:20-bookworm
       options: --init --device /dev/kvm
     steps:
+      # The compatibility stage takes each release's tests from the history.
       - uses: actions/checkout@v4
-      - run: npm run lint
-      - run: npm test
+        with:
+          fetch-depth: 0
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: npm run test:full
 
   prebuild:
     strategy:
@@ -53,7 +70,7 @@ jobs:
           if-no-files-found: error
 
   package:
-    needs: [test, prebuild]
+    needs: [test, full, prebuild]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     container:
