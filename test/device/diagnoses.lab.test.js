@@ -76,7 +76,7 @@ eachDevice(({ device, host, testOnce }) => {
 
   test('a server whose device is removed stops listening, by TCP too, and can listen again', async () => {
     const result = await inChild(
-      async ({ rdma, rdmaNet, shell, toolEnvironment, untilResolvable }, driver) => {
+      async ({ rdmaNet, shell, toolEnvironment, untilResolvable }, driver) => {
         const { once } = require('node:events');
         const exec = require('node:util').promisify(require('node:child_process').exec);
         const [name, host] = [`${driver}7`, '203.0.113.130'];
