@@ -20,13 +20,9 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
-    strategy:
-      fail-fast: false
-      matrix:
-        node: [20, 24]
     # The lab builds its guest from Debian's packages. --init reaps the processes that tests orphan.
     container:
-      image: node:${{ matrix.node }}-bookworm
+      image: node:20-bookworm
       options: --init --device /dev/kvm
     steps:
       - uses: actions/checkout@v4
