@@ -25,6 +25,7 @@ const FLAGS = [
   '-U_FORTIFY_SOURCE',
   // Programs other than Node load it too, and have no N-API to bind.
   '-Wl,-z,lazy',
+  `-Wl,--version-script=${SOURCES}/exports.map`,
 ];
 const SANITIZER_FLAGS = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-g', '-O1'];
 
@@ -34,7 +35,7 @@ const modified = (path: string): number => statSync(path, { throwIfNoEntry: fals
 export function buildSimulator({ sanitize }: Pick<SimulatorOptions, 'sanitize'> = {}): string {
   const library = join(ROOT, 'build', sanitize ? 'simulator-sanitized.node' : 'simulator.node');
   const files = readdirSync(SOURCES)
-    .filter((name) => /\.(cc|h)$/.test(name))
+    .filter((name) => /\.(cc|h|map)$/.test(name))
     .map((name) => join(SOURCES, name));
   if (files.every((file) => modified(file) < modified(library))) return library;
 
