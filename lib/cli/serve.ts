@@ -1,7 +1,5 @@
 /** The loop of a server, and its log. A client's failure is logged, and ends only that client. */
-import type { QueuePairChoice } from '../cm/connect';
-import type { Connection } from '../cm/connection';
-import { listen } from '../cm/listener';
+import { type Connection, listen, type QueuePairChoice } from '..';
 import { formatHostPort } from '../core/format';
 import type { Session } from './command';
 import { Exit, type Failure, failureOf } from './exit';
@@ -34,8 +32,8 @@ const MAX_PENDING = 64;
 function describe(event: ServerEvent): string {
   switch (event.event) {
     case 'listening': {
-      const places = event.addresses.map((address) => formatHostPort(address, event.port));
-      return `listening on ${places.join(', ') || `port ${event.port}, but no device has an address`}`;
+      const hostPorts = event.addresses.map((address) => formatHostPort(address, event.port));
+      return `listening on ${hostPorts.join(', ') || `port ${event.port}, but no device has an address`}`;
     }
     case 'connected':
       return `${event.peer} connected on ${event.device}`;

@@ -4,8 +4,7 @@ import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
 import { Resource } from '../core/resource';
 import { Deferred } from '../core/waiting';
-import { destroyContextsOn, deviceRemovedError } from '../verbs/context';
-import type { EventChannel } from './event-channel';
+import { destroyContextsOn, deviceRemovedError } from '../verbs';
 
 /** What the peer is owed when the id goes: a rejection, or a disconnection. */
 type Stage = 'idle' | 'request' | 'handshake' | 'established' | 'ended';
@@ -16,6 +15,9 @@ export interface IdDescription {
   local: AddressInfo;
   remote: AddressInfo;
 }
+
+/** The event channel, which finds its ids by their handles. */
+type Channel = Resource & { readonly ids: Map<Handle, CmId> };
 
 /** Where a listener's requests come from. */
 export interface RequestSource extends Resource {
@@ -38,11 +40,11 @@ export class CmId extends Resource implements RequestSource {
   /** Sent along if it closes as an unanswered request. */
   rejectionData: Uint8Array = new Uint8Array(0);
 
-  readonly #channel: EventChannel;
+  readonly #channel: Channel;
   #deviceWasRemoved = false;
 
   constructor(
-    channel: EventChannel,
+    channel: Channel,
     handle: Handle,
     public stage: Stage = 'idle',
   ) {
@@ -77,7 +79,7 @@ export class CmId extends Resource implements RequestSource {
     nativeCall: (handle: Handle) => Promise<void>,
     code?: RdmaErrorCode,
   ): Promise<void> {
-    return this.inTurn(async () => {
+    return this.serially(async () => {
       if (!this.isOpen) throw this.failure ?? this.closedError();
       try {
         await nativeCall(this.handle);
@@ -111,22 +113,22 @@ export class CmId extends Resource implements RequestSource {
   }
 
   /** Tells the peer that this side is leaving. It cannot fail: the id's release says so too. */
-  async takeLeave(): Promise<void> {
+  async rejectOrDisconnect(): Promise<void> {
     const { stage, handle } = this;
     this.stage = 'ended';
     const addon = native();
     if (stage === 'request') {
       const reply: NativeHandshake = { privateData: this.rejectionData };
-      await this.inTurn(() => addon.reject(handle, reply)).catch(ignore);
+      await this.serially(() => addon.reject(handle, reply)).catch(ignore);
     } else if (stage === 'established') {
-      await this.inTurn(() => addon.disconnect(handle)).catch(ignore);
+      await this.serially(() => addon.disconnect(handle)).catch(ignore);
     }
   }
 
-  protected override async windDown(timeout: number): Promise<void> {
+  protected override async windDown(): Promise<void> {
     this.onClosing();
-    await super.windDown(timeout);
-    await this.takeLeave();
+    await super.windDown();
+    await this.rejectOrDisconnect();
     // Repeated, because a signal that arrives just before the system call is lost.
     const interrupter = setInterval(() => this.#interruptConnect(), INTERRUPT_INTERVAL_MS);
     await this.callsFinished;

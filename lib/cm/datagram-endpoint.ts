@@ -2,18 +2,24 @@ import type { CmEvent } from '../binding';
 import { duration, integer, optionalInteger, options, wrongValue } from '../core/arguments';
 import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
-import { type AddressInfo, isWildcard } from '../core/ip';
+import { type AddressInfo, isMulticast, isWildcard, withoutZone } from '../core/ip';
 import { native } from '../core/native';
-import { checkSignal, liveSignal, type WaitOptions } from '../core/waiting';
-import { requireCapability } from '../verbs/capabilities';
-import { createQueuePair } from '../verbs/create-queue-pair';
-import type { Destination } from '../verbs/datagrams';
-import type { Message } from '../verbs/mailbox';
-import type { Local } from '../verbs/operands';
-import type { SendOptions } from '../verbs/operations';
-import { checkGid } from '../verbs/path';
-import type { QueuePair } from '../verbs/queue-pair';
-import { checkQueuePairOptions, type QueuePairOptions } from '../verbs/queue-pair-options';
+import {
+  abortable,
+  checkSignal,
+  deadlineIn,
+  liveSignal,
+  signalOf,
+  type WaitOptions,
+  within,
+} from '../core/waiting';
+import {
+  checkQueuePairOptions,
+  createLinkedQueuePair,
+  type LinkedQueuePair,
+  requireCapability,
+} from '../verbs';
+import type { Destination, Local, Message, QueuePairOptions, SendOptions } from '../verbs/api';
 import { checkHost } from './address';
 import { bindIds } from './bind';
 import type { CmId } from './cm-id';
@@ -59,23 +65,24 @@ export class DatagramEndpoint extends QueuePairOwner {
   readonly #groups = new Map<string, Promise<Membership>>();
 
   /** @internal */
-  constructor(id: CmId, qp: QueuePair) {
+  constructor(id: CmId, qp: LinkedQueuePair) {
     super(qp);
-    this.mtu = qp.operands.maxBytes;
+    this.mtu = qp.maxBytes;
     this.#address = id.describe().local;
     this.#own(id);
     id.onClosing = () => qp.destroy(id.failure);
     id.onRequest = (_, child) => this.#answer(child);
-    qp.link = {
+    qp.attach({
       onClosing: ignore,
       onFlushed: () => qp.destroy(),
       onEarlyPacket: ignore,
       disconnect: () => Promise.resolve(),
+      awaitPeer: () => Promise.resolve(),
       release: async () => {
         id.onClosing = ignore;
         await Promise.all([...this.#ids].map((each) => each.close()));
       },
-    };
+    });
   }
 
   address(): AddressInfo {
@@ -110,23 +117,38 @@ export class DatagramEndpoint extends QueuePairOwner {
   async join(group: string, lookup?: LookupOptions): Promise<Destination> {
     const route = this.#route(group, 0, options('options', lookup, ['timeout', 'signal']));
     requireCapability(this.pd.context, 'multicast');
-    if (!/^(2(2[4-9]|3\d)\.[\d.]+|ff[\da-f]{2}:.*)$/i.test(route.host)) {
+    if (!isMulticast(route.host)) {
       throw wrongValue(`group must be a multicast IP address, but is '${route.host}'.`);
     }
-    let joining = this.#groups.get(route.host);
-    if (joining === undefined) {
-      joining = tryAddresses(route, (id, address) => this.#join(id, address, route));
-      this.#groups.set(route.host, joining);
-      joining.catch(
-        () => this.#groups.get(route.host) === joining && this.#groups.delete(route.host),
-      );
+    const { timeout, signal } = route.handshake;
+    const deadline = deadlineIn(timeout);
+    // An earlier call's attempt ends by that call's signal and timeout, and this one then tries itself.
+    for (let earlier; (earlier = this.#groups.get(route.host)) !== undefined;) {
+      liveSignal(signal);
+      const left = Math.max(deadline.at - performance.now(), 0);
+      if (!(await within(left, abortable(earlier, signal)))) {
+        throw timeoutError(`join ${route.host}`, `after ${timeout} ms`);
+      }
+      liveSignal(signal);
+      const membership = await earlier.catch(ignore);
+      if (membership !== undefined) return membership.destination;
     }
+    const joining = tryAddresses(route, (id, address) => this.#join(id, address, route));
+    this.#groups.set(route.host, joining);
+    joining.catch(
+      () => this.#groups.get(route.host) === joining && this.#groups.delete(route.host),
+    );
     return (await joining).destination;
   }
 
-  /** Does nothing for a group that was not joined. */
-  async leave(group: string): Promise<void> {
+  /** Does nothing for a group that was not joined. A signal ends the wait, and leaving goes on. */
+  async leave(group: string, waitOptions?: WaitOptions): Promise<void> {
     const host = checkHost('group', group);
+    const signal = signalOf(waitOptions);
+    await abortable(this.#leave(host), signal);
+  }
+
+  async #leave(host: string): Promise<void> {
     const joining = this.#groups.get(host);
     this.#groups.delete(host);
     const membership = await joining?.catch(() => undefined);
@@ -210,19 +232,17 @@ export async function createDatagramEndpoint(
   if (isWildcard(host))
     throw wrongValue(`host must be the address of one RDMA interface, not ${host}.`);
   const port = optionalInteger('port', given.port, 0, 65535) ?? 0;
-  const settings = checkQueuePairOptions(given.queuePair, 'connection');
+  const settings = checkQueuePairOptions(given.queuePair, 'datagrams');
   const signal = liveSignal(given.signal);
   return bindIds({ host, port, signal, datagrams: true }, async ([id]) => {
     const { device, port: devicePort, local } = id.describe();
-    const qp = await createQueuePair(
-      { ...settings, type: 'ud', qkey: CM_QKEY },
-      { device: device!, port: devicePort },
+    const qp = await createLinkedQueuePair(
+      { ...settings, qkey: CM_QKEY },
+      { device: device!, port: devicePort, sourceAddress: withoutZone(local.address) },
     );
     try {
-      if (qp.pd.context.transport === 'roce')
-        qp.sourceGid = checkGid('host', local.address.split('%')[0]);
       // Anyone can send a full packet, and one that did not fit would fail the queue pair.
-      const { maxBytes } = qp.operands;
+      const { maxBytes } = qp;
       if (settings.messages === undefined)
         qp.messages({
           size: maxBytes,

@@ -2,7 +2,7 @@ const { mkdirSync, mkdtempSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { dirname, join } = require('node:path');
 const { estimateQueuePairMemory } = require('../..');
-const { adviseOnDepth } = require('../../dist/lib/verbs/create-queue-pair');
+const { adviseOnDepth } = require('../../dist/lib/drivers/queue-memory');
 
 const MIB = 2 ** 20;
 const LUSTRE = { maxSendWr: 8448, sharedCq: true };

@@ -1,0 +1,250 @@
+/** Drives a queue pair through the connection manager's handshake, and watches it afterwards. */
+import { type CmEvent, nameOf, type NativeHandshake, type NativeQpAttributes } from '../binding';
+import { errno, ignore, RdmaError } from '../core/errors';
+import { formatHostPort } from '../core/format';
+import { native } from '../core/native';
+import { after, Deferred, onAbort, within } from '../core/waiting';
+import { type Link, type LinkedQueuePair, RNR_TIMER } from '../verbs';
+import { type CmId, type IdDescription, TEARDOWN_WAIT_MS } from './cm-id';
+import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
+import { KeepAlive } from './keep-alive';
+
+/** A peer's last acknowledgements can be handled later than its disconnection. */
+const LATE_ACKNOWLEDGEMENT_MS = 100;
+
+/** A device need report none of these to either program: the connection just ends. */
+const IWARP_ENDINGS =
+  'The peer closed it or went away, or iWARP ended it for a wrong rkey, range or access right, ' +
+  'or for a send with no receive posted. The kernel log shows those as TERMINATE.';
+
+/** What the peer offered, from this side's point of view. */
+export type Offer = Pick<CmEvent, 'responderResources' | 'initiatorDepth' | 'rnrRetryCount'>;
+
+export class ConnectionLink implements Link {
+  /** What the peer sent with its request or reply. */
+  privateData: Buffer;
+
+  readonly #id: CmId;
+  readonly #qp: LinkedQueuePair;
+  readonly #peer: string;
+  readonly #iwarp: boolean;
+  readonly #request: CmEvent | undefined;
+  #pending: { handshake: Handshake; established: Deferred } | undefined;
+  /** Events are handled one at a time, each after the calls that the one before has made. */
+  #steps: Promise<void> = Promise.resolve();
+  #flushedInHandshake = false;
+  #expectsReply = false;
+  readonly #peerDisconnected = new Deferred();
+  readonly #keepAlive: KeepAlive;
+  /** From `setKeepAlive`, which overrides the handshake's option. */
+  #keepAliveInterval: number | undefined;
+
+  /** `request` is the event that brought a server its id. */
+  constructor(id: CmId, qp: LinkedQueuePair, ends: IdDescription, request?: CmEvent) {
+    this.#id = id;
+    this.#qp = qp;
+    this.#keepAlive = new KeepAlive(qp, ends);
+    this.#peer = formatHostPort(ends.remote.address, ends.remote.port);
+    this.#iwarp = qp.device.transport === 'iwarp';
+    this.#request = request;
+    this.privateData = request?.privateData ?? Buffer.alloc(0);
+    qp.attach(this);
+    id.onEvent = (event) => this.#enqueue(() => this.#handle(event));
+    id.onClosing = () => qp.destroy(id.failure);
+  }
+
+  get #action(): string {
+    return this.#request ? `accept ${this.#peer}` : `connect to ${this.#peer}`;
+  }
+
+  async start(handshake: Handshake): Promise<void> {
+    const qp = this.#qp;
+    const { timeout, signal } = handshake;
+    const established = new Deferred();
+    this.#pending = { handshake, established };
+    qp.advanceTo('connecting');
+    const cancelTimer = after(timeout, () =>
+      qp.destroy(timeoutError(this.#action, `after ${timeout} ms`)),
+    );
+    const unwatch = onAbort(signal, (error) => qp.destroy(error));
+    this.#enqueue(() => (this.#request ? this.#accept(handshake) : this.#connect(handshake)));
+    try {
+      await established.promise.finally(() => {
+        cancelTimer();
+        unwatch();
+      });
+    } catch (error) {
+      await within(TEARDOWN_WAIT_MS, qp.closed);
+      throw error;
+    }
+  }
+
+  #enqueue(step: () => Promise<void> | void): void {
+    this.#steps = this.#steps.then(step).catch((error: Error) => {
+      if (this.#qp.isOpen) this.#qp.destroy(error);
+    });
+  }
+
+  /** Read depths above the device's or the peer's would be refused, or fail under load. */
+  #terms(handshake: Handshake, offer?: Offer): Required<NativeHandshake> {
+    const { limits } = this.#qp.device;
+    const lowest = (key: keyof Offer, limit: number): number =>
+      Math.min(handshake[key], limit, offer?.[key] ?? limit);
+    return {
+      privateData: handshake.privateData,
+      qpNumber: this.#qp.number,
+      responderResources: lowest('responderResources', limits.maxResponderResources),
+      initiatorDepth: lowest('initiatorDepth', limits.maxInitiatorDepth),
+      rnrRetryCount: lowest('rnrRetryCount', 7),
+      retryCount: handshake.retryCount,
+    };
+  }
+
+  async #makeReadyToSend(terms: Required<NativeHandshake>): Promise<void> {
+    const { rtr, rts } = native().qpState;
+    const ackTimeout = this.#pending?.handshake.ackTimeout;
+    const { responderResources, initiatorDepth, retryCount, rnrRetryCount } = terms;
+    await this.#transition({ state: rtr, responderResources, rnrTimer: RNR_TIMER });
+    await this.#transition({ state: rts, initiatorDepth, retryCount, rnrRetryCount, ackTimeout });
+  }
+
+  #transition(attributes: NativeQpAttributes): Promise<void> {
+    return this.#run((id) => native().transition(id, this.#qp.handle, attributes));
+  }
+
+  #run(nativeCall: (id: number) => Promise<void>): Promise<void> {
+    return this.#id.run(this.#action, (id) => {
+      if (!this.#qp.isOpen) throw this.#qp.closedError();
+      return nativeCall(id);
+    });
+  }
+
+  async #connect(handshake: Handshake): Promise<void> {
+    const terms = this.#terms(handshake);
+    this.#qp.setInitiatorDepth(terms.initiatorDepth);
+    this.#id.stage = 'handshake';
+    try {
+      await this.#run((id) => native().connect(id, terms));
+    } catch (error) {
+      // A driver may make its TCP connection within the call, and report its failure there.
+      const code = (error as RdmaError).errno;
+      if (code === errno.ECONNREFUSED) throw rejectedError(this.#action, -code);
+      throw code === errno.ETIMEDOUT ? timeoutError(this.#action, 'in the kernel') : error;
+    }
+  }
+
+  async #accept(handshake: Handshake): Promise<void> {
+    const terms = this.#terms(handshake, this.#request);
+    this.#qp.setInitiatorDepth(terms.initiatorDepth);
+    try {
+      // An iWARP driver moves the queue pair itself.
+      if (!this.#iwarp) await this.#makeReadyToSend(terms);
+      await this.#run((id) => {
+        this.#id.stage = 'handshake';
+        return native().accept(id, terms);
+      });
+    } catch (error) {
+      // A request gets no events, so a client that has left shows only as these refusals.
+      const { errno: code, syscall } = error as RdmaError;
+      const left =
+        code === errno.ECONNRESET || (code === errno.EINVAL && syscall !== 'ibv_modify_qp');
+      if (!left) throw error;
+      throw new RdmaError('ERR_RDMA_DISCONNECTED', `Cannot ${this.#action}: it has given up.`, {
+        errno: code,
+        syscall,
+        hint: 'Take and accept requests sooner. A siw client waits 10 s at most.',
+      });
+    }
+  }
+
+  async #handle(event: CmEvent): Promise<void> {
+    const type = nameOf(native().cmEvent, event.type);
+    const handshake = this.#pending?.handshake;
+    if (type === undefined) return; // advisory, such as the end of the time-wait period
+    if (handshake === undefined) {
+      if (type === 'disconnected' || type === 'rejected') this.#onPeerLeft();
+    } else if (type === 'connectResponse') {
+      const terms = this.#terms(handshake, event);
+      this.privateData = event.privateData;
+      this.#qp.setInitiatorDepth(terms.initiatorDepth);
+      // INIT again, because only now does it grant remote access.
+      await this.#transition({ state: native().qpState.init });
+      await this.#makeReadyToSend(terms);
+      await this.#run((id) => native().establish(id));
+      this.#onEstablished();
+    } else if (type === 'established') {
+      if (this.#request === undefined) this.privateData = event.privateData;
+      this.#onEstablished();
+    } else {
+      throw handshakeError(this.#action, event);
+    }
+  }
+
+  #onEstablished(): void {
+    if (this.#pending === undefined) return;
+    const { handshake, established } = this.#pending;
+    this.#pending = undefined;
+    this.#id.stage = 'established';
+    established.resolve();
+    if (this.#flushedInHandshake) return this.#onPeerLeft();
+    this.#qp.advanceTo('connected');
+    if (this.#qp.state === 'connected') this.#keepAlive.onConnected();
+    this.setKeepAlive(this.#keepAliveInterval ?? handshake.keepAlive);
+  }
+
+  /** It takes effect once connected. */
+  setKeepAlive(interval: number): void {
+    this.#keepAliveInterval = interval;
+    if (this.#qp.state === 'connected') this.#keepAlive.setInterval(interval);
+  }
+
+  #onPeerLeft(): void {
+    const qp = this.#qp;
+    this.#peerDisconnected.resolve();
+    const ended = (unfinished: string | undefined): RdmaError =>
+      new RdmaError(
+        'ERR_RDMA_DISCONNECTED',
+        `The connection to ${this.#peer} ended${unfinished ? ` during the ${unfinished}` : ''}.`,
+        { hint: this.#iwarp ? IWARP_ENDINGS : 'The peer closed it, or went away.' },
+      );
+    qp.onPeerLeft(ended, this.#iwarp ? 0 : LATE_ACKNOWLEDGEMENT_MS);
+  }
+
+  onClosing(): void {
+    this.#pending?.established.reject(this.#qp.failure ?? this.#qp.closedError());
+    this.#pending = undefined;
+  }
+
+  /** On iWARP the end of the connection flushes the queues, often before its event arrives. */
+  onFlushed(): void {
+    if (!this.#iwarp) this.#qp.destroy();
+    else if (this.#pending === undefined) this.#onPeerLeft();
+    else this.#flushedInHandshake = true; // The event will say how the handshake went.
+  }
+
+  /** The last message of the handshake was lost, and the first packet stands in for it. */
+  onEarlyPacket(): void {
+    if (this.#pending === undefined || this.#request === undefined) return;
+    this.#run((id) => native().notifyEstablished(id)).catch(ignore);
+  }
+
+  disconnect(): Promise<void> {
+    this.#keepAlive.stop();
+    this.#expectsReply = this.#id.stage === 'established' && !this.#iwarp;
+    return this.#id.rejectOrDisconnect();
+  }
+
+  /**
+   * A message can complete here before its acknowledgement has left, and a queue pair in error
+   * sends none. So an orderly close waits for the peer's reply, which follows its last send.
+   */
+  async awaitPeer(): Promise<void> {
+    if (this.#expectsReply)
+      await within(2 * LATE_ACKNOWLEDGEMENT_MS, this.#peerDisconnected.promise);
+  }
+
+  async release(): Promise<void> {
+    this.#id.onClosing = ignore;
+    await Promise.all([this.#id.close(), this.#keepAlive.closed()]);
+  }
+}

@@ -1,0 +1,154 @@
+/** Finds a silent peer, which no transport reports on an idle connection, nor always on a busy one. */
+import { errno, hasCode, RdmaError } from '../core/errors';
+import { native } from '../core/native';
+import { unansweredAttempts } from '../drivers/tcp-stalls';
+import type { LinkedQueuePair } from '../verbs';
+import type { CmId, IdDescription } from './cm-id';
+import { EventChannel } from './event-channel';
+import { resolveRoute } from './route';
+
+const MISSED_INTERVALS = 3;
+const MIN_PATIENCE_MS = 3000;
+const MIN_LOOKUP_INTERVAL_MS = 400;
+/** For the quirk `missesDataAfterHandshake`: when more is sent, so that the peer reads the rest. */
+const FOLLOW_UP_DELAYS_MS = [250, 2000];
+
+/**
+ * An idle connection is tested with a probe, which the peer's device answers. Behind sends that do
+ * not complete a probe would wait too, and those may only be long, or waiting for a receive. So
+ * there the peer's connection manager is asked instead, and any answer shows that its host is up.
+ */
+export class KeepAlive {
+  readonly #qp: LinkedQueuePair;
+  readonly #ends: IdDescription;
+  readonly #lookups = new Set<CmId>();
+  #interval = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #followUps: NodeJS.Timeout[] = [];
+  #probing = false;
+  /** When the oldest question that has no answer was asked. */
+  #askedAt: number | undefined;
+  #lastLookupAt = -Infinity;
+  #completions = 0;
+  #tcpStall = { attempts: 0, since: 0 };
+
+  constructor(qp: LinkedQueuePair, ends: IdDescription) {
+    this.#qp = qp;
+    this.#ends = ends;
+  }
+
+  onConnected(): void {
+    const qp = this.#qp;
+    if (!qp.device.quirks.missesDataAfterHandshake) return;
+    const followUp = (): void => {
+      const { sendCompletions, outstandingSends } = qp.stats();
+      if (sendCompletions + outstandingSends > 0) void qp.probe();
+    };
+    this.#followUps = FOLLOW_UP_DELAYS_MS.map((delay) => setTimeout(followUp, delay).unref());
+  }
+
+  /** 0 for never. */
+  setInterval(interval: number): void {
+    if (interval === this.#interval) return;
+    this.#interval = interval;
+    clearInterval(this.#timer);
+    this.#onAnswer();
+    if (interval > 0) this.#timer = setInterval(() => this.#check(), interval).unref();
+  }
+
+  stop(): void {
+    this.setInterval(0);
+    this.#followUps.forEach(clearTimeout);
+  }
+
+  /** After `stop`, waits until nothing of it is left in the kernel. */
+  closed(): Promise<unknown> {
+    return Promise.all([...this.#lookups].map((id) => id.closed));
+  }
+
+  get #patience(): number {
+    return Math.max(MISSED_INTERVALS * this.#interval, MIN_PATIENCE_MS);
+  }
+
+  #check(): void {
+    const qp = this.#qp;
+    if (qp.device.quirks.completesWritesUnacknowledged) void this.#askTcp();
+    const { sendCompletions, receiveCompletions, outstandingSends } = qp.stats();
+    const progressed = sendCompletions + receiveCompletions !== this.#completions;
+    this.#completions = sendCompletions + receiveCompletions;
+    if (this.#probing) this.#askedAt ??= performance.now();
+    else if (outstandingSends === 0) this.#probe();
+    else if (progressed) this.#onAnswer();
+    // iWARP never waits for a receive, and its TCP gives up by itself.
+    else if (qp.device.transport !== 'iwarp') void this.#lookUpHost();
+
+    if (this.#askedAt === undefined) return;
+    if (this.#probing) qp.poll();
+    // The answer may have come while the event loop was busy.
+    setImmediate(() => this.#giveUpIfSilent(this.#askedAt));
+  }
+
+  #probe(): void {
+    this.#onAnswer();
+    this.#probing = true;
+    this.#askedAt = performance.now();
+    void this.#qp.probe().then(() => {
+      this.#probing = false;
+      this.#onAnswer();
+    });
+  }
+
+  /** A datagram lookup, which a host refuses at once if nothing serves the port. */
+  async #lookUpHost(): Promise<void> {
+    const now = performance.now();
+    if (now - this.#lastLookupAt < MIN_LOOKUP_INTERVAL_MS) return;
+    this.#lastLookupAt = now;
+    this.#askedAt ??= now;
+    const { local, remote } = this.#ends;
+    const handshake = { timeout: Infinity };
+    const route = {
+      host: remote.address,
+      port: remote.port,
+      sourceAddress: local.address,
+      handshake,
+    };
+    const request = { privateData: new Uint8Array(0), qpNumber: this.#qp.number };
+    let id: CmId | undefined;
+    try {
+      const lookup = (id = EventChannel.newId(true));
+      this.#lookups.add(lookup);
+      void lookup.closed.then(() => this.#lookups.delete(lookup));
+      await resolveRoute(lookup, remote.address, route);
+      const { status } = await lookup.exchange(() =>
+        lookup.run('probe the peer', (handle) => native().connect(handle, request)),
+      );
+      if (status !== -errno.ETIMEDOUT) this.#onAnswer();
+    } catch (error) {
+      // A question that this side could not ask says nothing against the peer.
+      if (id?.isOpen !== false && !hasCode(error, 'ERR_RDMA_NO_ROUTE')) this.#onAnswer();
+    }
+    id?.destroy();
+  }
+
+  /** The device completes a probe as soon as TCP has it, so only TCP knows if it was answered. */
+  async #askTcp(): Promise<void> {
+    const attempts = await unansweredAttempts(this.#ends.local.port, this.#ends.remote);
+    const last = this.#tcpStall;
+    const continues = last.attempts > 0 && attempts >= last.attempts;
+    this.#tcpStall = { attempts, since: continues ? last.since : performance.now() };
+    if (attempts >= MISSED_INTERVALS) this.#giveUpIfSilent(this.#tcpStall.since);
+  }
+
+  #onAnswer(): void {
+    this.#askedAt = undefined;
+    for (const id of this.#lookups) id.destroy();
+  }
+
+  #giveUpIfSilent(since: number | undefined): void {
+    const patience = this.#patience;
+    if (this.#interval === 0 || since === undefined || performance.now() - since < patience) return;
+    const message = `The peer has not answered a keep-alive probe for ${patience} ms.`;
+    const hint = 'It is down or unreachable. Connect again.';
+    this.#qp.destroy(this.#qp.withLinkFault(new RdmaError('ERR_RDMA_TIMEOUT', message, { hint })));
+  }
+}

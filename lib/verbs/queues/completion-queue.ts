@@ -1,0 +1,159 @@
+import { duration, flag, integer, options } from '../../core/arguments';
+import { Charges } from '../../core/budget';
+import { RdmaError } from '../../core/errors';
+import { native } from '../../core/native';
+import { Resource } from '../../core/resource';
+import { completionQueueBytes } from '../../drivers/queue-memory';
+import type * as api from '../api';
+import type { DeviceContext } from '../device/context';
+import { Poller } from '../engine/poller';
+
+export function checkPolling(given: api.PollingOptions): Required<api.PollingOptions> {
+  return { spin: duration('spin', given.spin, 0), manual: flag('manual', given.manual) };
+}
+
+const DEFAULT_ENTRIES = 4095;
+/** On iWARP, a shared queue has one spare entry for this many, for the guards of receive pools. */
+const ENTRIES_PER_SPARE = 8;
+const MIN_SPARE_GROWTH = 16;
+
+export class CompletionQueue extends Resource implements api.CompletionQueue {
+  readonly context: DeviceContext;
+
+  readonly #manual: boolean;
+  readonly #poller: Poller | undefined;
+  #charges = new Charges();
+  #entries: number;
+  #reserved = 0;
+  /** Entries that the device has beyond `entries`, for the library's own receives. */
+  #spare: number;
+  #spareReserved = 0;
+
+  static createShared(context: DeviceContext, given?: api.CompletionQueueOptions): CompletionQueue {
+    const { entries, ...polling } = options('options', given, ['entries', 'spin', 'manual']);
+    const { maxCqe } = context.limits;
+    const size = integer('entries', entries ?? Math.min(DEFAULT_ENTRIES, maxCqe), 1, maxCqe);
+    const spare = context.transport === 'iwarp' ? Math.ceil(size / ENTRIES_PER_SPARE) : 0;
+    return new CompletionQueue(context, size, checkPolling(polling), { spare, charged: true });
+  }
+
+  /** It is not `charged` where the queue pair that it serves has paid for it. */
+  constructor(
+    context: DeviceContext,
+    entries: number,
+    polling: Required<api.PollingOptions>,
+    { spare, charged = false }: { spare: number; charged?: boolean },
+  ) {
+    context.assertUsable();
+    super('completion queue', [context]);
+    this.context = context;
+    this.#manual = polling.manual;
+    this.#entries = entries;
+    this.#spare = Math.min(spare, context.limits.maxCqe - entries);
+    try {
+      if (charged) this.#charge(this.#charges, entries, this.#spare);
+      this.handle = native().createCompletionQueue(context.handle, entries + this.#spare);
+    } catch (thrown) {
+      this.destroy();
+      throw context.explain(thrown, `create ${this.#describe(entries)}`);
+    }
+    this.#poller = new Poller(this.handle, {
+      ...polling,
+      yieldsCpu: context.quirks.runsOnHostCpu,
+      onFailure: (thrown) => {
+        if (!this.isDestroyed) this.destroy(this.explain(thrown, 'use the completion queue'));
+      },
+    });
+    context.eventTargets.set(this.handle, this);
+    context.completionChannel.add(this.handle, this.#poller);
+  }
+
+  get entries(): number {
+    return this.#entries;
+  }
+
+  get available(): number {
+    return this.#entries - this.#reserved;
+  }
+
+  poll(): number {
+    return this.#poller!.poll();
+  }
+
+  resize(entries: number): void {
+    const { maxCqe } = this.context.limits;
+    const most = maxCqe - this.#spareReserved;
+    const size = integer('entries', entries, Math.max(this.#reserved, 1), most);
+    this.#resizeOnDevice(size, Math.min(this.#spare, maxCqe - size));
+  }
+
+  get manual(): boolean {
+    return this.#manual;
+  }
+
+  /** A queue that overran would lose completions, so room is claimed in advance. */
+  reserve(entries: number): void {
+    this.#reserved += entries;
+  }
+
+  /** Claims an entry that `available` does not count. False if the queue has none and cannot grow. */
+  reserveSpare(): boolean {
+    if (this.#spareReserved === this.#spare) {
+      try {
+        this.#resizeOnDevice(this.#entries, Math.max(this.#spare * 2, MIN_SPARE_GROWTH));
+      } catch {
+        return false;
+      }
+    }
+    this.#spareReserved++;
+    return true;
+  }
+
+  releaseSpare(entries: number): void {
+    this.#spareReserved -= entries;
+  }
+
+  /** Resolves when all that is in the queue now has been handled, however fast others refill it. */
+  drain(): Promise<void> {
+    return this.#poller!.drain(this.#entries + this.#spare);
+  }
+
+  onDeviceEvent(): api.DeviceEvent {
+    const message = `A completion queue on ${this.context.name} has failed.`;
+    this.destroy(new RdmaError('ERR_RDMA_QP_FAILED', message, { hint: 'See the kernel log.' }));
+    return { type: 'cqError', cq: this };
+  }
+
+  #describe(entries: number): string {
+    return `a completion queue of ${entries} entries on ${this.context.name}`;
+  }
+
+  #charge(charges: Charges, entries: number, spare: number): void {
+    const bytes = completionQueueBytes(this.context.memoryModel, entries + spare);
+    charges.add('queueBytes', bytes, this.#describe(entries));
+  }
+
+  #resizeOnDevice(entries: number, spare: number): void {
+    const charges = new Charges();
+    try {
+      this.call('resize the completion queue', () => {
+        this.#charge(charges, entries, spare);
+        native().resizeCompletionQueue(this.handle, entries + spare);
+      });
+    } catch (error) {
+      charges.refund();
+      throw error;
+    }
+    this.#charges.refund();
+    this.#charges = charges;
+    this.#entries = entries;
+    this.#spare = spare;
+  }
+
+  protected override release(): Promise<void> {
+    this.#poller?.stop();
+    this.context.eventTargets.delete(this.handle);
+    this.context.completionChannel.remove(this.handle);
+    return super.release().finally(() => this.#charges.refund());
+  }
+}
