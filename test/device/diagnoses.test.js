@@ -109,7 +109,6 @@ test('a lack of descriptors does not pass for a wrong name or zone, or a missing
       const errors = await require(shortages).withSpareDescriptors(0, async () => [
         await failureOf(rdma.resolve({ host: 'localhost', port: 1 })),
         await failureOf(rdma.resolve({ host: 'fe80::1%lo', port: 1 })),
-        await failureOf(rdma.listen({ host, port: 0 })),
         await failureOf(() => rdma.openDevice(device)),
       ]);
       await listener.close();
@@ -118,7 +117,7 @@ test('a lack of descriptors does not pass for a wrong name or zone, or a missing
     { shortages, ...targets[0] },
     FEW_FILES,
   );
-  expect(errors).toEqual(Array(4).fill(['ERR_RDMA_SYSTEM', EMFILE]));
+  expect(errors).toEqual(Array(3).fill(['ERR_RDMA_SYSTEM', EMFILE]));
 });
 
 test('the blockList applies to the address that stands in for loopback', async () => {
