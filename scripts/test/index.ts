@@ -54,7 +54,7 @@ async function main([tierName, ...jestArguments]: string[]): Promise<number> {
   if (all.length === 0 && !stop.signal.aborted) {
     const names = [tier.first, tier.second, tier.onRequest].flat().map(({ name }) => name);
     throw new Error(
-      `No stage or test file matches "${jestArguments.join(' ')}". The stages are ${names.join(', ')}.`,
+      `No stage or test file matches "${jestArguments.join(' ')}". The stages are ${[...new Set(names)].join(', ')}.`,
     );
   }
   summarize(all, process.uptime());

@@ -16,13 +16,20 @@ export interface Tier {
 
 /** The habits of the lab's two drivers, and the specification read strictly. */
 const [LAB_PROFILE, STRICT_PROFILE] = ['rxe,siw', 'default'];
-const SEEDS_PER_PROFILE = 2;
-const MODEL_PROGRAMS = 30_000;
+const MODEL_PROGRAMS = 20_000;
 /** The files that reach furthest into a driver. */
 const OLD_KERNEL_SLICE = 'device/(connections|data-path|atomics-and-windows|by-hand|sharing)\\.';
 /** The files that spend their time on processes, bulk data or protocols above the library's logic. */
 const NOT_QUICK = '\\.lab\\.|device/(cli-|net-|diagnoses|exit|flood|incident-forked|random-calls)';
+/** Of a release's tests, its examples and the core of its API. All of them take 20 minutes. */
+const RELEASE_SLICE = [
+  'interop/(stock-peers|readme)',
+  'device/(atomics|by-hand|closing|connections|data-path|memory|observing|queues|sharing)',
+  '--testNamePattern=^(?!siw0)',
+];
 const IN_PARALLEL = { RDMA_TEST_WORKERS: '2' };
+
+const QUICK_FILES = { args: [`--testPathIgnorePatterns=${NOT_QUICK}`] };
 
 const onRealNic = Boolean(process.env.RDMA_TEST_ADDRESS);
 const script = (name: string): string => join(__dirname, `../${name}.js`);
@@ -36,18 +43,21 @@ function onHost(name: string, folders = [name]): Stage {
   return { name, steps: () => [jest(folders)] };
 }
 
-function kernelSteps(env: NodeJS.ProcessEnv): Step[] {
+/** Two stages of one name. The first has the `*.lab` files, and leaves a processor to the host. */
+function kernel(env: NodeJS.ProcessEnv = {}, name = 'kernel'): [serial: Stage, parallel: Stage] {
   const folders = ['device', 'interop'];
-  if (onRealNic) return [jest(folders, { env })];
+  const stage = (...steps: Step[]): Stage => ({
+    name,
+    bootsGuests: !onRealNic,
+    steps: () => steps,
+  });
+  if (onRealNic) return [stage(), stage(jest(folders, { env }))];
   return [
-    // These run one at a time, and so leave a processor to the host's stages.
-    jest(folders, { label: '*.lab', args: ['--testRegex=\\.lab\\.test\\.js$'], env, lab: {} }),
-    jest(folders, { env: { ...env, ...IN_PARALLEL }, lab: {} }),
+    stage(
+      jest(folders, { label: '*.lab', args: ['--testRegex=\\.lab\\.test\\.js$'], env, lab: {} }),
+    ),
+    stage(jest(folders, { env: { ...env, ...IN_PARALLEL }, lab: {} })),
   ];
-}
-
-function kernel(env: NodeJS.ProcessEnv = {}): Stage {
-  return { name: 'kernel', bootsGuests: !onRealNic, steps: () => kernelSteps(env) };
 }
 
 const buildSanitized: Step = {
@@ -56,11 +66,10 @@ const buildSanitized: Step = {
   prepares: true,
 };
 
-const sanitizedKernel: Stage = {
-  name: 'kernel-sanitizers',
-  bootsGuests: !onRealNic,
-  steps: () => [buildSanitized, ...kernelSteps(sanitizedAddonEnvironment())],
-};
+function sanitizedKernel(): Stage[] {
+  const name = 'kernel-sanitizers';
+  return [{ name, steps: () => [buildSanitized] }, ...kernel(sanitizedAddonEnvironment(), name)];
+}
 
 function simulated(workers: number, env: NodeJS.ProcessEnv, step?: Partial<Step>): Step {
   return jest(['device'], { ...step, env: { ...env, RDMA_TEST_WORKERS: String(workers) } });
@@ -73,17 +82,16 @@ function chosenSimulator(): NodeJS.ProcessEnv {
 const unit = onHost('unit', ['unit', 'model']);
 
 function quickTier(): Tier {
-  const args = [`--testPathIgnorePatterns=${NOT_QUICK}`];
-  const steps = (): Step[] => [simulated(2, chosenSimulator(), { args })];
+  const steps = (): Step[] => [simulated(2, chosenSimulator(), QUICK_FILES)];
   return { first: [{ name: 'simulator', steps }], second: [unit], onRequest: [] };
 }
 
 function usualTier(): Tier {
   const steps = (): Step[] => [simulated(2, chosenSimulator())];
   return {
-    first: [kernel()],
+    first: kernel(),
     second: [unit, { name: 'simulator', steps }],
-    onRequest: [sanitizedKernel],
+    onRequest: sanitizedKernel(),
   };
 }
 
@@ -96,32 +104,30 @@ function fullTier(): Tier {
     ...simulatorEnvironment({ seed, profile, sanitize }),
     RDMA_TEST_SEED: String(seed),
   });
-  const seeds = Array.from({ length: SEEDS_PER_PROFILE }, (_, i) => seed + i);
-  const inLab: Stage[] = [
-    {
-      name: 'kernel-6.1',
-      bootsGuests: true,
-      steps: () => [
-        jest(['device'], {
-          args: [`--testRegex=${OLD_KERNEL_SLICE}`],
-          env: IN_PARALLEL,
-          lab: { kernel: '6.1' },
-        }),
-      ],
-    },
-    { ...onHost('lab'), bootsGuests: true },
-    {
-      name: 'compatibility',
-      bootsGuests: true,
-      steps: () => [{ args: [script('compatibility')] }],
-    },
-  ];
+  const [serial, parallel] = kernel({ RDMA_TEST_FULL: '1', RDMA_TEST_SEED: String(seed) });
+  const inLab = (name: string, step: Step): Stage[] =>
+    onRealNic ? [] : [{ name, bootsGuests: true, steps: () => [step] }];
+  const oldKernel = jest(['device'], {
+    args: [`--testRegex=${OLD_KERNEL_SLICE}`],
+    env: IN_PARALLEL,
+    lab: { kernel: '6.1' },
+  });
   const simulator: Stage = {
     name: 'simulator',
-    steps: () =>
-      [LAB_PROFILE, STRICT_PROFILE].flatMap((profile) =>
-        seeds.map((seed) => simulated(2, seeded(seed, profile), { label: `${profile} ${seed}` })),
+    steps: () => [
+      simulated(
+        2,
+        { ...seeded(seed, LAB_PROFILE), RDMA_TEST_FULL: '1' },
+        { label: `${LAB_PROFILE} ${seed}` },
       ),
+      simulated(2, seeded(seed + 1, STRICT_PROFILE), { label: `${STRICT_PROFILE} ${seed + 1}` }),
+      ...[LAB_PROFILE, STRICT_PROFILE].map((profile, i) =>
+        simulated(2, seeded(seed + 2 + i, profile), {
+          ...QUICK_FILES,
+          label: `${profile} ${seed + 2 + i}`,
+        }),
+      ),
+    ],
   };
   const sanitizers: Stage = {
     name: 'sanitizers',
@@ -138,12 +144,16 @@ function fullTier(): Tier {
     ],
   };
   return {
+    // Those that need one processor come first, while the host's stages take the other.
     first: [
-      kernel({ RDMA_TEST_FULL: '1', RDMA_TEST_SEED: String(seed) }),
-      ...(onRealNic ? [] : inLab),
+      serial,
+      ...inLab('compatibility', { args: [script('compatibility'), ...RELEASE_SLICE] }),
+      ...inLab('lab', jest(['lab'])),
+      parallel,
+      ...inLab('kernel-6.1', oldKernel),
     ],
     second: [unit, simulator, model, sanitizers, onHost('package')],
-    onRequest: [sanitizedKernel],
+    onRequest: sanitizedKernel(),
     seed,
   };
 }

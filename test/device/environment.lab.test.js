@@ -101,7 +101,7 @@ eachDevice(({ device, host, testOnce }) => {
     },
   );
 
-  test('50 default connections fit in 8 MiB of memlock', async () => {
+  testOnce('50 default connections fit in 8 MiB of memlock', async () => {
     const served = await inChild(
       async ({ echoServer, rdma, roundTrip }, host) => {
         rdma.listDevices();

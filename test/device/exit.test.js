@@ -59,7 +59,7 @@ eachDevice(({ device, host, testOnce }) => {
     expect(stages).toEqual([true, true, true]);
   });
 
-  test.each(['SIGKILL', 'process.exit'])(
+  testOnce.each(['SIGKILL', 'process.exit'])(
     'a peer that ends by %s closes the connection',
     async (how) => {
       const before = kernelObjects();

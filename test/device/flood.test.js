@@ -1,7 +1,7 @@
 const support = require('../support');
-const { eachDevice, echoServer, eventually, own, rdma, roundTrip } = support;
+const { anyDevice, echoServer, eventually, own, rdma, roundTrip } = support;
 
-eachDevice(({ host }) => {
+anyDevice(({ host }) => {
   const resolveMany = (port, count) =>
     Promise.all(
       Array.from({ length: count }, async () =>

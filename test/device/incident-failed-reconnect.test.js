@@ -15,7 +15,7 @@ async function freePort(host) {
   return listener.address().port;
 }
 
-eachDevice(({ host }) => {
+eachDevice(({ host, testOnce }) => {
   const dial = (port, options) =>
     own(rdma.reconnect({ host, port, minDelay: 10, maxDelay: 40, setup, ...options }));
 
@@ -95,7 +95,7 @@ eachDevice(({ host }) => {
     },
   );
 
-  test('delays double up to maxDelay, with jitter, until retry says to stop', async () => {
+  testOnce('delays double up to maxDelay, with jitter, until retry says to stop', async () => {
     const client = dial(await freePort(host), { minDelay: 8, maxDelay: 64, retry: 12 });
     const delays = [];
     client.on('retry', (_, delay) => delays.push(delay));

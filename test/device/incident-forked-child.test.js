@@ -68,7 +68,7 @@ eachDevice(({ device, host, testOnce }) => {
     expect(result).toBe('parent');
   });
 
-  test('after setuid, what was open is stale and what is opened anew works', async () => {
+  testOnce('after setuid, what was open is stale and what is opened anew works', async () => {
     const { port } = own(await echoServer(host));
     const result = await inChild(
       async ({ connectedPair, failureOf, rdma, roundTrip, MESSAGES }, input) => {

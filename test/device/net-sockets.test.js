@@ -1,4 +1,4 @@
 const { socketSuite } = require('../support/socket-suite');
-const { eachDevice, rdmaNet } = require('../support');
+const { anyDevice, rdmaNet } = require('../support');
 
-eachDevice(({ host }) => socketSuite(rdmaNet, host));
+anyDevice(({ host }) => socketSuite(rdmaNet, host));

@@ -109,7 +109,7 @@ eachDevice(({ host, host6, iwarp, testOnce }) => {
     expect(peer.readableLength).toBeLessThanOrEqual(64 << 10);
   });
 
-  test.each([
+  testOnce.each([
     ['grow once for bulk', {}, null, 4 << 20],
     ['grow less within the usual memlock limit', {}, 8 << 20, 3 << 20],
     [

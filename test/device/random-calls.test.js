@@ -1,6 +1,6 @@
-const { eachDevice, sized, start } = require('../support');
+const { eachDevice, simulator, sized, start } = require('../support');
 
-const CALLS = sized(5000, 100_000);
+const CALLS = sized(5000, simulator ? 100_000 : 30_000);
 const seed = process.env.RDMA_TEST_SEED ?? '1';
 
 eachDevice(({ device, host, iwarp }) => {

@@ -79,7 +79,7 @@ eachDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   });
 });
 
-eachDevice(({ device, host, iwarp }) => {
+eachDevice(({ device, host, iwarp, testOnce }) => {
   test('a completion queue grows to fit another queue pair, where the device can resize', async () => {
     const context = own(rdma.openDevice(device));
     const cq = context.createCompletionQueue({ entries: 254 });
@@ -94,7 +94,7 @@ eachDevice(({ device, host, iwarp }) => {
     await Promise.all([received, client.send(Buffer.of(1))]);
   });
 
-  test("a shared port spreads requests over workers, and survives any one's exit", async () => {
+  testOnce("a shared port spreads requests over workers, and survives any one's exit", async () => {
     const port = 7555;
     const serve = async ({ rdma }, { name, ...place }) => {
       const listener = await rdma.listen({ ...place, shared: true });

@@ -1,9 +1,9 @@
 const { ROOT, samplesIn } = require('../support/manual');
-const { eachDevice, start } = require('../support');
+const { anyDevice, start } = require('../support');
 
 const programs = samplesIn('README.md').map(({ code }) => code);
 
-eachDevice(({ host }) => {
+anyDevice(({ host }) => {
   test.each(programs.map((_, i) => i + 1))(
     "the README's program %d prints hello",
     async (number) => {

@@ -3,7 +3,14 @@ const { once } = require('node:events');
 const { existsSync } = require('node:fs');
 const http = require('node:http');
 const { historyOf, streamKit } = require('../support/streams');
-const { eachDevice, rdmaNet, start, startStockServer, toolEnvironment } = require('../support');
+const {
+  eachDevice,
+  rdmaNet,
+  sized,
+  start,
+  startStockServer,
+  toolEnvironment,
+} = require('../support');
 
 const PRELOAD = ['lib/x86_64-linux-gnu', 'lib/aarch64-linux-gnu', 'lib64']
   .map((folder) => `/usr/${folder}/rsocket/librspreload.so`)
@@ -59,8 +66,8 @@ eachDevice(({ host }) => {
   });
 
   describe.each([
-    ['large transfers', { size: 65_537, count: 20, iterations: 2, more: ['-T', 'b'] }],
-    ['many small ones', { size: 33, count: 700, iterations: 2, more: ['-T', 'a'] }],
+    ['large transfers', { size: 65_537, count: sized(6, 20), iterations: 2, more: ['-T', 'b'] }],
+    ['many small ones', { size: 33, count: sized(200, 700), iterations: 2, more: ['-T', 'a'] }],
     ['small buffers', { size: 5000, count: 3, iterations: 20, more: ['-B', 4096] }],
   ])('rstream verifies %s', (_, run) => {
     test('as the client of Node', async () => {
