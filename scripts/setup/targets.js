@@ -8,14 +8,13 @@ const { buildPackages } = require('../install/build-packages');
 const build = Object.values(buildPackages);
 const providers = { debian: 'ibverbs-providers', fedora: 'libibverbs', library: 'libibverbs' };
 const lab = [...packagesToBoot, ...packagesToBuildImage];
-const openssl = { debian: 'openssl', fedora: 'openssl', program: 'openssl' };
 const testTools = [
   providers,
   { debian: 'rdmacm-utils', fedora: 'librdmacm-utils', program: 'rping' },
   { debian: 'ibverbs-utils', fedora: 'libibverbs-utils', program: 'ibv_devinfo' },
   { debian: 'iproute2', fedora: 'iproute', program: 'rdma' },
   { debian: 'curl', fedora: 'curl', program: 'curl' },
-  openssl,
+  { debian: 'openssl', fedora: 'openssl', program: 'openssl' },
   { debian: 'procps', fedora: 'procps-ng', program: 'ps' },
   { debian: 'util-linux', fedora: 'util-linux', program: 'prlimit' },
 ];
@@ -27,7 +26,6 @@ const testTools = [
 const targets = {
   build: () => [],
   start: (host) => [providers, ...(host.hasDevice ? [] : lab)],
-  quick: () => [openssl],
   test: (host) => [...testTools, ...(host.hasTestAddress ? [] : lab)],
   lab: () => lab,
   lint: () => [{ debian: 'clang-format', fedora: 'clang-tools-extra', program: 'clang-format' }],

@@ -32,7 +32,8 @@ async function main([tierName, ...jestArguments]: string[]): Promise<number> {
   const tier = tierNamed(tierName);
   const [first, second] = selectStages(tier, jestArguments);
   if (tier.seed !== undefined) console.log(`RDMA_TEST_SEED=${tier.seed} repeats this run's seeds.`);
-  for (const name of FIXTURES) buildHelperAddon(`test/fixtures/${name}.cc`);
+  if (tierName !== 'quick')
+    FIXTURES.forEach((name) => buildHelperAddon(`test/fixtures/${name}.cc`));
 
   const stop = new AbortController();
   const releaseSignals = interceptSignals((signal) => stop.abort(signal));

@@ -39,10 +39,6 @@ function jest(folders: string[], step: Partial<Step> = {}): Step {
   return { ...step, jest: true, args: [...roots, ...(step.args ?? [])] };
 }
 
-function onHost(name: string, folders = [name]): Stage {
-  return { name, steps: () => [jest(folders)] };
-}
-
 /** Two stages of one name. The first has the `*.lab` files, and leaves a processor to the host. */
 function kernel(env: NodeJS.ProcessEnv = {}, name = 'kernel'): [serial: Stage, parallel: Stage] {
   const folders = ['device', 'interop'];
@@ -79,7 +75,7 @@ function chosenSimulator(): NodeJS.ProcessEnv {
   return simulatorEnvironment({ profile: process.env.RDMA_SIMULATOR_PROFILE ?? LAB_PROFILE });
 }
 
-const unit = onHost('unit', ['unit', 'model']);
+const unit: Stage = { name: 'unit', steps: () => [jest(['unit', 'model'], { env: IN_PARALLEL })] };
 
 function quickTier(): Tier {
   const steps = (): Step[] => [simulated(2, chosenSimulator(), QUICK_FILES)];
@@ -152,7 +148,13 @@ function fullTier(): Tier {
       parallel,
       ...inLab('kernel-6.1', oldKernel),
     ],
-    second: [unit, simulator, model, sanitizers, onHost('package')],
+    second: [
+      unit,
+      simulator,
+      model,
+      sanitizers,
+      { name: 'package', steps: () => [jest(['package'])] },
+    ],
     onRequest: sanitizedKernel(),
     seed,
   };
