@@ -14,8 +14,10 @@ export interface Tier {
   seed?: number;
 }
 
-/** The habits of the lab's two drivers, and the specification read strictly. */
-const [LAB_PROFILE, STRICT_PROFILE] = ['rxe,siw', 'default'];
+/** The habits of the lab's two drivers. */
+const LAB_PROFILE = 'rxe,siw';
+/** RoCE as specified. On iWARP the library knows only siw's codes for a refused connection. */
+const STRICT_PROFILE = 'siw';
 const MODEL_PROGRAMS = 20_000;
 /** The files that reach furthest into a driver. */
 const OLD_KERNEL_SLICE = 'device/(connections|data-path|atomics-and-windows|by-hand|sharing)\\.';
