@@ -32,7 +32,8 @@ async function main([tierName, ...jestArguments]: string[]): Promise<number> {
   const tier = tierNamed(tierName);
   const [first, second] = selectStages(tier, jestArguments);
   if (tier.seed !== undefined) console.log(`RDMA_TEST_SEED=${tier.seed} repeats this run's seeds.`);
-  for (const name of FIXTURES) buildHelperAddon(`test/fixtures/${name}.cc`);
+  if (tierName !== 'quick')
+    FIXTURES.forEach((name) => buildHelperAddon(`test/fixtures/${name}.cc`));
 
   const stop = new AbortController();
   const releaseSignals = interceptSignals((signal) => stop.abort(signal));
@@ -54,7 +55,7 @@ async function main([tierName, ...jestArguments]: string[]): Promise<number> {
   if (all.length === 0 && !stop.signal.aborted) {
     const names = [tier.first, tier.second, tier.onRequest].flat().map(({ name }) => name);
     throw new Error(
-      `No stage or test file matches "${jestArguments.join(' ')}". The stages are ${names.join(', ')}.`,
+      `No stage or test file matches "${jestArguments.join(' ')}". The stages are ${[...new Set(names)].join(', ')}.`,
     );
   }
   summarize(all, process.uptime());

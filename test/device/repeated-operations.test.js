@@ -6,6 +6,7 @@ const {
   pair,
   rdma,
   seededRandom,
+  sized,
   sleep,
 } = require('../support');
 
@@ -19,7 +20,7 @@ function completionsOf(qp) {
   return completions;
 }
 
-eachDevice(({ host, iwarp }) => {
+eachDevice(({ host, iwarp, testOnce }) => {
   test('runs of writes mixed at random keep their order, ids and bytes', async () => {
     const { client, server } = await pair(host, { queuePair: { maxSendWr: 511 } });
     const target = server.pd.allocate(512, OPEN);
@@ -31,7 +32,7 @@ eachDevice(({ host, iwarp }) => {
     const model = Buffer.alloc(512);
     const completions = completionsOf(client.qp);
     const expected = [];
-    for (let run = 0; run < 40; run++) {
+    for (let run = 0; run < sized(15, 40); run++) {
       const [local, side] = [locals[below(2)], below(2)];
       for (let left = [1, 3, 40, 300][below(4)]; left > 0; left--) {
         const [id, from, length, to] = [
@@ -96,7 +97,7 @@ eachDevice(({ host, iwarp }) => {
     if (!iwarp) expect(target.buffer.indexOf(0)).toBeGreaterThanOrEqual(succeeded);
   });
 
-  test('dozens of queue pairs with runs at once all get their work done', async () => {
+  testOnce('dozens of queue pairs with runs at once all get their work done', async () => {
     const pairs = await Promise.all(
       upTo(36).map(() => pair(host, { queuePair: { maxSendWr: 7 } })),
     );

@@ -79,7 +79,7 @@ eachDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   });
 });
 
-eachDevice(({ device, host, iwarp }) => {
+eachDevice(({ device, host, iwarp, testOnce }) => {
   test('a completion queue grows to fit another queue pair, where the device can resize', async () => {
     const context = own(rdma.openDevice(device));
     const cq = context.createCompletionQueue({ entries: 254 });
@@ -94,7 +94,7 @@ eachDevice(({ device, host, iwarp }) => {
     await Promise.all([received, client.send(Buffer.of(1))]);
   });
 
-  test("a shared port spreads requests over workers, and survives any one's exit", async () => {
+  testOnce("a shared port spreads requests over workers, and survives any one's exit", async () => {
     const port = 7555;
     const serve = async ({ rdma }, { name, ...place }) => {
       const listener = await rdma.listen({ ...place, shared: true });
@@ -134,7 +134,7 @@ if (support.targets.length > 1) {
     const domains = support.targets.map(({ device }) =>
       own(rdma.openDevice(device)).createProtectionDomain(),
     );
-    const table = domains[0].allocate(8, { remoteRead: true });
+    const table = domains[0].allocate(64, { remoteRead: true });
     const tables = [table, await domains[1].register(table, { remoteRead: true })];
     const tableOn = (device) => tables.find(({ pd }) => pd.context.name === device);
     const listener = own(
@@ -145,7 +145,7 @@ if (support.targets.length > 1) {
       const server = await listener.getRequest();
       await server.accept({ privateData: tableOn(server.device).remote.toBytes() });
       const client = own(await connecting);
-      const copy = client.pd.allocate(4);
+      const copy = client.pd.allocate(device.length);
       table.buffer.write(device);
       await client.read(copy, rdma.RemoteRegion.fromBytes(client.privateData));
       expect(String(copy.buffer)).toBe(device);
