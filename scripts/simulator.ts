@@ -27,7 +27,14 @@ const FLAGS = [
   '-Wl,-z,lazy',
   `-Wl,--version-script=${SOURCES}/exports.map`,
 ];
-const SANITIZER_FLAGS = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-g', '-O1'];
+const SANITIZER_FLAGS = [
+  '-fsanitize=address,undefined',
+  // This check opens a pipe, and reports a fault in a process that is out of descriptors.
+  '-fno-sanitize=vptr',
+  '-fno-sanitize-recover=all',
+  '-g',
+  '-O1',
+];
 
 const modified = (path: string): number => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
