@@ -160,6 +160,7 @@ EXPORT int getaddrinfo(const char* name, const char* service, const addrinfo* gi
   hints.ai_flags = (hints.ai_flags | AI_NUMERICHOST) & ~AI_ADDRCONFIG;
   if (name == nullptr) return original(name, service, &hints, result);
   if (strcasecmp(name, "localhost") == 0 && !(given && (given->ai_flags & AI_NUMERICHOST))) {
+    if (!HasSpareDescriptor()) return EAI_SYSTEM;
     name = hints.ai_family == AF_INET6 ? "::1" : "127.0.0.1";
   }
   return original(WithNumericZone(name).c_str(), service, &hints, result);

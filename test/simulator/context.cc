@@ -41,6 +41,7 @@ std::vector<Ip> GidsOf(const Device& device) {
 }
 
 EXPORT ibv_device** ibv_get_device_list(int* count) {
+  if (!HasSpareDescriptor()) return nullptr;
   if (count != nullptr) *count = Devices().size();
   return new ibv_device* [] { &Devices()[0], &Devices()[1], nullptr };
 }

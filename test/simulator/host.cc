@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 namespace simulator {
@@ -51,6 +52,11 @@ Host& host() {
 }
 
 bool HostExists() { return current_host.load(std::memory_order_relaxed) != nullptr; }
+
+bool HasSpareDescriptor() {
+  const int fd = eventfd(0, EFD_CLOEXEC);
+  return fd >= 0 && close(fd) == 0;
+}
 
 int Host::Start() {
   if (started_) return 0;

@@ -160,6 +160,10 @@ inline int MinusOneWith(int error) {
   return -1;
 }
 
+// For calls whose real versions open a file or a socket for a moment. False, with errno set, if the
+// process has no descriptor left.
+bool HasSpareDescriptor();
+
 // A timeout that can be started again or stopped.
 class Timer {
  public:
