@@ -3,14 +3,18 @@
  * REPEATS times over, and prints a line of JSON for each failure and one for the totals.
  */
 const rdma = require('../..');
-const { describe, generate } = require('./generate');
+const { describe, generate, HUGE_MESSAGE } = require('./generate');
 const { untilNone } = require('./patience');
 const { Scenario, Thrown } = require('./scenario');
 
 const simulator = require(process.env.RDMA_SIMULATOR);
 
+const MIB = 1 << 20;
+/** The simulated devices keep to the memlock limit, which is 8 MiB for most users. */
+const MAY_PIN = rdma.budget.usage().pinnedBytes.limit;
 /** Scenarios spend most of their time waiting, so this many run at once. */
-const OVERLAP = 48;
+const OVERLAP = Math.max(1, Math.min(48, Math.floor(MAY_PIN / (16 * MIB))));
+const HAS_ROOM_FOR_HUGE_MESSAGES = MAY_PIN >= 1024 * MIB;
 /** What concerns the whole process is checked after this many, when nothing is running. */
 const ROUND = 256;
 const EXIT_PATIENCE_MS = 10_000;
@@ -37,6 +41,7 @@ function contextOf(device) {
 
 async function runScenario(seed) {
   const plan = generate(seed);
+  if (plan.sharing.pool?.size === HUGE_MESSAGE && !HAS_ROOM_FOR_HUGE_MESSAGES) return;
   const scenario = new Scenario(plan, { simulator, contextOf });
   const faults = await scenario.run().catch((error) => [['error code', error.stack]]);
   for (const [key, count] of Object.entries(scenario.counts)) totals[key] += count;
