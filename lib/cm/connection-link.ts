@@ -1,6 +1,6 @@
 /** Drives a queue pair through the connection manager's handshake, and watches it afterwards. */
 import { type CmEvent, nameOf, type NativeHandshake, type NativeQpAttributes } from '../binding';
-import { errno, ignore, RdmaError } from '../core/errors';
+import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
 import { after, Deferred, onAbort, within } from '../core/waiting';
@@ -128,7 +128,7 @@ export class ConnectionLink implements Link {
     } catch (error) {
       // A driver may make its TCP connection within the call, and report its failure there.
       const code = (error as RdmaError).errno;
-      if (code === errno.ECONNREFUSED) throw rejectedError(this.#action, -code);
+      if (code === errno.ECONNREFUSED) throw rejectedError(this.#action, 'no-listener', -code);
       throw code === errno.ETIMEDOUT ? timeoutError(this.#action, 'in the kernel') : error;
     }
   }
@@ -144,17 +144,22 @@ export class ConnectionLink implements Link {
         return native().accept(id, terms);
       });
     } catch (error) {
-      // A request gets no events, so a client that has left shows only as these refusals.
-      const { errno: code, syscall } = error as RdmaError;
-      const left =
-        code === errno.ECONNRESET || (code === errno.EINVAL && syscall !== 'ibv_modify_qp');
-      if (!left) throw error;
-      throw new RdmaError('ERR_RDMA_DISCONNECTED', `Cannot ${this.#action}: it has given up.`, {
-        errno: code,
-        syscall,
-        hint: 'Take and accept requests sooner. A siw client waits 10 s at most.',
-      });
+      // A request gets no events, so a client that has left shows only as a refused call.
+      throw this.#explainRefusal(
+        error as RdmaError,
+        'The client may have given up. Take and accept requests sooner.',
+      );
     }
+  }
+
+  /** The connection manager refuses its calls once the handshake has ended. */
+  #explainRefusal(error: RdmaError, hint: string): Error {
+    const { errno: code, syscall } = error;
+    const ended =
+      code === errno.ECONNRESET || (code === errno.EINVAL && syscall !== 'ibv_modify_qp');
+    if (!ended) return error;
+    const message = `Cannot ${this.#action}: the handshake has ended, and ${syscall} failed with ${describeErrno(code)}.`;
+    return new RdmaError('ERR_RDMA_DISCONNECTED', message, { errno: code, syscall, hint });
   }
 
   async #handle(event: CmEvent): Promise<void> {
@@ -167,16 +172,20 @@ export class ConnectionLink implements Link {
       const terms = this.#terms(handshake, event);
       this.privateData = event.privateData;
       this.#qp.setInitiatorDepth(terms.initiatorDepth);
-      // INIT again, because only now does it grant remote access.
-      await this.#transition({ state: native().qpState.init });
-      await this.#makeReadyToSend(terms);
-      await this.#run((id) => native().establish(id));
+      try {
+        // INIT again, because only now does it grant remote access.
+        await this.#transition({ state: native().qpState.init });
+        await this.#makeReadyToSend(terms);
+        await this.#run((id) => native().establish(id));
+      } catch (error) {
+        throw this.#explainRefusal(error as RdmaError, 'The server may have given up. Try again.');
+      }
       this.#onEstablished();
     } else if (type === 'established') {
       if (this.#request === undefined) this.privateData = event.privateData;
       this.#onEstablished();
     } else {
-      throw handshakeError(this.#action, event);
+      throw handshakeError(this.#action, event, this.#qp.device.quirks);
     }
   }
 
@@ -205,7 +214,7 @@ export class ConnectionLink implements Link {
       new RdmaError(
         'ERR_RDMA_DISCONNECTED',
         `The connection to ${this.#peer} ended${unfinished ? ` during the ${unfinished}` : ''}.`,
-        { hint: this.#iwarp ? IWARP_ENDINGS : 'The peer closed it, or went away.' },
+        { hint: this.#iwarp ? IWARP_ENDINGS : 'The peer may have closed it, or gone away.' },
       );
     qp.onPeerLeft(ended, this.#iwarp ? 0 : LATE_ACKNOWLEDGEMENT_MS);
   }

@@ -107,7 +107,7 @@ export class DatagramEndpoint extends QueuePairOwner {
         id.run(action, (handle) => native().connect(handle, request)),
       );
       if (answer.status === -errno.ETIMEDOUT) throw timeoutError(action, 'in the kernel');
-      if (answer.status !== 0) throw rejectedError(action, -errno.ECONNREFUSED);
+      if (answer.status !== 0) throw rejectedError(action, 'no-listener', -errno.ECONNREFUSED);
       await id.close();
       return destinationIn(answer);
     });

@@ -11,6 +11,7 @@ import {
 } from '../core/errors';
 import { native } from '../core/native';
 import { checkSignal, type WaitOptions } from '../core/waiting';
+import type { Quirks } from '../drivers/quirks';
 import { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT } from '../verbs';
 import type { Transport } from '../verbs/api';
 
@@ -136,17 +137,24 @@ const REJECTIONS: Record<RejectionReason, [what: string, hint: string]> = {
   other: ['the connection was refused or abandoned', 'The peer may have given up. Try again.'],
 };
 
-/** iWARP reports a rejection and a peer that ends in mid-handshake alike. */
+/** A reset stands for a rejection and a peer that ends in mid-handshake alike. */
 const RESET = ['the peer rejected or reset the connection', REJECTIONS.rejected[1]];
 
-export function rejectedError(action: string, status: number, privateData?: Buffer): RdmaError {
-  const reason: RejectionReason =
-    status === IB_REJECT_NO_LISTENER || status === -errno.ECONNREFUSED
-      ? 'no-listener'
-      : status === IB_REJECT_BY_APPLICATION || status === -errno.ECONNRESET
-        ? 'rejected'
-        : 'other';
-  const [what, hint] = status === -errno.ECONNRESET ? RESET : REJECTIONS[reason];
+function rejectionReason(status: number, { swapsRejectionCodes }: Quirks): RejectionReason {
+  const codes = [-errno.ECONNREFUSED, -errno.ECONNRESET];
+  const [rejected, noListener] = swapsRejectionCodes ? codes.reverse() : codes;
+  if (status === IB_REJECT_NO_LISTENER || status === noListener) return 'no-listener';
+  return status === IB_REJECT_BY_APPLICATION || status === rejected ? 'rejected' : 'other';
+}
+
+export function rejectedError(
+  action: string,
+  reason: RejectionReason,
+  status: number,
+  privateData?: Buffer,
+): RdmaError {
+  const reset = reason === 'rejected' && status === -errno.ECONNRESET;
+  const [what, hint] = reset ? RESET : REJECTIONS[reason];
   const detail = status < 0 ? describeErrno(-status) : `reason ${status}`;
   return new RdmaError('ERR_RDMA_REJECTED', `Cannot ${action}: ${what}, with ${detail}.`, {
     reason,
@@ -162,12 +170,13 @@ export function timeoutError(action: string, how: string): RdmaError {
   });
 }
 
-/** For any event that ends a handshake without a connection. */
-export function handshakeError(action: string, event: CmEvent): RdmaError {
+/** @internal For any event that ends a handshake without a connection. */
+export function handshakeError(action: string, event: CmEvent, quirks: Quirks): RdmaError {
   const { status, privateData } = event;
   if (status === -errno.ETIMEDOUT) return timeoutError(action, 'in the kernel');
   const type = nameOf(native().cmEvent, event.type);
-  if (type === 'rejected') return rejectedError(action, status, privateData);
+  if (type === 'rejected')
+    return rejectedError(action, rejectionReason(status, quirks), status, privateData);
   const detail = status < 0 ? ` with ${describeErrno(-status)}` : '';
   const message = `Cannot ${action}: the handshake ended as "${type}"${detail}.`;
   return new RdmaError('ERR_RDMA_DISCONNECTED', message, {

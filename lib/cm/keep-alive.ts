@@ -1,5 +1,5 @@
 /** Finds a silent peer, which no transport reports on an idle connection, nor always on a busy one. */
-import { errno, hasCode, RdmaError } from '../core/errors';
+import { errno, hasCode, ignore, RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import { unansweredAttempts } from '../drivers/tcp-stalls';
 import type { LinkedQueuePair } from '../verbs';
@@ -72,7 +72,7 @@ export class KeepAlive {
 
   #check(): void {
     const qp = this.#qp;
-    if (qp.device.quirks.completesWritesUnacknowledged) void this.#askTcp();
+    if (qp.device.quirks.completesWritesUnacknowledged) this.#askTcp().catch(ignore);
     const { sendCompletions, receiveCompletions, outstandingSends } = qp.stats();
     const progressed = sendCompletions + receiveCompletions !== this.#completions;
     this.#completions = sendCompletions + receiveCompletions;
@@ -130,7 +130,10 @@ export class KeepAlive {
     id?.destroy();
   }
 
-  /** The device completes a probe as soon as TCP has it, so only TCP knows if it was answered. */
+  /**
+   * The device completes a probe as soon as TCP has it, so only TCP knows if it was answered.
+   * A table that cannot be read is tried again at the next interval.
+   */
   async #askTcp(): Promise<void> {
     const attempts = await unansweredAttempts(this.#ends.local.port, this.#ends.remote);
     const last = this.#tcpStall;
@@ -148,7 +151,7 @@ export class KeepAlive {
     const patience = this.#patience;
     if (this.#interval === 0 || since === undefined || performance.now() - since < patience) return;
     const message = `The peer has not answered a keep-alive probe for ${patience} ms.`;
-    const hint = 'It is down or unreachable. Connect again.';
+    const hint = 'It may be down or unreachable. Connect again.';
     this.#qp.destroy(this.#qp.withLinkFault(new RdmaError('ERR_RDMA_TIMEOUT', message, { hint })));
   }
 }

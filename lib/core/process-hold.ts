@@ -7,9 +7,10 @@ const state = { holds: 0, held: false, syncPending: false };
 function sync(): void {
   state.syncPending = false;
   if (state.held === processIsHeld()) return;
-  state.held = !state.held;
   const addon = loadAddon();
-  if (!(addon instanceof Error)) addon.holdProcess(state.held ? 1 : -1);
+  if (addon instanceof Error) return;
+  state.held = !state.held;
+  addon.holdProcess(state.held ? 1 : -1);
 }
 
 export function changeHolds(change: 1 | -1): void {

@@ -62,6 +62,12 @@ const QUIRKS = {
     source: 'sw/siw/siw_cm.c, siw_accept and siw_proc_mpareply',
     versions: 'Linux 6.12',
   },
+  swapsRejectionCodes: {
+    drivers: ['siw', 'erdma'],
+    symptom: 'A rejection is ECONNRESET, and a port with no listener is ECONNREFUSED.',
+    source: 'sw/siw/siw_cm.c and hw/erdma/erdma_cm.c, against core/cma.c, rdma_is_consumer_reject',
+    versions: 'Linux 6.12; erdma from its source alone',
+  },
 } as const satisfies Record<string, Quirk>;
 
 export type Quirks = Readonly<Record<keyof typeof QUIRKS, boolean>>;

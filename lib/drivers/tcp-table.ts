@@ -2,7 +2,7 @@
 import { createReadStream } from 'node:fs';
 import { endianness } from 'node:os';
 import { createInterface } from 'node:readline';
-import { addressInfo, type AddressInfo } from '../core/ip';
+import { addressFromBytes, addressInfo, type AddressInfo } from '../core/ip';
 
 export interface Stall {
   local: AddressInfo;
@@ -19,9 +19,7 @@ function parseAddress(field: string): AddressInfo {
   const [hex, port] = field.split(':');
   const bytes = Buffer.from(hex, 'hex');
   if (endianness() === 'LE') bytes.swap32();
-  const address =
-    bytes.length === 4 ? bytes.join('.') : bytes.toString('hex').replace(/.{4}(?!$)/g, '$&:');
-  return addressInfo(address, parseInt(port, 16));
+  return addressInfo(addressFromBytes(bytes), parseInt(port, 16));
 }
 
 /** Listeners come first. The kernel walks its sockets only as far as the table is read. */
@@ -32,8 +30,9 @@ async function* rowsOf(table: string): AsyncGenerator<string[]> {
       const [number, ...fields] = line.trim().split(/\s+/);
       if (number !== 'sl') yield fields;
     }
-  } catch {
+  } catch (error) {
     // A kernel without IPv6 has no table for it.
+    if ((error as NodeJS.ErrnoException).code !== 'ENOENT') throw error;
   } finally {
     input.destroy();
   }

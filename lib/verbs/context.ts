@@ -1,10 +1,11 @@
 /** Opens devices. It stands above the folders, because a context creates what they define. */
 import { text } from '../core/arguments';
+import { RdmaError } from '../core/errors';
 import { native, nativeDevices } from '../core/native';
 import { diagnoseDevice } from '../core/no-device';
 import { destroyStaleResources } from '../core/resource';
 import type * as api from './api';
-import { DeviceContext, deviceRemovedError } from './device/context';
+import { DeviceContext } from './device/context';
 import { listDevices } from './device/device';
 import { ProtectionDomain } from './protection-domain';
 import { CompletionQueue } from './queues/completion-queue';
@@ -36,10 +37,16 @@ function defaultDeviceName(): string | undefined {
   return (active ?? devices.find(({ ports }) => ports.length > 0) ?? devices.at(0))?.name;
 }
 
+function notListedError(name = 'RDMA device'): RdmaError {
+  return new RdmaError('ERR_RDMA_DEVICE_REMOVED', `libibverbs listed no ${name}.`, {
+    hint: 'It may have been coming or going just then. Try again.',
+  });
+}
+
 function openContext(name: string | undefined): Context {
   destroyStaleResources();
   const device = nativeDevices().find((each) => each.name === name);
-  if (device === undefined) throw diagnoseDevice(name) ?? deviceRemovedError(name ?? 'in use');
+  if (device === undefined) throw diagnoseDevice(name) ?? notListedError(name);
   const context = new Context(device);
   openContexts.add(context);
   return context;

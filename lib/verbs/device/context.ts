@@ -5,6 +5,7 @@ import { errno, failedCall, RdmaError, systemError } from '../../core/errors';
 import { native } from '../../core/native';
 import { diagnoseDevice } from '../../core/no-device';
 import { Resource } from '../../core/resource';
+import { descriptorShortage } from '../../core/shortage';
 import { listFolder, readText } from '../../core/sysfs';
 import { driverOf } from '../../drivers/driver';
 import type { MemoryModel } from '../../drivers/memory-model';
@@ -100,6 +101,8 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
 
   portCounters(port = 1): Record<string, bigint> {
     const folder = `/sys/class/infiniband/${this.name}/ports/${this.#checkPort(port)}`;
+    const shortage = descriptorShortage(`read the counters of ${this.name}`, 1);
+    if (shortage !== undefined) throw shortage;
     const counters: Record<string, bigint> = {};
     for (const group of [`${folder}/counters`, `${folder}/hw_counters`]) {
       for (const name of listFolder(group)) {

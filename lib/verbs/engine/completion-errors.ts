@@ -32,7 +32,7 @@ const EXPLANATIONS: Partial<Record<keyof typeof Status, Explanation>> = {
   REM_OP_ERR: ['a remote operation error', "A send may be larger than the peer's receive."],
   RETRY_EXC_ERR: [
     'no answer from the peer after every retry',
-    'The peer is down or unreachable, or its queue pair has failed.',
+    'The peer may be down or unreachable, or its queue pair may have failed.',
   ],
   RNR_RETRY_EXC_ERR: [
     'no receive posted at the peer after every retry',

@@ -1,8 +1,7 @@
-import { type Handle, isNativeError, type NativeRegion } from '../../binding';
+import type { Handle, NativeRegion } from '../../binding';
 import { Charges } from '../../core/budget';
-import { errno } from '../../core/errors';
 import { formatBytes } from '../../core/format';
-import { memlockError, pinnedByProcess } from '../../core/memlock';
+import { diagnoseMemlock } from '../../core/memlock';
 import { native } from '../../core/native';
 import type { Resource } from '../../core/resource';
 import { deadlineIn } from '../../core/waiting';
@@ -161,18 +160,11 @@ export class Registration extends HeldResource {
 
   #explain(thrown: unknown): Error {
     this.#charges.refund();
-    if (isNativeError(thrown) && (thrown.errno === errno.ENOMEM || thrown.errno === errno.EPERM)) {
-      const pinned = pinnedByProcess();
-      if (
-        thrown.syscall === 'ibv_reg_mr' &&
-        pinned + this.#pinnedBytes > native().memlock().limit
-      ) {
-        const details = { errno: thrown.errno, syscall: thrown.syscall };
-        return memlockError(this.#pinnedBytes, pinned, details);
-      }
-    }
     const size = formatBytes(this.#source.length);
-    return this.explain(thrown, `register ${size} on ${this.pd.context.name}`);
+    return (
+      diagnoseMemlock(thrown, this.#pinnedBytes) ??
+      this.explain(thrown, `register ${size} on ${this.pd.context.name}`)
+    );
   }
 
   protected override async windDown(): Promise<void> {

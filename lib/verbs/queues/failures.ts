@@ -36,7 +36,7 @@ export function linkFaultError(
 
 export function closeTimeoutError(operations: number, timeout: number): RdmaError {
   const message = `${plural(operations, 'operation')} had not completed ${timeout} ms after close().`;
-  const hint = 'The peer is slow, gone, or has posted no receives. close() takes a timeout.';
+  const hint = 'The peer may be slow or gone, or have posted no receives. close() takes a timeout.';
   return new RdmaError('ERR_RDMA_TIMEOUT', message, { hint });
 }
 

@@ -213,7 +213,8 @@ export abstract class Lifecycle
     const failure = failures.fatalEventError(type);
     if (failure !== undefined) {
       this.poll(); // A failed completion says more than the event does.
-      this.destroy(failure);
+      const overrun = this.overrunCount();
+      this.destroy(overrun === undefined ? failure : failures.overrunError(overrun));
     } else if (type === 'communicationEstablished') {
       this.#link?.onEarlyPacket();
     } else if (type === 'lastReceiveReached') {
