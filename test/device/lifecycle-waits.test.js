@@ -138,6 +138,19 @@ eachDeviceButIwarp(({ device, host }) => {
     expect([await sent, client.state]).toEqual(['done', 'connected']);
   });
 
+  test('keepAlive spares such a peer also while every turn of the event loop is slow', async () => {
+    const { client, server } = await pair(host, { connect: { keepAlive: 1, retryCount: 7 } });
+    const sent = outcomeOf(client.send(Buffer.of(1)));
+    await sleep(20);
+    // Beyond the pause between two questions, so that the slow turns begin with a new one.
+    blockFor(500);
+    for (let turn = 0; turn < 3; turn++) await sleep(1).then(() => blockFor(1100));
+    await sleep(20);
+    expect(client.state).toBe('connected');
+    await server.recv(server.pd.allocate(1));
+    expect(await sent).toBe('done');
+  });
+
   test('the signal of resolve() stops a handshake that is under way', async () => {
     const listener = own(await rdma.listen({ host, port: 0 }));
     const controller = new AbortController();
