@@ -144,7 +144,7 @@ eachDeviceButIwarp(({ device, host }) => {
     await sleep(20);
     // Beyond the pause between two questions, so that the slow turns begin with a new one.
     blockFor(500);
-    for (let turn = 0; turn < 3; turn++) await sleep(1).then(() => blockFor(1100));
+    for (let turn = 0; turn < 6; turn++) await new Promise(setImmediate).then(() => blockFor(1100));
     await sleep(20);
     expect(client.state).toBe('connected');
     await server.recv(server.pd.allocate(1));
