@@ -3,35 +3,40 @@ const { defineConfig } = require('eslint/config');
 const globals = require('globals');
 const typescript = require('typescript-eslint');
 
-const layers = ['binding', 'core', 'verbs', 'cm', 'net', 'cli'];
+const layers = ['binding', 'core', 'drivers', 'verbs', 'cm', 'net', 'cli'];
+const verbsFolders = ['api', 'device', 'memory', 'engine', 'queues'];
 
-/** A layer imports only from those before it, and only the command line imports the lab. */
-const importsGoOneWay = layers.slice(0, -1).map((layer, index) => ({
-  files: [`lib/${layer}/**`],
-  rules: {
-    'no-restricted-imports': [
-      'error',
-      { patterns: [...layers.slice(index + 1), 'lab'].map((above) => `../${above}/*`) },
-    ],
-  },
-}));
+/** Forbids the files in `folder` the relative imports that begin with any of `paths`. */
+function forbid(folder, paths) {
+  const regex = `^(\\.\\./)+(${paths.join('|')})(/|$)`;
+  return {
+    files: [`lib/${folder}/**`],
+    rules: { 'no-restricted-imports': ['error', { patterns: [{ regex }] }] },
+  };
+}
 
-/** Beyond it, they may use the helpers of core that know nothing of RDMA. */
-const streamsUseThePublicApi = {
-  files: ['lib/net/**'],
-  rules: {
-    'no-restricted-imports': [
-      'error',
-      {
-        patterns: [
-          {
-            regex: '/(binding|verbs|cm|cli|lab|core/(?!(arguments|ip|tcp-table|waiting)$).*)(/|$)',
-          },
-        ],
-      },
-    ],
-  },
-};
+/** Only the command line imports the lab. */
+const above = (layer) => [...layers.slice(layers.indexOf(layer) + 1), 'lab'];
+
+/** A folder imports only from those before it. madge checks that no files form a cycle. */
+const importsGoOneWay = [
+  ...['binding', 'core', 'drivers', 'verbs'].map((layer) => forbid(layer, above(layer))),
+  ...verbsFolders.map((folder, index) =>
+    forbid(`verbs/${folder}`, [
+      ...verbsFolders.slice(index + 1),
+      ...['context', 'protection-domain', 'index'],
+      ...above('verbs'),
+    ]),
+  ),
+  // The connection manager sees verbs through its index and its public declarations.
+  forbid('cm', ['verbs/(?!api$).*', ...above('cm')]),
+  // Streams use the public API, and the helpers that know nothing of RDMA.
+  forbid('net', [
+    ...['binding', 'verbs', 'cm', ...above('net')],
+    ...['core/(?!(arguments|ip|waiting)$).*', 'drivers/(?!tcp-table$).*'],
+  ]),
+  forbid('cli', ['verbs', 'cm']),
+];
 
 module.exports = defineConfig(
   { ignores: ['dist', 'build', 'build-*', 'coverage'] },
@@ -48,5 +53,4 @@ module.exports = defineConfig(
   },
   { files: ['test/**/*.ts'], extends: [typescript.configs.disableTypeChecked] },
   importsGoOneWay,
-  streamsUseThePublicApi,
 );

@@ -65,7 +65,7 @@ export type {
 } from './verbs/api';
 export { openDevice } from './verbs/context';
 export { listDevices } from './verbs/device/device';
-export { estimateQueuePairMemory } from './verbs/queues/estimate';
+export { estimateQueuePairMemory } from './verbs/estimate';
 
 export type { AddressInfo } from './core/ip';
 export {

@@ -103,7 +103,6 @@ export class KeepAlive {
     const now = performance.now();
     if (now - this.#lastLookupAt < MIN_LOOKUP_INTERVAL_MS) return;
     this.#lastLookupAt = now;
-    this.#askedAt ??= now;
     const { local, remote } = this.#ends;
     const handshake = { timeout: Infinity };
     const route = {
@@ -119,13 +118,15 @@ export class KeepAlive {
       this.#lookups.add(lookup);
       void lookup.closed.then(() => this.#lookups.delete(lookup));
       await resolveRoute(lookup, remote.address, route);
-      const { status } = await lookup.exchange(() =>
-        lookup.run('probe the peer', (handle) => native().connect(handle, request)),
-      );
+      const { status } = await lookup.exchange(async () => {
+        await lookup.run('probe the peer', (handle) => native().connect(handle, request));
+        // Only now, since the steps so far may have waited for a slow event loop.
+        if (lookup.isOpen) this.#askedAt ??= performance.now();
+      });
       if (status !== -errno.ETIMEDOUT) this.#onAnswer();
     } catch (error) {
-      // A question that this side could not ask says nothing against the peer.
-      if (id?.isOpen !== false && !hasCode(error, 'ERR_RDMA_NO_ROUTE')) this.#onAnswer();
+      // A question that this side could not ask, for any other reason, says nothing of the peer.
+      if (id?.isOpen && hasCode(error, 'ERR_RDMA_NO_ROUTE')) this.#askedAt ??= performance.now();
     }
     id?.destroy();
   }

@@ -4,7 +4,7 @@ import { RdmaError } from '../core/errors';
 import { native, nativeDevices } from '../core/native';
 import { diagnoseDevice } from '../core/no-device';
 import { destroyStaleResources } from '../core/resource';
-import type * as api from './api';
+import type { CompletionQueueOptions, Context as PublicContext } from './api';
 import { DeviceContext } from './device/context';
 import { listDevices } from './device/device';
 import { ProtectionDomain } from './protection-domain';
@@ -20,7 +20,7 @@ class Context extends DeviceContext {
     return new ProtectionDomain(this, handle);
   }
 
-  createCompletionQueue(options?: api.CompletionQueueOptions): CompletionQueue {
+  createCompletionQueue(options?: CompletionQueueOptions): CompletionQueue {
     return CompletionQueue.createShared(this, options);
   }
 
@@ -53,7 +53,7 @@ function openContext(name: string | undefined): Context {
 }
 
 /** Opens a new context that the caller owns, by default on the first device that is up. */
-export function openDevice(name?: string): api.Context {
+export function openDevice(name?: string): PublicContext {
   return openContext(name === undefined ? defaultDeviceName() : text('name', name));
 }
 

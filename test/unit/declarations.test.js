@@ -1,6 +1,6 @@
 const ts = require('typescript');
 
-test('the published declarations compile by themselves, and have no any', () => {
+test('the published declarations compile by themselves, and have no any and no internals', () => {
   const entries = ['index', 'net/index'].map((name) =>
     require.resolve(`../../dist/lib/${name}.d.ts`),
   );
@@ -23,4 +23,6 @@ test('the published declarations compile by themselves, and have no any', () => 
   }
   expect(ours.length).toBeGreaterThan(20);
   expect(faults).toEqual([]);
+  const internal = /\/(binding|cli|verbs\/(engine|memory|queues))\/|device\/context|quirks/;
+  expect(ours.map(({ fileName }) => fileName).filter((name) => internal.test(name))).toEqual([]);
 });

@@ -5,8 +5,10 @@ import type { DeviceInfo, PortInfo } from '../api';
 const INTEL_OMNI_PATH_VENDOR = 0x1175;
 const OMNI_PATH_PARTS = [0x24f0, 0x24f1];
 
+/** @internal */
 export const mtuInBytes = (code: number): number => 128 << code;
 
+/** @internal */
 export function queryPorts(context: Handle, iwarp: boolean): PortInfo[] {
   const addon = native();
   const { portCount, vendorId, vendorPartId } = addon.queryDevice(context);
@@ -32,6 +34,7 @@ export function queryPorts(context: Handle, iwarp: boolean): PortInfo[] {
   });
 }
 
+/** @internal */
 export function describeDevice(device: NativeDevice, ports: PortInfo[]): DeviceInfo {
   return {
     name: device.name,

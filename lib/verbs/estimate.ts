@@ -1,9 +1,9 @@
-import { flag, options, text } from '../../core/arguments';
-import { listFolder } from '../../core/sysfs';
-import type { QueueMemoryEstimate } from '../../drivers/memory-model';
-import { memoryModelOf, queuePairMemory } from '../../drivers/queue-memory';
-import type { EstimateOptions } from '../api';
-import { CAPACITY_KEYS, checkCapacity, checkType } from './settings';
+import { flag, options, text } from '../core/arguments';
+import { listFolder } from '../core/sysfs';
+import type { QueueMemoryEstimate } from '../drivers/memory-model';
+import { memoryModelOf, queuePairMemory } from '../drivers/queue-memory';
+import type { EstimateOptions } from './api';
+import { CAPACITY_KEYS, checkCapacity, checkType } from './queues/settings';
 
 /** The kernel memory that one queue pair would take. It opens no device. */
 export function estimateQueuePairMemory(estimateOptions?: EstimateOptions): QueueMemoryEstimate {

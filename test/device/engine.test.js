@@ -1,0 +1,117 @@
+/** What no public call can show: how often the addon is called, and what it refuses by itself. */
+const { errno } = require('node:os').constants;
+const { callNative, sharedArrays } = require('../../dist/lib/binding/shared-arrays');
+const { driverOf } = require('../../dist/lib/drivers/driver');
+const { anyDevice, eachDevice, failureOf, own, pair, rdma } = require('../support');
+
+const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
+
+async function writable(host) {
+  const { client, server } = await pair(host);
+  const { remote } = server.pd.allocate(1 << 20, { remoteWrite: true });
+  return { client, server, remote, local: client.pd.allocate(16) };
+}
+
+/** Records the `count` of each call of these functions of the addon. */
+function countsOf(...names) {
+  const shared = sharedArrays();
+  const counts = [];
+  for (const name of names) {
+    const original = shared[name];
+    jest.spyOn(shared, name).mockImplementation(() => {
+      counts.push(shared.words[shared.call.count]);
+      original();
+    });
+  }
+  return counts;
+}
+
+afterEach(() => jest.restoreAllMocks());
+
+anyDevice(({ host }) => {
+  test.each([
+    ['the same region', (local) => local],
+    ['new slices', (local) => local.slice(0)],
+    ['copied bytes', () => Buffer.alloc(8)],
+  ])('the first send of a tick is posted at once, and the rest in chains: %s', async (_, pick) => {
+    const { client, local, remote } = await writable(host);
+    const chains = countsOf('postSend', 'postStreak');
+    const writes = times(40, () => client.write(pick(local), remote));
+    const beforeTickEnd = [...chains];
+    await Promise.all(writes);
+    expect([beforeTickEnd, chains]).toEqual([
+      [1, 32],
+      [1, 32, 7],
+    ]);
+  });
+
+  test.each([
+    ['alone', (client, local, remote) => client.write(local, remote)],
+    ['with an option', (client, local, remote) => client.write(local, remote, { fence: true })],
+  ])('the addon refuses a range that got past the checks: %s', async (_, write) => {
+    const { client, local, remote } = await writable(host);
+    local.length = 1 << 20;
+    expect((await failureOf(write(client, local, remote))).cause.message).toContain('EFAULT');
+  });
+
+  test('the addon forgets what it last posted and polled once that is released', async () => {
+    const { client, server, local, remote } = await writable(host);
+    const [qp, cq] = [client.qp.handle, client.qp.sendCq.handle];
+    const { poll, postStreak, words, call } = sharedArrays();
+    const written = client.write(local, remote);
+    const ring = words[call.streak];
+    const postAgain = () => ((words[call.streak] = ring), callNative(postStreak, qp, 1));
+    await written;
+    await local.close();
+    expect(postAgain()).toBe(-errno.EFAULT);
+    await server.close();
+    await client.closed;
+    expect([postAgain(), callNative(poll, cq, 1)]).toEqual([-errno.EBADF, -errno.EBADF]);
+  });
+
+  test('a queue that wakes again is polled before its event is read', async () => {
+    const { client, local, remote } = await writable(host);
+    await client.write(local, remote);
+    await new Promise(setImmediate);
+    const calls = [];
+    const shared = sharedArrays();
+    for (const name of ['poll', 'readCompletionEvents']) {
+      const original = shared[name];
+      jest.spyOn(shared, name).mockImplementation(() => (calls.push(name), original()));
+    }
+    await client.write(local, remote);
+    expect(calls.slice(0, 2)).toEqual(['poll', 'readCompletionEvents']);
+  });
+
+  test('no resource shows its internals', async () => {
+    const { client, local, remote } = await writable(host);
+    const { qp, pd } = client;
+    const listener = own(await rdma.listen({ host, port: 0 }));
+    const keysOf = (object) =>
+      Object.keys(object)
+        .filter((key) => !key.startsWith('_')) // EventEmitter's own
+        .sort()
+        .join(' ');
+    const resources = [qp, pd, pd.context, qp.sendCq, local, remote, listener];
+    expect([...resources, pd.createSharedReceiveQueue()].map(keysOf)).toEqual([
+      'capacity onCompletion onDrain pd port recvCq sendCq srq type',
+      'context',
+      'capabilities name transport',
+      'context',
+      'length',
+      'address length rkey',
+      '',
+      'cq onCompletion pd',
+    ]);
+  });
+});
+
+eachDevice(({ device }) => {
+  test('a poller that finds nothing gives way now and then, to a software device alone', () => {
+    const cq = own(rdma.openDevice(device)).createCompletionQueue({ manual: true });
+    const yields = countsOf('yieldProcessor');
+    times(1000, () => cq.poll());
+    expect(yields.length > 0).toBe(['rxe', 'siw'].includes(driverOf(device)));
+    expect(yields.length).toBeLessThan(100);
+  });
+});
