@@ -52,6 +52,14 @@ test('every link leads to a file, and to a heading of it', () => {
   expect(fromReadme).toEqual(expect.arrayContaining(pages.slice(1)));
 });
 
+test('the functions on the path of one write are in the files that it names', () => {
+  const steps = [...textOf('docs/architecture.md').matchAll(/^\| \d+ +\| `(.*?)` +\|(.*?)\|/gm)];
+  const missing = steps.flatMap(([, file, names]) =>
+    names.match(/\w+/g).filter((name) => !new RegExp(` ${name}\\(`).test(textOf(file))),
+  );
+  expect([steps.length, missing]).toEqual([10, []]);
+});
+
 test('the architecture page lists the folders that exist', () => {
   const listed = [...textOf('docs/architecture.md').matchAll(/^\| `([\w/]+)\/`/gm)].map(
     ([, f]) => f,
