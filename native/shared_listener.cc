@@ -59,7 +59,7 @@ class SharedPort {
 
   void Deal() {
     for (; !unclaimed.empty() && !members.empty(); unclaimed.pop_front()) {
-      SharedListener* member = members[turn++ % members.size()];
+      SharedListener* member = members[next_member++ % members.size()];
       member->dealt.push_back(std::move(unclaimed.front()));
       eventfd_write(member->doorbell, 1);
     }
@@ -70,7 +70,7 @@ class SharedPort {
   std::vector<rdma_cm_id*> ids;
   std::vector<SharedListener*> members;
   std::deque<DealtRequest> unclaimed;
-  size_t turn = 0;
+  size_t next_member = 0;
   bool device_removed = false;
 };
 

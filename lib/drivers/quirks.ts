@@ -11,6 +11,8 @@ interface Quirk {
   source: string;
   /** Where it has been seen. It is assumed of every version. */
   versions: string;
+  /** Where a workaround harms no driver, it is made for all, here, and nothing reads the flag. */
+  avoidedIn?: string;
 }
 
 const QUIRKS = {
@@ -67,6 +69,41 @@ const QUIRKS = {
     symptom: 'A rejection is ECONNRESET, and a port with no listener is ECONNREFUSED.',
     source: 'sw/siw/siw_cm.c and hw/erdma/erdma_cm.c, against core/cma.c, rdma_is_consumer_reject',
     versions: 'Linux 6.12; erdma from its source alone',
+  },
+  retriesForeverAtSeven: {
+    drivers: ['rxe'],
+    symptom: 'With a retry count of 7, a send to a dead peer never fails.',
+    source: 'sw/rxe/rxe_comp.c, retry_cnt',
+    versions: 'Linux 6.1 and 6.12',
+    avoidedIn: 'verbs/queues/joining.ts, DEFAULT_RETRY_COUNT',
+  },
+  crashesOnSecondInvalidate: {
+    drivers: ['rxe'],
+    symptom: 'Invalidating a window that the peer has invalidated follows a NULL pointer.',
+    source: 'sw/rxe/rxe_mw.c, rxe_do_invalidate_mw',
+    versions: 'Linux 6.12, from its source alone',
+    avoidedIn: 'verbs/memory/memory-window.ts, revoke',
+  },
+  wrapsPrivateDataLength: {
+    drivers: ['siw'],
+    symptom: 'With its own 4 bytes, 252 bytes of private data wrap an 8-bit length to 0.',
+    source: 'sw/siw/siw_cm.c, siw_send_mpareqrep',
+    versions: 'Linux 6.12',
+    avoidedIn: 'cm/handshake.ts, MAX_IWARP_PRIVATE_DATA',
+  },
+  usesTcpPorts: {
+    drivers: ['siw'],
+    symptom: 'A port that the connection manager picks as free can be taken in TCP.',
+    source: 'sw/siw/siw_cm.c, siw_create_listen',
+    versions: 'Linux 6.12',
+    avoidedIn: 'cm/bind.ts, FREE_PORT_ATTEMPTS',
+  },
+  blocksInConnect: {
+    drivers: ['siw'],
+    symptom: 'rdma_connect waits minutes for a silent peer, and only a signal ends the wait.',
+    source: 'sw/siw/siw_cm.c, siw_connect',
+    versions: 'Linux 6.12',
+    avoidedIn: 'cm/cm-id.ts, interruptConnect',
   },
 } as const satisfies Record<string, Quirk>;
 

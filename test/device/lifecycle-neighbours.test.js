@@ -34,6 +34,31 @@ eachDeviceWith('sharedReceiveQueues', ({ device, host }) => {
     },
   );
 
+  test('the memory that dead connections leave pinned beside an idle one is given back', async () => {
+    const srq = domainOn(device).createSharedReceiveQueue({ messages: { size: LARGE, count: 1 } });
+    const idle = await connectTo(srq);
+    const pinned = () => rdma.budget.usage().pinnedBytes.used;
+    const before = pinned();
+    for (let i = 0; i < 4; i++) {
+      await dieInMidMessage(srq, 'client');
+      await support.sleep(150);
+    }
+    const now = performance.now.bind(performance);
+    Object.defineProperty(performance, 'now', { value: () => now() + 60_000, configurable: true });
+    try {
+      // The pool's own buffer may be the idle connection's for all that is known, so one stands in.
+      await support.eventually(() => expect(pinned()).toBeLessThanOrEqual(before + LARGE), 10_000);
+    } finally {
+      delete performance.now;
+    }
+    // Its messages show that it is not, and the pool then returns to its own region.
+    await support.eventually(async () => {
+      await soon(idle.client.send(Buffer.of(7)));
+      await soon(idle.server.messages().next());
+      expect(pinned()).toBeLessThan(before + LARGE);
+    }, 10_000);
+  });
+
   test.each(['has received something later', 'has closed'])(
     "the caller's receive that a dead connection took is flushed once its neighbour %s",
     async (sign) => {
