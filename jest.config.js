@@ -11,4 +11,6 @@ module.exports = {
   reporters: ['default', '<rootDir>/test/support/reporter.js'],
   testTimeout: 120_000,
   watchman: false,
+  // Under emulation, a worker with nothing open needs longer to exit than the default allows.
+  workerGracefulExitTimeout: 20_000,
 };

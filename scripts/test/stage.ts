@@ -11,6 +11,8 @@ const JEST = join(ROOT, 'node_modules/jest/bin/jest.js');
 const LAB = join(__dirname, '../lab.js');
 /** It only ends a step that hangs. */
 const STEP_TIMEOUT_MS = 20 * 60_000;
+/** Jest kills a worker that the tests keep from exiting, says this, and passes. */
+const LEAKING_WORKER = 'has failed to exit gracefully';
 
 export interface Step {
   /** Tells the steps of a stage apart. */
@@ -73,15 +75,19 @@ async function runStep(name: string, step: Step, settings: Settings): Promise<bo
     timeout: STEP_TIMEOUT_MS,
   });
   if (inBackground) setPriority(child.pid!, constants.priority.PRIORITY_LOW);
+  let hasLeaked = false;
   for (const input of [child.stdout, child.stderr]) {
-    createInterface({ input }).on('line', (line) => console.log(`[${name}] ${line}`));
+    createInterface({ input }).on('line', (line) => {
+      console.log(`[${name}] ${line}`);
+      hasLeaked ||= line.includes(LEAKING_WORKER);
+    });
   }
   const stop = (): void => void child.kill(signal.reason as NodeJS.Signals);
   signal.addEventListener('abort', stop);
   await once(child, 'close');
   signal.removeEventListener('abort', stop);
   if (child.killed && !signal.aborted) console.log(`[${name}] Stopped, since it did not end.`);
-  return child.exitCode === 0;
+  return child.exitCode === 0 && !hasLeaked;
 }
 
 /** Goes on after a step that fails. */

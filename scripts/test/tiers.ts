@@ -32,6 +32,8 @@ const RELEASE_SLICE = [
 const IN_PARALLEL = { RDMA_TEST_WORKERS: '2' };
 
 const QUICK_FILES = { args: [`--testPathIgnorePatterns=${NOT_QUICK}`] };
+/** UBSan opens a pipe to check an object's type, and so fails a process that has no descriptors. */
+const SANITIZED_FILES = { args: ['--testPathIgnorePatterns=\\.lab\\.|device/diagnoses'] };
 
 const onRealNic = Boolean(process.env.RDMA_TEST_ADDRESS);
 const script = (name: string): string => join(__dirname, `../${name}.js`);
@@ -42,19 +44,23 @@ function jest(folders: string[], step: Partial<Step> = {}): Step {
 }
 
 /** Two stages of one name. The first has the `*.lab` files, and leaves a processor to the host. */
-function kernel(env: NodeJS.ProcessEnv = {}, name = 'kernel'): [serial: Stage, parallel: Stage] {
+function kernel(
+  env: NodeJS.ProcessEnv = {},
+  name = 'kernel',
+  files = {},
+): [serial: Stage, parallel: Stage] {
   const folders = ['device', 'interop'];
   const stage = (...steps: Step[]): Stage => ({
     name,
     bootsGuests: !onRealNic,
     steps: () => steps,
   });
-  if (onRealNic) return [stage(), stage(jest(folders, { env }))];
+  if (onRealNic) return [stage(), stage(jest(folders, { ...files, env }))];
   return [
     stage(
       jest(folders, { label: '*.lab', args: ['--testRegex=\\.lab\\.test\\.js$'], env, lab: {} }),
     ),
-    stage(jest(folders, { env: { ...env, ...IN_PARALLEL }, lab: {} })),
+    stage(jest(folders, { ...files, env: { ...env, ...IN_PARALLEL }, lab: {} })),
   ];
 }
 
@@ -66,7 +72,10 @@ const buildSanitized: Step = {
 
 function sanitizedKernel(): Stage[] {
   const name = 'kernel-sanitizers';
-  return [{ name, steps: () => [buildSanitized] }, ...kernel(sanitizedAddonEnvironment(), name)];
+  return [
+    { name, steps: () => [buildSanitized] },
+    ...kernel(sanitizedAddonEnvironment(), name, SANITIZED_FILES),
+  ];
 }
 
 function simulated(workers: number, env: NodeJS.ProcessEnv, step?: Partial<Step>): Step {
@@ -131,7 +140,11 @@ function fullTier(): Tier {
     name: 'sanitizers',
     steps: () => [
       buildSanitized,
-      simulated(2, { ...sanitizedAddonEnvironment(), ...seeded(seed, LAB_PROFILE, true) }),
+      simulated(
+        2,
+        { ...sanitizedAddonEnvironment(), ...seeded(seed, LAB_PROFILE, true) },
+        SANITIZED_FILES,
+      ),
     ],
   };
   const modelFlags = Object.entries({ programs: MODEL_PROGRAMS, seed, jobs: 1 });
