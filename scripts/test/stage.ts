@@ -4,7 +4,6 @@ import { once } from 'node:events';
 import { constants, setPriority } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import type { LabOptions } from '../../lib/lab';
 import { ROOT } from '../helper-addon';
 
 const JEST = join(ROOT, 'node_modules/jest/bin/jest.js');
@@ -23,8 +22,7 @@ export interface Step {
   /** Builds what later steps need, so no filter leaves it out. */
   prepares?: boolean;
   env?: NodeJS.ProcessEnv;
-  /** Runs it in a guest with this kernel. */
-  lab?: Pick<LabOptions, 'kernel'>;
+  inLab?: boolean;
 }
 
 export interface Stage {
@@ -49,14 +47,14 @@ export interface Settings {
   signal: AbortSignal;
 }
 
-function hasTests({ args, env, lab }: Step, jestArguments: string[]): boolean {
+function hasTests({ args, env, inLab }: Step, jestArguments: string[]): boolean {
   const filters = jestArguments.filter((word) => !word.startsWith('--outputFile'));
   const files = execFileSync(
     process.execPath,
     [JEST, ...filters, ...args, '--listTests', '--json'],
     {
       cwd: ROOT,
-      env: { ...process.env, ...env, ...(lab && { RDMA_LAB: '1' }) },
+      env: { ...process.env, ...env, ...(inLab && { RDMA_LAB: '1' }) },
     },
   );
   return String(files).trim() !== '[]';
@@ -65,8 +63,7 @@ function hasTests({ args, env, lab }: Step, jestArguments: string[]): boolean {
 async function runStep(name: string, step: Step, settings: Settings): Promise<boolean> {
   const { jestArguments, inBackground, signal } = settings;
   const args = step.jest ? [JEST, ...jestArguments, ...step.args] : step.args;
-  const kernel = step.lab?.kernel ? ['--kernel', step.lab.kernel] : [];
-  const inLab = step.lab ? [LAB, ...kernel, '--', process.execPath] : [];
+  const inLab = step.inLab ? [LAB, '--', process.execPath] : [];
   const child = spawn(process.execPath, [...inLab, ...args], {
     cwd: ROOT,
     // Node parses these certificates at every start, which is slow. No test needs them.

@@ -58,9 +58,14 @@ function kernel(
   if (onRealNic) return [stage(), stage(jest(folders, { ...files, env }))];
   return [
     stage(
-      jest(folders, { label: '*.lab', args: ['--testRegex=\\.lab\\.test\\.js$'], env, lab: {} }),
+      jest(folders, {
+        label: '*.lab',
+        args: ['--testRegex=\\.lab\\.test\\.js$'],
+        env,
+        inLab: true,
+      }),
     ),
-    stage(jest(folders, { ...files, env: { ...env, ...IN_PARALLEL }, lab: {} })),
+    stage(jest(folders, { ...files, env: { ...env, ...IN_PARALLEL }, inLab: true })),
   ];
 }
 
@@ -112,12 +117,12 @@ function fullTier(): Tier {
     RDMA_TEST_SEED: String(seed),
   });
   const [serial, parallel] = kernel({ RDMA_TEST_FULL: '1', RDMA_TEST_SEED: String(seed) });
-  const inLab = (name: string, step: Step): Stage[] =>
+  const withGuests = (name: string, step: Step): Stage[] =>
     onRealNic ? [] : [{ name, bootsGuests: true, steps: () => [step] }];
   const oldKernel = jest(['device'], {
     args: [`--testRegex=${OLD_KERNEL_SLICE}`],
-    env: IN_PARALLEL,
-    lab: { kernel: '6.1' },
+    env: { ...IN_PARALLEL, RDMA_LAB_KERNEL: '6.1' },
+    inLab: true,
   });
   const simulator: Stage = {
     name: 'simulator',
@@ -158,10 +163,10 @@ function fullTier(): Tier {
     // Those that need one processor come first, while the host's stages take the other.
     first: [
       serial,
-      ...inLab('compatibility', { args: [script('compatibility'), ...RELEASE_SLICE] }),
-      ...inLab('lab', jest(['lab'])),
+      ...withGuests('compatibility', { args: [script('compatibility'), ...RELEASE_SLICE] }),
+      ...withGuests('lab', jest(['lab'])),
       parallel,
-      ...inLab('kernel-6.1', oldKernel),
+      ...withGuests('kernel-6.1', oldKernel),
     ],
     second: [
       unit,
