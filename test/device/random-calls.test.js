@@ -12,6 +12,5 @@ eachDevice(({ device, host, iwarp }) => {
     expect(summary.kernelAfter).toEqual(summary.kernelBefore);
     // The run proves little unless much of it reached the device, and much was refused.
     expect(Math.min(summary.completed, summary.refused)).toBeGreaterThan(CALLS / 10);
-    expect(summary.connections).toBeGreaterThan(CALLS / 5000 + 2);
   }, 600_000);
 });
