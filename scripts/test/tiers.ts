@@ -32,6 +32,8 @@ const RELEASE_SLICE = [
 const IN_PARALLEL = { RDMA_TEST_WORKERS: '2' };
 
 const QUICK_FILES = { args: [`--testPathIgnorePatterns=${NOT_QUICK}`] };
+/** UBSan opens a pipe to check an object's type, and so fails a process that has no descriptors. */
+const SANITIZED_FILES = { args: ['--testPathIgnorePatterns=\\.lab\\.|device/diagnoses'] };
 
 const onRealNic = Boolean(process.env.RDMA_TEST_ADDRESS);
 const script = (name: string): string => join(__dirname, `../${name}.js`);
@@ -42,19 +44,28 @@ function jest(folders: string[], step: Partial<Step> = {}): Step {
 }
 
 /** Two stages of one name. The first has the `*.lab` files, and leaves a processor to the host. */
-function kernel(env: NodeJS.ProcessEnv = {}, name = 'kernel'): [serial: Stage, parallel: Stage] {
+function kernel(
+  env: NodeJS.ProcessEnv = {},
+  name = 'kernel',
+  files = {},
+): [serial: Stage, parallel: Stage] {
   const folders = ['device', 'interop'];
   const stage = (...steps: Step[]): Stage => ({
     name,
     bootsGuests: !onRealNic,
     steps: () => steps,
   });
-  if (onRealNic) return [stage(), stage(jest(folders, { env }))];
+  if (onRealNic) return [stage(), stage(jest(folders, { ...files, env }))];
   return [
     stage(
-      jest(folders, { label: '*.lab', args: ['--testRegex=\\.lab\\.test\\.js$'], env, lab: {} }),
+      jest(folders, {
+        label: '*.lab',
+        args: ['--testRegex=\\.lab\\.test\\.js$'],
+        env,
+        inLab: true,
+      }),
     ),
-    stage(jest(folders, { env: { ...env, ...IN_PARALLEL }, lab: {} })),
+    stage(jest(folders, { ...files, env: { ...env, ...IN_PARALLEL }, inLab: true })),
   ];
 }
 
@@ -66,7 +77,10 @@ const buildSanitized: Step = {
 
 function sanitizedKernel(): Stage[] {
   const name = 'kernel-sanitizers';
-  return [{ name, steps: () => [buildSanitized] }, ...kernel(sanitizedAddonEnvironment(), name)];
+  return [
+    { name, steps: () => [buildSanitized] },
+    ...kernel(sanitizedAddonEnvironment(), name, SANITIZED_FILES),
+  ];
 }
 
 function simulated(workers: number, env: NodeJS.ProcessEnv, step?: Partial<Step>): Step {
@@ -103,12 +117,12 @@ function fullTier(): Tier {
     RDMA_TEST_SEED: String(seed),
   });
   const [serial, parallel] = kernel({ RDMA_TEST_FULL: '1', RDMA_TEST_SEED: String(seed) });
-  const inLab = (name: string, step: Step): Stage[] =>
+  const withGuests = (name: string, step: Step): Stage[] =>
     onRealNic ? [] : [{ name, bootsGuests: true, steps: () => [step] }];
   const oldKernel = jest(['device'], {
     args: [`--testRegex=${OLD_KERNEL_SLICE}`],
-    env: IN_PARALLEL,
-    lab: { kernel: '6.1' },
+    env: { ...IN_PARALLEL, RDMA_LAB_KERNEL: '6.1' },
+    inLab: true,
   });
   const simulator: Stage = {
     name: 'simulator',
@@ -131,7 +145,11 @@ function fullTier(): Tier {
     name: 'sanitizers',
     steps: () => [
       buildSanitized,
-      simulated(2, { ...sanitizedAddonEnvironment(), ...seeded(seed, LAB_PROFILE, true) }),
+      simulated(
+        2,
+        { ...sanitizedAddonEnvironment(), ...seeded(seed, LAB_PROFILE, true) },
+        SANITIZED_FILES,
+      ),
     ],
   };
   const modelFlags = Object.entries({ programs: MODEL_PROGRAMS, seed, jobs: 1 });
@@ -145,10 +163,10 @@ function fullTier(): Tier {
     // Those that need one processor come first, while the host's stages take the other.
     first: [
       serial,
-      ...inLab('compatibility', { args: [script('compatibility'), ...RELEASE_SLICE] }),
-      ...inLab('lab', jest(['lab'])),
+      ...withGuests('compatibility', { args: [script('compatibility'), ...RELEASE_SLICE] }),
+      ...withGuests('lab', jest(['lab'])),
       parallel,
-      ...inLab('kernel-6.1', oldKernel),
+      ...withGuests('kernel-6.1', oldKernel),
     ],
     second: [
       unit,
