@@ -30,8 +30,9 @@ const KERNEL_PARAMETERS =
 const PROCESSORS: Record<Accelerator, string[]> = {
   kvm: ['-accel', 'kvm', '-cpu', 'max'],
   // V8 takes a protection key, and the emulator empties its TLB at each switch to or from a process
-  // that has one. A real processor does not.
-  tcg: ['-accel', 'tcg,thread=multi', '-cpu', 'max,-pku'],
+  // that has one. A real processor does not. With erms, libc copies by an instruction that is
+  // emulated a byte at a time, and la57 adds a level to every walk of the page tables.
+  tcg: ['-accel', 'tcg,thread=multi', '-cpu', 'max,-pku,-erms,-la57'],
 };
 
 export function qemuArguments(machine: Machine): string[] {

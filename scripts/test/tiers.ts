@@ -16,8 +16,8 @@ export interface Tier {
 
 /** The habits of the lab's two drivers. */
 const LAB_PROFILE = 'rxe,siw';
-/** RoCE as specified. On iWARP the library knows only siw's codes for a refused connection. */
-const STRICT_PROFILE = 'siw';
+/** Both transports as they are specified. */
+const STRICT_PROFILE = 'default';
 const MODEL_PROGRAMS = 20_000;
 /** The files that reach furthest into a driver. */
 const OLD_KERNEL_SLICE = 'device/(connections|data-path|atomics-and-windows|by-hand|sharing)\\.';

@@ -74,7 +74,7 @@ test('only an emulated processor goes without protection keys', () => {
     const words = qemuArguments({ image: '/image', accelerator, cpus: 1, memory: 256 });
     return words[words.indexOf('-cpu') + 1];
   };
-  expect(['kvm', 'tcg'].map(processorUnder)).toEqual(['max', 'max,-pku']);
+  expect(['kvm', 'tcg'].map(processorUnder)).toEqual(['max', 'max,-pku,-erms,-la57']);
 });
 
 describe('the kernel package', () => {

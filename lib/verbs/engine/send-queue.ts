@@ -133,9 +133,20 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
     }
   }
 
-  /** A copy of `bytes`, if given, becomes the operation's data. */
-  override addDetails(work: Work, details: WorkDetails, bytes?: Uint8Array): void {
+  /** Takes a copy as the data of the operation that begins next. Nothing is left if it throws. */
+  copy(details: WorkDetails, bytes: Uint8Array): void {
+    if (bytes.length === 0) return;
+    // The ring is released in order, so nothing may enter it ahead of a copy that waits.
+    const mayEnter = this.waitingCopiedBytes === 0 && this.size < this.depth;
+    if (mayEnter && this.copyToRing(details, bytes)) return;
+    this.obstacle = undefined; // It is met again when the operation is the oldest.
+    details.copy = new Uint8Array(bytes);
+    this.waitingCopiedBytes += details.copy.length;
+  }
+
+  override addDetails(work: Work, details: WorkDetails): void {
     super.addDetails(work, details);
+    if (details.ringEnd > 0) this.useLastClaim(work);
     const { variant } = details;
     if (variant?.kind === 'probe') this.probes++;
     if (variant?.kind === 'datagram' && variant.target.handle === 0) {
@@ -144,13 +155,6 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
         (error: Error) => work.details === details && this.withdraw(work, error),
       );
     }
-    if (bytes === undefined || bytes.length === 0) return;
-    // The ring is released in order, so nothing may enter it ahead of a copy that waits.
-    const mayEnter = this.waitingCopiedBytes === 0 && this.size <= this.depth;
-    if (mayEnter && this.copyToRing(work, details, bytes)) return;
-    this.obstacle = undefined; // It is met again when the operation is the oldest.
-    details.copy = new Uint8Array(bytes);
-    this.waitingCopiedBytes += bytes.length;
   }
 
   /** Posts as much of what waits as the device has room for. */
@@ -235,13 +239,14 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
     const { variant, copy } = details;
     if (variant?.kind === 'datagram' && variant.target.handle === 0) return false;
     if (copy === undefined) return true;
-    if (!this.copyToRing(work, details, copy)) return false;
+    if (!this.copyToRing(details, copy)) return false;
+    this.useLastClaim(work);
     details.copy = undefined;
     this.waitingCopiedBytes -= copy.length;
     return true;
   }
 
-  private copyToRing(work: Work, details: WorkDetails, bytes: Uint8Array): boolean {
+  private copyToRing(details: WorkDetails, bytes: Uint8Array): boolean {
     const { copies } = this;
     try {
       if (!copies.claim(bytes.length)) return false;
@@ -249,13 +254,16 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements TickEndTask 
       this.obstacle = error as Error;
       return false;
     }
-    const memory = copies.memory!;
-    memory.buffer.set(bytes, copies.offset);
-    memory.addHold();
-    work.registration = memory;
-    work.offset = copies.offset;
+    copies.memory!.buffer.set(bytes, copies.offset);
     details.ringEnd = copies.end;
     return true;
+  }
+
+  private useLastClaim(work: Work): void {
+    const { memory, offset } = this.copies;
+    memory!.addHold();
+    work.registration = memory;
+    work.offset = offset;
   }
 
   private countAndReadResult(work: Work): bigint | undefined {

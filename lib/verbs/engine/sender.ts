@@ -138,9 +138,10 @@ export class Sender extends SendQueue {
       this.operands.assertCanRead();
       this.assertRoom(WORD.length);
       details.variant = variant;
+      this.copy(details, WORD);
       const work = this.begin(opcode, undefined, 0, WORD.length, remote, 0, -1);
       const outcome = promisedOutcome<bigint>();
-      this.submit(work, details, outcome, WORD);
+      this.submit(work, details, outcome);
       return outcome.promise;
     });
   }
@@ -263,14 +264,15 @@ export class Sender extends SendQueue {
     }
     this.checkTarget(opcode, length, remote, 0);
     this.assertRoom(bytes?.length ?? 0);
+    if (bytes !== undefined) this.copy(details, bytes);
     const start = slice?.start ?? 0;
     const work = this.begin(opcode, slice?.registration, start, length, remote, 0, immediate);
-    this.submit(work, details, outcome, bytes);
+    this.submit(work, details, outcome);
   }
 
-  private submit(work: Work, details: WorkDetails, outcome: Outcome, bytes?: Uint8Array): void {
+  private submit(work: Work, details: WorkDetails, outcome: Outcome): void {
     work.outcome = outcome;
-    this.addDetails(work, details, bytes);
+    this.addDetails(work, details);
     this.commit();
   }
 
