@@ -191,7 +191,7 @@ export class SharedReceiveQueue
       await super.release();
     } finally {
       await this.cq.drain();
-      let error;
+      let error: Error | undefined;
       this.#receives.flushAll(() => (error ??= flushedError(this.failure ?? this.closedError())));
       this.pd.queues.delete(this);
       this.cq.reserve(-this.#receives.depth);
