@@ -124,14 +124,17 @@ export function encodeStreak(
   words[at + streak.addressHigh] = remote.addressHigh;
 }
 
+/** `entries` is the word at which the ring's entries begin. */
 export function encodeStreakEntry(
-  at: number,
+  entries: number,
+  index: number,
   id: number,
   offset: number,
   length: number,
   remoteOffset: number,
 ): void {
-  const { words, entry } = shared;
+  const { words, entry, indexMask } = shared;
+  const at = (entries + index * entry.stride) & indexMask;
   words[at + entry.id] = id;
   words[at + entry.offset] = offset;
   words[at + entry.length] = length;

@@ -42,25 +42,8 @@ export class Sender extends SendQueue {
     this.route = route;
   }
 
-  /** A `post*` call, which allocates nothing. Misuse throws. */
+  /** A `post*` call, which allocates nothing, and which the streak has not taken. Misuse throws. */
   post(
-    opcode: number,
-    id: number,
-    local: MemorySlice,
-    offset: number,
-    length: number,
-    remote: RemoteRegion | undefined,
-    remoteOffset: number,
-    immediate: number | undefined,
-  ): boolean {
-    return (
-      (immediate === undefined &&
-        this.streak.add(opcode, id, local, offset, length, remote, remoteOffset, undefined)) ||
-      this.checkAndPost(opcode, id, local, offset, length, remote, remoteOffset, immediate)
-    );
-  }
-
-  private checkAndPost(
     opcode: number,
     id: number,
     local: MemorySlice,

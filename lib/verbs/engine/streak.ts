@@ -109,7 +109,7 @@ export class Streak {
     length: number,
     remote: RemoteRegion | undefined,
     remoteOffset: number,
-    outcome: Outcome | undefined,
+    outcome?: Outcome,
   ): boolean {
     const { size, queue } = this;
     if (size >= this.limit || size !== queue.size) return false;
@@ -121,7 +121,7 @@ export class Streak {
     if (registration.usableIn === undefined) return false;
 
     const index = (this.oldest + size) & shared.streak.mask;
-    encodeStreakEntry(this.entryAt(index), id, this.localStart + offset, length, remoteOffset);
+    encodeStreakEntry(this.entries, index, id, this.localStart + offset, length, remoteOffset);
     if (outcome !== undefined) this.outcomes[index] = outcome;
     this.size = size + 1;
     if (size === 0) registration.addHold();
@@ -217,7 +217,7 @@ export class Streak {
       }
       const outcome = this.outcomes[index];
       if (outcome !== undefined) this.outcomes[index] = undefined;
-      const from = this.entryAt(index);
+      const from = (this.entries + index * entry.stride) & indexMask;
       const length = words[from + entry.length];
       this.oldest = (index + 1) & streak.mask;
       if (--this.size === 0) this.registration!.dropHold();

@@ -153,7 +153,12 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     length: number,
     immediate?: number,
   ): boolean {
-    return this.sends.post(SEND, id, local, offset, length, undefined, 0, immediate);
+    const { sends } = this;
+    return (
+      (immediate === undefined &&
+        sends.streak.add(SEND, id, local, offset, length, undefined, 0)) ||
+      sends.post(SEND, id, local, offset, length, undefined, 0, immediate)
+    );
   }
 
   postWrite(
@@ -165,7 +170,12 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     remoteOffset: number,
     immediate?: number,
   ): boolean {
-    return this.sends.post(WRITE, id, local, offset, length, remote, remoteOffset, immediate);
+    const { sends } = this;
+    return (
+      (immediate === undefined &&
+        sends.streak.add(WRITE, id, local, offset, length, remote, remoteOffset)) ||
+      sends.post(WRITE, id, local, offset, length, remote, remoteOffset, immediate)
+    );
   }
 
   postRead(
@@ -176,7 +186,11 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     remote: RemoteRegion,
     remoteOffset: number,
   ): boolean {
-    return this.sends.post(READ, id, local, offset, length, remote, remoteOffset, undefined);
+    const { sends } = this;
+    return (
+      sends.streak.add(READ, id, local, offset, length, remote, remoteOffset) ||
+      sends.post(READ, id, local, offset, length, remote, remoteOffset, undefined)
+    );
   }
 
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean {
