@@ -1,8 +1,8 @@
 const { checkTransfer } = require('../../dist/lib/cli/doctor/transfer');
-const { eachDevice, eachDeviceButIwarp, rdma } = require('../support');
+const { anyDevice, eachDeviceButIwarp, rdma } = require('../support');
 const { cli, cliJson } = require('../support/cli-runner');
 
-eachDevice(({ device, host, transport }) => {
+anyDevice(({ device, host, transport }) => {
   test('devices gives the port, its address and its GIDs', async () => {
     const { code, devices } = await cliJson(`devices ${device}`);
     expect([code, devices]).toMatchObject([

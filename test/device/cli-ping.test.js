@@ -1,4 +1,4 @@
-const { eachDevice, echoServer, own, rdma, start, targets } = require('../support');
+const { anyDevice, echoServer, own, rdma, start, targets } = require('../support');
 const { CLI, cli, cliJson, startCli, startServer, stopClis } = require('../support/cli-runner');
 
 const containing = expect.stringContaining;
@@ -13,7 +13,7 @@ function encodeOffer({ remote }) {
   return offer;
 }
 
-eachDevice(({ device, host, host6, testOnce }) => {
+anyDevice(({ device, host, host6 }) => {
   afterEach(stopClis);
 
   test('each ping gets a line, then come the statistics', async () => {
@@ -28,7 +28,7 @@ eachDevice(({ device, host, host6, testOnce }) => {
     });
   });
 
-  testOnce('one server on every address serves clients at once, and reports in JSON', async () => {
+  test('one server on every address serves clients at once, and reports in JSON', async () => {
     const server = startCli('ping --listen :0 --json');
     const { port, addresses } = JSON.parse((await server.printed(/.*\n/))[0]);
     expect(addresses).toContain(host);
@@ -68,7 +68,7 @@ eachDevice(({ device, host, host6, testOnce }) => {
     });
   });
 
-  testOnce('a server that answers but moves no bytes is found out', async () => {
+  test('a server that answers but moves no bytes is found out', async () => {
     const { port } = own(await echoServer(host));
     expect(await cliJson(`ping ${host} -p ${port}`)).toMatchObject({
       code: 1,
@@ -77,7 +77,7 @@ eachDevice(({ device, host, host6, testOnce }) => {
     });
   });
 
-  testOnce('a silent server times out, and Ctrl-C does not wait for that', async () => {
+  test('a silent server times out, and Ctrl-C does not wait for that', async () => {
     const listener = own(await rdma.listen({ host, port: 0, queuePair: QUEUE_PAIR }));
     const pingSilence = async (timeout) => {
       const client = startCli(`ping ${host} -p ${listener.address().port} -W ${timeout}`);
@@ -98,7 +98,7 @@ eachDevice(({ device, host, host6, testOnce }) => {
     });
   });
 
-  testOnce('the server drops a client that breaks the protocol, and serves the next', async () => {
+  test('the server drops a client that breaks the protocol, and serves the next', async () => {
     const server = await startServer('ping', host);
     const offerOf = (conn, bytes) => {
       const region = conn.pd.allocate(bytes, { remoteRead: true, remoteWrite: true });

@@ -1,6 +1,6 @@
-const { eachDevice, inChild } = require('../support');
+const { anyDevice, inChild } = require('../support');
 
-eachDevice(({ device }) => {
+anyDevice(({ device }) => {
   test('a device deleted under load settles everything, and serves again once back', async () => {
     const result = await inChild(
       async (toolkit, driver) => {

@@ -1,5 +1,5 @@
 const { constants } = require('node:os');
-const { eachDevice, failureOf, inChild, own, rdma, shell } = require('../support');
+const { anyDevice, failureOf, inChild, own, rdma, shell } = require('../support');
 
 const { errno } = constants;
 
@@ -22,8 +22,8 @@ async function firstFailure({ failureOf, rdma }, [entry, argument]) {
   return { code, message };
 }
 
-eachDevice(({ device, host, testOnce }) => {
-  testOnce.each([
+anyDevice(({ device, host }) => {
+  test.each([
     ['openDevice', 'hca_handle', 'contexts', device],
     ['resolve', 'hca_handle', 'contexts', { host, port: 1 }],
     ['resolve', 'hca_object', 'objects', { host, port: 1 }],
@@ -34,32 +34,29 @@ eachDevice(({ device, host, testOnce }) => {
     expect(message).toContain(`0 of 0 ${noun} on ${device} (/sys/fs/cgroup/diagnoses/rdma.max)`);
   });
 
-  testOnce(
-    'a thread that cannot start is not blamed on the device or the rdma cgroup',
-    async () => {
-      const result = await inCgroup({ 'rdma.max': `${device} hca_object=1000` }, (options, group) =>
-        inChild(
-          async ({ failureOf, rdma }, { group, host }) => {
-            const limit = (max) => require('node:fs').writeFileSync(`${group}/pids.max`, max);
-            limit('0');
-            const { code, syscall, message } = await failureOf(rdma.resolve({ host, port: 1 }));
-            limit('max');
-            await (await rdma.resolve({ host, port: 1 })).close();
-            return { code, syscall, message };
-          },
-          { group, host },
-          options,
-        ),
-      );
-      expect(result).toEqual({
-        code: 'ERR_RDMA_SYSTEM',
-        syscall: 'pthread_create',
-        message: expect.stringMatching(/cannot start a thread/),
-      });
-    },
-  );
+  test('a thread that cannot start is not blamed on the device or the rdma cgroup', async () => {
+    const result = await inCgroup({ 'rdma.max': `${device} hca_object=1000` }, (options, group) =>
+      inChild(
+        async ({ failureOf, rdma }, { group, host }) => {
+          const limit = (max) => require('node:fs').writeFileSync(`${group}/pids.max`, max);
+          limit('0');
+          const { code, syscall, message } = await failureOf(rdma.resolve({ host, port: 1 }));
+          limit('max');
+          await (await rdma.resolve({ host, port: 1 })).close();
+          return { code, syscall, message };
+        },
+        { group, host },
+        options,
+      ),
+    );
+    expect(result).toEqual({
+      code: 'ERR_RDMA_SYSTEM',
+      syscall: 'pthread_create',
+      message: expect.stringMatching(/cannot start a thread/),
+    });
+  });
 
-  testOnce('CAP_IPC_LOCK in a user namespace lifts no limit, and the budget knows it', async () => {
+  test('CAP_IPC_LOCK in a user namespace lifts no limit, and the budget knows it', async () => {
     const result = await inChild(
       async ({ failureOf, rdma }, device) => {
         const { limit } = rdma.budget.usage().pinnedBytes;

@@ -2,7 +2,7 @@ const { once } = require('node:events');
 const { constants, networkInterfaces } = require('node:os');
 // First, so that its sockets are closed before the check for leaks.
 const { errorOf, streamKit } = require('../support/streams');
-const { eachDevice, inChild, rdmaNet, targets } = require('../support');
+const { anyDevice, inChild, rdmaNet, targets } = require('../support');
 const { useSecondCopy } = require('../support/second-copy');
 const { FEW_FILES } = require('../support/shortages');
 
@@ -10,9 +10,9 @@ const { EMFILE } = constants.errno;
 const shortages = require.resolve('../support/shortages');
 const secondCopy = useSecondCopy();
 
-eachDevice(({ device, host, testOnce }) => {
+anyDevice(({ device, host }) => {
   // Each count of descriptors stops the first use at a later step, and none may do lasting harm.
-  testOnce.each(['openDevice', 'listen', 'resolve'])(
+  test.each(['openDevice', 'listen', 'resolve'])(
     '%s names a lack of descriptors at every step of the first use, and then works',
     async (entry) => {
       const { failures, result } = await inChild(
@@ -33,40 +33,37 @@ eachDevice(({ device, host, testOnce }) => {
     },
   );
 
-  testOnce(
-    'a lack of descriptors moves neither a server nor a client to the fallback',
-    async () => {
-      const { listening, connecting } = await inChild(
-        async ({ rdmaNet }, { shortages, host }) => {
-          const { once } = require('node:events');
-          const { failuresUntilEnough } = require(shortages);
-          const server = rdmaNet.createServer({ fallback: 'tcp' }, (socket) => socket.resume());
-          server.on('error', () => {});
-          const listening = await failuresUntilEnough(() =>
-            once(server.listen(0, host), 'listening'),
-          );
-          const { port } = server.address();
-          const connecting = await failuresUntilEnough(async () => {
-            const socket = rdmaNet.connect({ host, port, fallback: 'tcp' });
-            await once(socket, 'connect');
-            await once(socket.end().resume(), 'close');
-            return socket.transport;
-          });
-          server.close();
-          return { listening, connecting };
-        },
-        { shortages, host },
-        FEW_FILES,
-      );
-      for (const { failures } of [listening, connecting]) {
-        expect(failures.length).toBeGreaterThan(0);
-        expect(failures.filter(({ code }) => code !== 'EMFILE')).toEqual([]);
-      }
-      expect(connecting.result).toBe('rdma');
-    },
-  );
+  test('a lack of descriptors moves neither a server nor a client to the fallback', async () => {
+    const { listening, connecting } = await inChild(
+      async ({ rdmaNet }, { shortages, host }) => {
+        const { once } = require('node:events');
+        const { failuresUntilEnough } = require(shortages);
+        const server = rdmaNet.createServer({ fallback: 'tcp' }, (socket) => socket.resume());
+        server.on('error', () => {});
+        const listening = await failuresUntilEnough(() =>
+          once(server.listen(0, host), 'listening'),
+        );
+        const { port } = server.address();
+        const connecting = await failuresUntilEnough(async () => {
+          const socket = rdmaNet.connect({ host, port, fallback: 'tcp' });
+          await once(socket, 'connect');
+          await once(socket.end().resume(), 'close');
+          return socket.transport;
+        });
+        server.close();
+        return { listening, connecting };
+      },
+      { shortages, host },
+      FEW_FILES,
+    );
+    for (const { failures } of [listening, connecting]) {
+      expect(failures.length).toBeGreaterThan(0);
+      expect(failures.filter(({ code }) => code !== 'EMFILE')).toEqual([]);
+    }
+    expect(connecting.result).toBe('rdma');
+  });
 
-  testOnce('two copies of the package share one budget, in workers too', async () => {
+  test('two copies of the package share one budget, in workers too', async () => {
     const result = await inChild(
       async ({ eventually, failureOf, rdma }, { folder, device }) => {
         const { once } = require('node:events');

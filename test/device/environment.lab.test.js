@@ -1,4 +1,4 @@
-const { eachDevice, inChild, shell } = require('../support');
+const { anyDevice, inChild, shell } = require('../support');
 
 /** What each entry point says, as another user if `uid` is given. */
 async function diagnoses({ failureOf, rdma }, uid) {
@@ -67,41 +67,38 @@ test.each([
   );
 });
 
-eachDevice(({ device, host, testOnce }) => {
+anyDevice(({ device, host }) => {
   const withMemlock = (bytes) => ({ prefix: ['prlimit', `--memlock=${bytes}`] });
 
-  testOnce(
-    'the memlock error gives the bytes asked and pinned, the limit and the remedies',
-    async () => {
-      const errors = await inChild(
-        async ({ failureOf, rdma }, device) => {
-          rdma.listDevices();
-          process.setuid(1000);
-          const pd = rdma.openDevice(device).createProtectionDomain();
-          const kept = pd.allocate(16384);
-          const errors = [await failureOf(() => pd.allocate(1 << 20))];
-          rdma.budget.set({ pinnedBytes: Infinity }); // Now it is the kernel that refuses.
-          errors.push(await failureOf(pd.allocateAsync(1 << 20)));
-          errors.push(
-            await failureOf(pd.register(kept.slice(0, 1)).then(() => pd.allocate(1 << 20))),
-          );
-          return errors.map(({ code, message, syscall }) => ({ code, message, syscall }));
-        },
-        device,
-        withMemlock(65536),
-      );
-      expect(errors.map(({ syscall }) => syscall)).toEqual([undefined, 'ibv_reg_mr', 'ibv_reg_mr']);
-      errors.forEach(({ code, message }, i) => {
-        expect(code).toBe('ERR_RDMA_MEMLOCK');
-        expect(message).toMatch(
-          RegExp(`1048576 bytes.* ${i < 2 ? 16384 : 20480} bytes.* 65536 bytes`),
+  test('the memlock error gives the bytes asked and pinned, the limit and the remedies', async () => {
+    const errors = await inChild(
+      async ({ failureOf, rdma }, device) => {
+        rdma.listDevices();
+        process.setuid(1000);
+        const pd = rdma.openDevice(device).createProtectionDomain();
+        const kept = pd.allocate(16384);
+        const errors = [await failureOf(() => pd.allocate(1 << 20))];
+        rdma.budget.set({ pinnedBytes: Infinity }); // Now it is the kernel that refuses.
+        errors.push(await failureOf(pd.allocateAsync(1 << 20)));
+        errors.push(
+          await failureOf(pd.register(kept.slice(0, 1)).then(() => pd.allocate(1 << 20))),
         );
-        expect(message).toMatch(/ulimit -l.*LimitMEMLOCK.*--ulimit memlock/);
-      });
-    },
-  );
+        return errors.map(({ code, message, syscall }) => ({ code, message, syscall }));
+      },
+      device,
+      withMemlock(65536),
+    );
+    expect(errors.map(({ syscall }) => syscall)).toEqual([undefined, 'ibv_reg_mr', 'ibv_reg_mr']);
+    errors.forEach(({ code, message }, i) => {
+      expect(code).toBe('ERR_RDMA_MEMLOCK');
+      expect(message).toMatch(
+        RegExp(`1048576 bytes.* ${i < 2 ? 16384 : 20480} bytes.* 65536 bytes`),
+      );
+      expect(message).toMatch(/ulimit -l.*LimitMEMLOCK.*--ulimit memlock/);
+    });
+  });
 
-  testOnce('50 default connections fit in 8 MiB of memlock', async () => {
+  test('50 default connections fit in 8 MiB of memlock', async () => {
     const served = await inChild(
       async ({ echoServer, rdma, roundTrip }, host) => {
         rdma.listDevices();

@@ -1,8 +1,8 @@
 const support = require('../support');
-const { eachDevice, echoServer, eventually, inChild, kernelObjects, own, sleep } = support;
+const { anyDevice, echoServer, eventually, inChild, kernelObjects, own, sleep } = support;
 const { startScenario } = support;
 
-eachDevice(({ device, host, testOnce }) => {
+anyDevice(({ device, host }) => {
   test('a program that closes what it opened exits by itself, with nothing left', async () => {
     const result = await inChild(
       async ({ connectedPair, kernelObjects, roundTrip, MESSAGES }, host) => {
@@ -20,7 +20,7 @@ eachDevice(({ device, host, testOnce }) => {
     expect([result.text, result.after]).toEqual(['b', result.before]);
   });
 
-  testOnce('idle contexts and whatever is unref()ed let the process exit', async () => {
+  test('idle contexts and whatever is unref()ed let the process exit', async () => {
     const state = await inChild(
       async ({ connectedPair, rdma }, { host, device }) => {
         await rdma.openDevice(device).createProtectionDomain().createQueuePair();
@@ -35,7 +35,7 @@ eachDevice(({ device, host, testOnce }) => {
     expect(state).toBe('connected');
   });
 
-  testOnce('a listener, a connection and posted work each keep the process alive', async () => {
+  test('a listener, a connection and posted work each keep the process alive', async () => {
     const stages = await inChild(
       async ({ connectedPair, rdma }, { host, device }) => {
         // This timer fires only if something else keeps the event loop running.
@@ -59,7 +59,7 @@ eachDevice(({ device, host, testOnce }) => {
     expect(stages).toEqual([true, true, true]);
   });
 
-  testOnce.each(['SIGKILL', 'process.exit'])(
+  test.each(['SIGKILL', 'process.exit'])(
     'a peer that ends by %s closes the connection',
     async (how) => {
       const before = kernelObjects();

@@ -36,7 +36,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     return reported;
   }
 
-  test('the rdma cgroup refuses each kernel object in turn', async () => {
+  testOnce('the rdma cgroup refuses each kernel object in turn', async () => {
     shell(`echo +rdma > /sys/fs/cgroup/cgroup.subtree_control; mkdir -p ${GROUP}`);
     writeFileSync(`${GROUP}/cgroup.procs`, String(process.pid));
     const limit = (objects) =>
@@ -58,7 +58,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     }
   });
 
-  test.each([
+  testOnce.each([
     ['a depth past the limit', { maxSendWr: 2 ** 24 }, 'limits', /maxSendWr is 16777216/],
     ['too many segments', { maxRecvSge: 1000 }, 'limits', /maxRecvSge is 1000/],
     ['too much inline data', { maxInlineData: 4096 }, 'queue pair', /maxInlineData 4096.*EINVAL/],
@@ -69,7 +69,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(error.message).toMatch(message);
   });
 
-  test.each([
+  testOnce.each([
     ['queuePairs', 'budget'],
     ['queueBytes', 'budget'],
     ['pinnedBytes', 'receive buffers'],

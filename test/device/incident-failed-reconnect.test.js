@@ -1,7 +1,7 @@
 // NFS/RDMA: after a failed reconnect, work was posted to a queue pair that was not there, and
 // registered memory could not be released until the server came back.
 const support = require('../support');
-const { eachDevice, echoServer, eventually, failureOf, kernelObjects, own, pair } = support;
+const { anyDevice, echoServer, eventually, failureOf, kernelObjects, own, pair } = support;
 const { MESSAGES, rdma, roundTrip, sleep } = support;
 const { prepareDeviceFaults } = require('../support/injection');
 
@@ -15,7 +15,7 @@ async function freePort(host) {
   return listener.address().port;
 }
 
-eachDevice(({ host, testOnce }) => {
+anyDevice(({ host }) => {
   const dial = (port, options) =>
     own(rdma.reconnect({ host, port, minDelay: 10, maxDelay: 40, setup, ...options }));
 
@@ -95,7 +95,7 @@ eachDevice(({ host, testOnce }) => {
     },
   );
 
-  testOnce('delays double up to maxDelay, with jitter, until retry says to stop', async () => {
+  test('delays double up to maxDelay, with jitter, until retry says to stop', async () => {
     const client = dial(await freePort(host), { minDelay: 8, maxDelay: 64, retry: 12 });
     const delays = [];
     client.on('retry', (_, delay) => delays.push(delay));

@@ -2,12 +2,11 @@
 const { Worker } = require('node:worker_threads');
 const { once } = require('node:events');
 const support = require('../support');
-const { eachDevice, echoServer, eventually, inChild, kernelObjects, own, rdma, roundTrip } =
-  support;
+const { anyDevice, echoServer, eventually, inChild, kernelObjects, own, rdma, roundTrip } = support;
 
 const STALE = 'ERR_RDMA_STALE_CONTEXT';
 
-eachDevice(({ device, host, testOnce }) => {
+anyDevice(({ device, host }) => {
   test('a forked child reopens and transfers, and its parent is unharmed', async () => {
     const { port } = own(await echoServer(host));
     const result = await inChild(
@@ -68,7 +67,7 @@ eachDevice(({ device, host, testOnce }) => {
     expect(result).toBe('parent');
   });
 
-  testOnce('after setuid, what was open is stale and what is opened anew works', async () => {
+  test('after setuid, what was open is stale and what is opened anew works', async () => {
     const { port } = own(await echoServer(host));
     const result = await inChild(
       async ({ connectedPair, failureOf, rdma, roundTrip, MESSAGES }, input) => {
@@ -106,24 +105,19 @@ eachDevice(({ device, host, testOnce }) => {
     expect(result).toEqual({ codes: Array(5).fill(STALE), replies: ['reopened', 'b', 'a'] });
   });
 
-  testOnce(
-    'a stale listener that a client dials fails, instead of spinning on its descriptor',
-    async () => {
-      const server = support.startScenario(async ({ rdma }, host) => {
-        const listener = await rdma.listen({ host, port: 0 });
-        process.setuid(process.getuid());
-        console.log(`port ${listener.address().port}`);
-        return (await listener.closed).code;
-      }, host);
-      const port = Number((await server.printed(/port (\d+)/))[1]);
-      expect((await support.failureOf(rdma.connect({ host, port }))).code).toBe(
-        'ERR_RDMA_REJECTED',
-      );
-      expect(await server.result()).toBe(STALE);
-    },
-  );
+  test('a stale listener that a client dials fails, instead of spinning on its descriptor', async () => {
+    const server = support.startScenario(async ({ rdma }, host) => {
+      const listener = await rdma.listen({ host, port: 0 });
+      process.setuid(process.getuid());
+      console.log(`port ${listener.address().port}`);
+      return (await listener.closed).code;
+    }, host);
+    const port = Number((await server.printed(/port (\d+)/))[1]);
+    expect((await support.failureOf(rdma.connect({ host, port }))).code).toBe('ERR_RDMA_REJECTED');
+    expect(await server.result()).toBe(STALE);
+  });
 
-  testOnce('child_process and cluster leave a busy connection alone', async () => {
+  test('child_process and cluster leave a busy connection alone', async () => {
     const { port } = own(await echoServer(host));
     const result = await inChild(
       async ({ rdma, roundTrip }, { host, port, workerScript }) => {

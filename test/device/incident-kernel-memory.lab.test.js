@@ -1,7 +1,7 @@
 // Lustre on Omni-Path: each queue pair took 182 MiB of kernel memory that no process limit saw.
 // The hfi1 models are checked against sysfs fixtures in test/unit.
 const { readFileSync } = require('node:fs');
-const { eachDevice, failureOf, kernelObjects, own, rdma, sized } = require('../support');
+const { anyDevice, failureOf, kernelObjects, own, rdma, sized } = require('../support');
 
 /** Rings are vmalloc'ed, and the rest of a queue pair comes from slabs. */
 function kernelBytes() {
@@ -10,7 +10,7 @@ function kernelBytes() {
   return field('VmallocUsed') + field('SUnreclaim');
 }
 
-eachDevice(({ device }) => {
+anyDevice(({ device }) => {
   const deep = { maxSendWr: 1024, maxRecvWr: 512, maxSendSge: 4 };
   test.each(sized([{}], [{}, deep]))(
     'the estimate for %j is within a quarter of what 200 queue pairs cost',

@@ -1,7 +1,7 @@
 // librdmacm, 2010: the first client's completion queues were written into the listener's
 // attributes, so a persistent server had none for its second client, and crashed.
 const {
-  eachDevice,
+  anyDevice,
   echoServer,
 
   own,
@@ -13,7 +13,7 @@ const {
 const IN_TURN = sized(20, 200);
 const AT_ONCE = sized(20, 100);
 
-eachDevice(({ host }) => {
+anyDevice(({ host }) => {
   test(`a persistent server survives its second client, and ${IN_TURN - 2} more`, async () => {
     const { port, connections } = own(await echoServer(host));
     const queues = new Set();

@@ -1,11 +1,11 @@
 const support = require('./lifecycle-support');
-const { domainOn, eachDevice, eachDeviceButIwarp, eachDeviceWith, echoServer, outcomeOf } = support;
+const { domainOn, anyDevice, eachDeviceButIwarp, anyDeviceWith, echoServer, outcomeOf } = support;
 const { own, ownUntilDestroyed, pair, rdma, readToEnd, sleep, soon, upTo } = support;
 
 const FOR_EVER = { timeout: Infinity };
 const BRIEFLY = { timeout: 20 };
 
-eachDevice(({ device, host }) => {
+anyDevice(({ device, host }) => {
   test('close() refuses new work of every kind, and completes what it had taken', async () => {
     const { client, server } = await pair(host, { queuePair: { maxSendWr: 2 } });
     const { remote } = server.pd.allocate(8, { remoteRead: true, remoteWrite: true });
@@ -172,7 +172,7 @@ eachDeviceButIwarp(({ device, host }) => {
   );
 });
 
-eachDeviceWith('memoryWindowsType2', ({ host }) => {
+anyDeviceWith('memoryWindowsType2', ({ host }) => {
   test('a later close() shortens the deadline of a window whose bind waits', async () => {
     const { client } = await pair(host, { queuePair: { maxSendWr: 1 } });
     ownUntilDestroyed(client);

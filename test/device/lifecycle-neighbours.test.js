@@ -1,12 +1,12 @@
 const { once } = require('node:events');
 const support = require('./lifecycle-support');
-const { blockFor, catchingUncaught, domainOn, eachDevice, eachDeviceWith, echoServer } = support;
+const { blockFor, catchingUncaught, domainOn, anyDevice, anyDeviceWith, echoServer } = support;
 const { failureOf, MESSAGES, outcomeOf, own, pair, rdma, roundTrip, soon, upTo } = support;
 
 /** A software device takes far longer over it than a connection takes to die. */
 const LARGE = 4 << 20;
 
-eachDeviceWith('sharedReceiveQueues', ({ device, host }) => {
+anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   const connectTo = (srq, queuePair) => pair(host, { queuePair, serverQueuePair: { srq } });
 
   async function dieInMidMessage(srq, side) {
@@ -103,7 +103,7 @@ eachDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   });
 });
 
-eachDevice(({ device, host }) => {
+anyDevice(({ device, host }) => {
   test('a connection that fails, and whose handler throws, spares others on its queue', () =>
     catchingUncaught(async (uncaught) => {
       const pd = domainOn(device);

@@ -1,7 +1,7 @@
 const { subscribe, unsubscribe } = require('node:diagnostics_channel');
 const { once } = require('node:events');
 const support = require('./lifecycle-support');
-const { catchingUncaught, domainOn, eachDevice, eachDeviceWith, echoServer, failureOf } = support;
+const { catchingUncaught, domainOn, anyDevice, anyDeviceWith, echoServer, failureOf } = support;
 const { outcomeOf, own, ownUntilDestroyed, pair, rdma, roundTrip, soon, upTo } = support;
 
 const NOT_ERRORS = [undefined, null, 'text', 0, Symbol('reason'), Object.create(null)];
@@ -78,7 +78,7 @@ const MOMENTS = {
   },
 };
 
-eachDevice(({ device, host }) => {
+anyDevice(({ device, host }) => {
   test.each(Object.keys(MOMENTS))('whatever %s calls, all work settles once', (moment) =>
     catchingUncaught(async (uncaught) => {
       for (const [name, call] of Object.entries(CALLS)) {
@@ -235,7 +235,7 @@ eachDevice(({ device, host }) => {
   );
 });
 
-eachDeviceWith('sharedReceiveQueues', ({ device, host }) => {
+anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   test.each(['onCompletion', 'a limit listener'])(
     '%s may destroy a shared receive queue, and each receive settles once',
     async (who) => {

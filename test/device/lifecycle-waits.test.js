@@ -1,6 +1,6 @@
 const { getEventListeners, once } = require('node:events');
 const support = require('./lifecycle-support');
-const { blockFor, domainOn, eachDevice, eachDeviceButIwarp, eachDeviceWith, failureOf } = support;
+const { blockFor, domainOn, anyDevice, eachDeviceButIwarp, anyDeviceWith, failureOf } = support;
 const { outcomeOf, own, pair, rdma, sleep, soon } = support;
 
 const ABORTED = { name: 'AbortError', code: 'ABORT_ERR', cause: 'enough' };
@@ -23,7 +23,7 @@ async function expectStopsWaiting(wait) {
 
 const setup = async (conn) => (await conn.connect(), conn);
 
-eachDevice(({ device, host }) => {
+anyDevice(({ device, host }) => {
   test('reject() takes a signal', async () => {
     const listener = own(await rdma.listen({ host, port: 0 }));
     const refusal = failureOf(rdma.connect({ host, port: listener.address().port }));
@@ -182,7 +182,7 @@ eachDeviceButIwarp(({ device, host }) => {
   });
 });
 
-eachDeviceWith('memoryWindowsType2', ({ host }) => {
+anyDeviceWith('memoryWindowsType2', ({ host }) => {
   test('revoke() takes a signal', async () => {
     const { client } = await pair(host);
     const window = client.pd.createMemoryWindow({ type: 2 });
@@ -195,7 +195,7 @@ eachDeviceWith('memoryWindowsType2', ({ host }) => {
   });
 });
 
-eachDeviceWith('multicast', ({ host }) => {
+anyDeviceWith('multicast', ({ host }) => {
   const group = '239.7.7.8';
 
   test('leave() takes a signal', async () => {

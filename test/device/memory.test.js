@@ -11,7 +11,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     ? { code: 'ERR_RDMA_FLUSHED', cause: { code: 'ERR_RDMA_DISCONNECTED' } }
     : { code: 'ERR_RDMA_COMPLETION', status: rdma.Status.REM_ACCESS_ERR };
 
-  test.each(['allocate', 'allocateAsync'])('%s gives zeroed whole pages', async (method) => {
+  testOnce.each(['allocate', 'allocateAsync'])('%s gives zeroed whole pages', async (method) => {
     const region = await domain()[method](PAGE + 1);
     expect(region.buffer.equals(Buffer.alloc(PAGE + 1))).toBe(true);
     expect(region.remote.address % BigInt(PAGE)).toBe(0n);
@@ -21,7 +21,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect([pinned(), region.buffer.toString('utf8', 0, 4)]).toEqual([0, 'kept']);
   });
 
-  test('slices share the memory, nest, and stay in range', () => {
+  testOnce('slices share the memory, nest, and stay in range', () => {
     const region = domain().allocate(100);
     const inner = region.slice(10, 50).slice(5);
     inner.buffer[0] = 7;
@@ -33,7 +33,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(() => inner.slice(0, 46)).toThrow(/46 bytes at offset 0 .* 45 bytes/);
   });
 
-  test('bad sizes and access are refused before anything is pinned', async () => {
+  testOnce('bad sizes and access are refused before anything is pinned', async () => {
     const pd = domain();
     for (const size of [0, -1, 1.5, NaN, 2 ** 53])
       expect(() => pd.allocate(size)).toThrow(RangeError);
@@ -60,27 +60,30 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(local.buffer[100]).toBe(0);
   });
 
-  test('register takes other views, shared memory, and a region of another domain', async () => {
-    const { client, server } = await pair(host);
-    const original = domain().allocate(64);
-    const memories = [
-      new Float64Array(2),
-      new DataView(new ArrayBuffer(16)),
-      new SharedArrayBuffer(16),
-      original.slice(8, 16),
-    ];
-    for (const memory of memories) {
-      const region = await server.pd.register(memory, { remoteWrite: true });
-      const received = server.recv(server.pd.allocate(1));
-      await client.write(Buffer.alloc(16, 9), region.remote);
-      await Promise.all([client.send(Buffer.alloc(0)), received]);
-      expect(region.buffer).toEqual(Buffer.alloc(16, 9));
-    }
-    expect([...original.buffer.subarray(7, 10)]).toEqual([0, 9, 9]);
-    expect(new Uint8Array(memories[0].buffer)[15]).toBe(9);
-  });
+  testOnce(
+    'register takes other views, shared memory, and a region of another domain',
+    async () => {
+      const { client, server } = await pair(host);
+      const original = domain().allocate(64);
+      const memories = [
+        new Float64Array(2),
+        new DataView(new ArrayBuffer(16)),
+        new SharedArrayBuffer(16),
+        original.slice(8, 16),
+      ];
+      for (const memory of memories) {
+        const region = await server.pd.register(memory, { remoteWrite: true });
+        const received = server.recv(server.pd.allocate(1));
+        await client.write(Buffer.alloc(16, 9), region.remote);
+        await Promise.all([client.send(Buffer.alloc(0)), received]);
+        expect(region.buffer).toEqual(Buffer.alloc(16, 9));
+      }
+      expect([...original.buffer.subarray(7, 10)]).toEqual([0, 9, 9]);
+      expect(new Uint8Array(memories[0].buffer)[15]).toBe(9);
+    },
+  );
 
-  test('a transferred buffer is noticed at the next post, and its region closed', async () => {
+  testOnce('a transferred buffer is noticed at the next post, and its region closed', async () => {
     const { client } = await pair(host);
     const memory = new ArrayBuffer(64);
     const region = await client.pd.register(memory);
@@ -110,7 +113,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(pinned()).toBe(PAGE);
   });
 
-  test('closing a region waits for its work', async () => {
+  testOnce('closing a region waits for its work', async () => {
     const { client, server } = await pair(host);
     const region = server.pd.allocate(8);
     const received = server.recv(region);
@@ -123,17 +126,20 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect([(await received).byteLength, server.state]).toEqual([4, 'connected']);
   });
 
-  test('past its deadline, closing a region fails only the queue pairs that use it', async () => {
-    const pd = domain();
-    const [user, bystander] = [await pd.createQueuePair(), await pd.createQueuePair()];
-    const region = pd.allocate(8);
-    const received = user.recv(region);
-    await region.close({ timeout: 20 });
-    expect((await failureOf(received)).cause.message).toMatch(/region was closed/);
-    expect([pinned(), bystander.state]).toEqual([0, 'init']);
-  });
+  testOnce(
+    'past its deadline, closing a region fails only the queue pairs that use it',
+    async () => {
+      const pd = domain();
+      const [user, bystander] = [await pd.createQueuePair(), await pd.createQueuePair()];
+      const region = pd.allocate(8);
+      const received = user.recv(region);
+      await region.close({ timeout: 20 });
+      expect((await failureOf(received)).cause.message).toMatch(/region was closed/);
+      expect([pinned(), bystander.state]).toEqual([0, 'init']);
+    },
+  );
 
-  test('closing the domain during a registration leaves nothing behind', async () => {
+  testOnce('closing the domain during a registration leaves nothing behind', async () => {
     const pd = domain();
     const allocation = failureOf(pd.allocateAsync(4 << 20));
     await pd.close();

@@ -43,7 +43,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     },
   );
 
-  test('a receive past maxRecvWr fails rather than wait', async () => {
+  testOnce('a receive past maxRecvWr fails rather than wait', async () => {
     const { server } = await pair(host, { queuePair: { maxRecvWr: 2 } });
     const local = server.pd.allocate(8);
     times(2, () => server.recv(local));
@@ -51,7 +51,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(server.state).toBe('connected');
   });
 
-  test('a shared completion queue refuses the queue pair that it has no room for', async () => {
+  testOnce('a shared completion queue refuses the queue pair that it has no room for', async () => {
     const context = own(rdma.openDevice(device));
     const pd = context.createProtectionDomain();
     const cq = context.createCompletionQueue({ entries: 300 });
@@ -68,40 +68,46 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     await create();
   });
 
-  test('a chain that is only partly posted fails the queue pair, and settles all once', async () => {
-    shrinkSendQueues(3);
-    const { client, server } = await pair(host);
-    const { remote } = server.pd.allocate(8, { remoteWrite: true });
-    const local = client.pd.allocate(8);
-    const settled = [];
-    client.qp.onCompletion = (id) => settled.push(id);
-    const accepted = times(30, (id) => client.qp.postWrite(id, local, 0, 8, remote, 0));
-    expect(accepted).not.toContain(false);
-    expect(await client.closed).toMatchObject({
-      code: 'ERR_RDMA_SYSTEM',
-      syscall: 'ibv_post_send',
-    });
-    expect(settled.sort((a, b) => a - b)).toEqual(times(30, (id) => id));
-  });
+  testOnce(
+    'a chain that is only partly posted fails the queue pair, and settles all once',
+    async () => {
+      shrinkSendQueues(3);
+      const { client, server } = await pair(host);
+      const { remote } = server.pd.allocate(8, { remoteWrite: true });
+      const local = client.pd.allocate(8);
+      const settled = [];
+      client.qp.onCompletion = (id) => settled.push(id);
+      const accepted = times(30, (id) => client.qp.postWrite(id, local, 0, 8, remote, 0));
+      expect(accepted).not.toContain(false);
+      expect(await client.closed).toMatchObject({
+        code: 'ERR_RDMA_SYSTEM',
+        syscall: 'ibv_post_send',
+      });
+      expect(settled.sort((a, b) => a - b)).toEqual(times(30, (id) => id));
+    },
+  );
 
-  test("a closed queue pair's completions never reach its successor on a shared queue", async () => {
-    const context = own(rdma.openDevice(device));
-    const pd = context.createProtectionDomain();
-    const cq = context.createCompletionQueue({ manual: true });
-    const region = pd.allocate(8);
-    for (let round = 0; round < 5; round++) {
-      const qp = await pd.createQueuePair({ sendCq: cq, recvCq: cq });
-      const seen = [];
-      qp.onCompletion = (id) => seen.push(id);
-      times(10, () => qp.postRecv(round, region, 0, 8));
-      cq.poll();
-      expect(seen).toEqual([]);
-      await qp.close();
-      expect(seen).toEqual(Array(10).fill(round));
-    }
-  });
+  testOnce(
+    "a closed queue pair's completions never reach its successor on a shared queue",
+    async () => {
+      const context = own(rdma.openDevice(device));
+      const pd = context.createProtectionDomain();
+      const cq = context.createCompletionQueue({ manual: true });
+      const region = pd.allocate(8);
+      for (let round = 0; round < 5; round++) {
+        const qp = await pd.createQueuePair({ sendCq: cq, recvCq: cq });
+        const seen = [];
+        qp.onCompletion = (id) => seen.push(id);
+        times(10, () => qp.postRecv(round, region, 0, 8));
+        cq.poll();
+        expect(seen).toEqual([]);
+        await qp.close();
+        expect(seen).toEqual(Array(10).fill(round));
+      }
+    },
+  );
 
-  test('a manual queue completes nothing until it is polled, except to close', async () => {
+  testOnce('a manual queue completes nothing until it is polled, except to close', async () => {
     const { client, server } = await pair(host, { queuePair: { manual: true } });
     const { remote } = server.pd.allocate(8, { remoteWrite: true });
     const local = client.pd.allocate(8);
@@ -115,7 +121,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(await client.closed).toBeUndefined();
   });
 
-  test('poll() handles nothing from within a completion handler', async () => {
+  testOnce('poll() handles nothing from within a completion handler', async () => {
     const { client, server } = await pair(host, { queuePair: { manual: true } });
     const { remote } = server.pd.allocate(8, { remoteWrite: true });
     const local = client.pd.allocate(8);
@@ -128,7 +134,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect([polled, nested]).toEqual([100, Array(100).fill(0)]);
   });
 
-  test('spinning keeps the event loop awake, and leaves timers running', async () => {
+  testOnce('spinning keeps the event loop awake, and leaves timers running', async () => {
     const { client, server } = await pair(host, { queuePair: { spin: Infinity } });
     await client.write(Buffer.alloc(8), server.pd.allocate(8, { remoteWrite: true }).remote);
     const before = idleTime();
@@ -136,7 +142,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(idleTime()).toBe(before);
   });
 
-  test('spinning stops once the queue has been quiet for its time', async () => {
+  testOnce('spinning stops once the queue has been quiet for its time', async () => {
     const { client, server } = await pair(host, { queuePair: { spin: 200_000 } });
     const { remote } = server.pd.allocate(8, { remoteWrite: true });
     const start = performance.now();
@@ -147,7 +153,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     await client.write(Buffer.alloc(8), remote);
   });
 
-  test('a handler that always posts again does not starve timers', async () => {
+  testOnce('a handler that always posts again does not starve timers', async () => {
     const { client, server } = await pair(host);
     const { remote } = server.pd.allocate(8, { remoteWrite: true });
     const local = client.pd.allocate(8);

@@ -1,9 +1,9 @@
-const { eachDevice, simulator, sized, start } = require('../support');
+const { anyDevice, simulator, sized, start } = require('../support');
 
 const CALLS = sized(5000, simulator ? 100_000 : 30_000);
 const seed = process.env.RDMA_TEST_SEED ?? '1';
 
-eachDevice(({ device, host, iwarp }) => {
+anyDevice(({ device, host, iwarp }) => {
   test(`${CALLS} random calls, valid and invalid, settle once each (seed ${seed})`, async () => {
     const input = JSON.stringify({ device, host, iwarp, calls: CALLS, seed: Number(seed) });
     const script = require.resolve('../fixtures/random-calls.js');

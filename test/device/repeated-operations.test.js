@@ -1,6 +1,6 @@
 /** Many operations between the same two slices must behave as any others do. */
 const {
-  eachDevice,
+  anyDevice,
   eventually,
   failureOf,
   pair,
@@ -20,7 +20,7 @@ function completionsOf(qp) {
   return completions;
 }
 
-eachDevice(({ host, iwarp, testOnce }) => {
+anyDevice(({ host, iwarp }) => {
   test('runs of writes mixed at random keep their order, ids and bytes', async () => {
     const { client, server } = await pair(host, { queuePair: { maxSendWr: 511 } });
     const target = server.pd.allocate(512, OPEN);
@@ -97,7 +97,7 @@ eachDevice(({ host, iwarp, testOnce }) => {
     if (!iwarp) expect(target.buffer.indexOf(0)).toBeGreaterThanOrEqual(succeeded);
   });
 
-  testOnce('dozens of queue pairs with runs at once all get their work done', async () => {
+  test('dozens of queue pairs with runs at once all get their work done', async () => {
     const pairs = await Promise.all(
       upTo(36).map(() => pair(host, { queuePair: { maxSendWr: 7 } })),
     );

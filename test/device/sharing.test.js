@@ -1,21 +1,12 @@
 const { once } = require('node:events');
 const { Worker } = require('node:worker_threads');
 const support = require('../support');
-const {
-  eachDevice,
-  eachDeviceWith,
-  echoServer,
-  eventually,
-  failureOf,
-  own,
-  pair,
-  rdma,
-  roundTrip,
-} = support;
+const { anyDevice, anyDeviceWith, echoServer, eventually, failureOf, own, pair, rdma, roundTrip } =
+  support;
 
 const pinned = () => rdma.budget.usage().pinnedBytes.used;
 
-eachDeviceWith('sharedReceiveQueues', ({ device, host }) => {
+anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   const sharedQueue = (options) =>
     own(rdma.openDevice(device)).createProtectionDomain().createSharedReceiveQueue(options);
 
@@ -79,7 +70,7 @@ eachDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   });
 });
 
-eachDevice(({ device, host, iwarp, testOnce }) => {
+anyDevice(({ device, host, iwarp }) => {
   test('a completion queue grows to fit another queue pair, where the device can resize', async () => {
     const context = own(rdma.openDevice(device));
     const cq = context.createCompletionQueue({ entries: 254 });
@@ -94,7 +85,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     await Promise.all([received, client.send(Buffer.of(1))]);
   });
 
-  testOnce("a shared port spreads requests over workers, and survives any one's exit", async () => {
+  test("a shared port spreads requests over workers, and survives any one's exit", async () => {
     const port = 7555;
     const serve = async ({ rdma }, { name, ...place }) => {
       const listener = await rdma.listen({ ...place, shared: true });

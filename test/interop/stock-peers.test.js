@@ -1,5 +1,5 @@
 const { join } = require('node:path');
-const { eachDevice, own, rdma, start, startStockServer, targets } = require('../support');
+const { anyDevice, own, rdma, start, startStockServer, targets } = require('../support');
 const { cli, startServer, stopClis } = require('../support/cli-runner');
 
 const example = (name, ...args) =>
@@ -7,7 +7,7 @@ const example = (name, ...args) =>
 const portOf = async (server) => (await server.printed(/listening on port (\d+)/))[1];
 const succeeded = (stdout) => ({ code: 0, stdout: expect.stringMatching(stdout) });
 
-eachDevice(({ host, testOnce }) => {
+anyDevice(({ host }) => {
   afterEach(stopClis);
 
   test('ping --listen serves stock rping -c -V', async () => {
@@ -51,13 +51,13 @@ eachDevice(({ host, testOnce }) => {
     expect(await server.exited).toMatchObject(succeeded(/end 0/));
   });
 
-  testOnce('the echo example echoes', async () => {
+  test('the echo example echoes', async () => {
     const port = await portOf(example('echo', 'server', host, '0'));
     const client = example('echo', 'client', host, port, 'one', 'twö');
     expect(await client.exited).toMatchObject({ code: 0, stdout: 'one\ntwö\n' });
   });
 
-  testOnce('the key-value example finds every key, and misses a wrong one', async () => {
+  test('the key-value example finds every key, and misses a wrong one', async () => {
     const keys = ['a', 'b', 'c', 'd', 'e', 'f'];
     const server = example(
       'key-value',

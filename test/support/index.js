@@ -71,6 +71,14 @@ function eachDeviceWith(capability, defineTests) {
   else test.skip(`the device reports no ${capability}`, () => {});
 }
 
+/** As `anyDevice`, among those that have the capability. */
+function anyDeviceWith(capability, defineTests) {
+  const first = targets.find(({ capabilities }) => capabilities[capability]);
+  eachDeviceWith(capability, (target) => {
+    if (repeatsOn(target) || target.device === first.device) defineTests(target);
+  });
+}
+
 const owned = [];
 
 /** Closes it after the test. */
@@ -115,6 +123,7 @@ module.exports = {
   ...toolkit,
   ...processes,
   anyDevice,
+  anyDeviceWith,
   eachDevice,
   eachDeviceButIwarp,
   eachDeviceWith,
