@@ -29,6 +29,12 @@ const RELEASE_SLICE = [
   'device/(atomics|by-hand|closing|connections|data-path|memory|observing|queues|sharing)',
   '--testNamePattern=^(?!siw0)',
 ];
+/**
+ * Slow under emulation, mostly for the processes that they start. With them `.ci/run` would pass
+ * 15 minutes, so only the full run has them on a kernel device.
+ */
+const SLOW_IN_GUEST =
+  'device/(cli-|diagnoses|environment|exit|flood|net-(protocols|sockets|streams)|races|random-calls)';
 const IN_PARALLEL = { RDMA_TEST_WORKERS: '2' };
 
 const QUICK_FILES = { args: [`--testPathIgnorePatterns=${NOT_QUICK}`] };
@@ -48,6 +54,7 @@ function kernel(
   env: NodeJS.ProcessEnv = {},
   name = 'kernel',
   files = {},
+  labFiles: string[] = [],
 ): [serial: Stage, parallel: Stage] {
   const folders = ['device', 'interop'];
   const stage = (...steps: Step[]): Stage => ({
@@ -60,7 +67,7 @@ function kernel(
     stage(
       jest(folders, {
         label: '*.lab',
-        args: ['--testRegex=\\.lab\\.test\\.js$'],
+        args: ['--testRegex=\\.lab\\.test\\.js$', ...labFiles],
         env,
         inLab: true,
       }),
@@ -99,9 +106,11 @@ function quickTier(): Tier {
 }
 
 function usualTier(): Tier {
+  const usualFiles = { args: [`--testPathIgnorePatterns=\\.lab\\.|${SLOW_IN_GUEST}`] };
+  const usualLabFiles = [`--testPathIgnorePatterns=${SLOW_IN_GUEST}`];
   const steps = (): Step[] => [simulated(2, chosenSimulator())];
   return {
-    first: kernel(),
+    first: onRealNic ? kernel() : kernel({}, 'kernel', usualFiles, usualLabFiles),
     second: [unit, { name: 'simulator', steps }],
     onRequest: sanitizedKernel(),
   };
