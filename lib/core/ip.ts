@@ -10,6 +10,14 @@ export interface AddressInfo {
   port: number;
 }
 
+export interface AssignedAddress {
+  /** Of its interface. */
+  name: string;
+  address: string;
+  prefix: number;
+  internal: boolean;
+}
+
 type Subnet = [network: string, prefix: number];
 
 const IFA_F_TENTATIVE = 0x40;
@@ -18,6 +26,8 @@ export const withoutZone = (address: string): string => address.split('%')[0];
 
 export const familyOf = (address: string): 'ipv4' | 'ipv6' =>
   address.includes(':') ? 'ipv6' : 'ipv4';
+
+const bitsIn = (address: string): number => (familyOf(address) === 'ipv6' ? 128 : 32);
 
 export function addressInfo(address: string, port: number): AddressInfo {
   return { address, family: familyOf(address) === 'ipv6' ? 'IPv6' : 'IPv4', port };
@@ -46,21 +56,33 @@ export const isLinkLocal = matcherFor(['fe80::', 10]);
 export const meansThisMachine = (address: string): boolean =>
   isLoopback(address) || isWildcard(address);
 
-function assigned(): { address: string; internal: boolean }[] {
+/** Those of this network namespace, on interfaces that are up. */
+export function assignedAddresses(): AssignedAddress[] {
   try {
-    return Object.values(networkInterfaces()).flatMap((each) => each ?? []);
+    return Object.entries(networkInterfaces()).flatMap(([label, entries = []]) =>
+      entries.map(({ address, cidr, internal }) => ({
+        name: label.split(':')[0], // An IPv4 address can have a label, as in eth0:1.
+        address,
+        prefix: Number(cidr?.split('/')[1] ?? bitsIn(address)),
+        internal,
+      })),
+    );
   } catch (error) {
     throw descriptorShortage("list this machine's addresses", 1) ?? error;
   }
 }
 
 function isAmong(address: string, candidates: string[]): boolean {
-  const only = (own: string): Subnet => [own, familyOf(own) === 'ipv6' ? 128 : 32];
-  return matcherFor(...candidates.map(only))(address);
+  return matcherFor(...candidates.map((each): Subnet => [each, bitsIn(each)]))(address);
+}
+
+/** Both must be in their shortest spelling, as devices and interfaces list them. */
+export function isGidOf(gid: string, address: string): boolean {
+  return gid === address || gid === `::ffff:${address}`;
 }
 
 export function isOwn(address: string): boolean {
-  const own = assigned().map((each) => each.address);
+  const own = assignedAddresses().map((each) => each.address);
   return isAmong(address, own);
 }
 
@@ -76,7 +98,7 @@ export function isTentative(address: string): boolean {
 
 /** This machine's addresses, without those of loopback and those that need a zone. */
 export function outwardAddresses(): string[] {
-  return assigned()
+  return assignedAddresses()
     .filter(({ address, internal }) => !internal && !isLinkLocal(address))
     .map(({ address }) => address);
 }

@@ -4,7 +4,7 @@ const { tmpdir } = require('node:os');
 const { dirname, join } = require('node:path');
 const { examine } = require('../../dist/lib/cli/doctor/examine');
 const { checkAddress, checkGids, checkPortState } = require('../../dist/lib/cli/doctor/ports');
-const { interfacesOf } = require('../../dist/lib/cli/inventory');
+const { networkOf } = require('../../dist/lib/core/interfaces');
 
 const root = mkdtempSync(join(tmpdir(), 'cli-sysfs-'));
 afterAll(() => rmSync(root, { recursive: true }));
@@ -66,7 +66,7 @@ describe('an InfiniBand port', () => {
   test('finds its IPoIB interface', () => {
     const net = 'class/infiniband/mlx4_0/device/net';
     const sysfs = sysfsWith({ [`${net}/ib0/dev_port`]: 0, [`${net}/ib1/dev_port`]: 1 });
-    expect(interfacesOf('mlx4_0', port, sysfs)).toEqual(['ib1']);
+    expect(networkOf('mlx4_0', port, sysfs).interfaces).toEqual(['ib1']);
   });
 
   test('that stays in init needs a subnet manager, but fails only if it is the last', () => {
