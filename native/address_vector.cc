@@ -12,6 +12,8 @@ const Fields kPathFields = {
     {"port", RDMA_MEMBER(ibv_ah_attr, port_num)},
     {"lid", RDMA_MEMBER(ibv_ah_attr, dlid)},
     {"serviceLevel", RDMA_MEMBER(ibv_ah_attr, sl)},
+    {"staticRate", RDMA_MEMBER(ibv_ah_attr, static_rate)},
+    {"pathBits", RDMA_MEMBER(ibv_ah_attr, src_path_bits)},
     {"gidIndex", RDMA_MEMBER(ibv_ah_attr, grh.sgid_index)},
     {"trafficClass", RDMA_MEMBER(ibv_ah_attr, grh.traffic_class)},
     {"hopLimit", RDMA_MEMBER(ibv_ah_attr, grh.hop_limit)},

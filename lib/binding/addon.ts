@@ -85,6 +85,8 @@ export interface NativePath {
   port: number;
   lid: number;
   serviceLevel: number;
+  staticRate?: number;
+  pathBits?: number;
   /** Given with the next three, for a global route. */
   gid?: string;
   gidIndex?: number;

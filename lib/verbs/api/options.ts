@@ -37,6 +37,10 @@ export interface Path {
   trafficClass?: number;
   /** Default 64. */
   hopLimit?: number;
+  /** The most that the path carries, as a value of `enum ibv_rate`. Default 0: the port's rate. */
+  staticRate?: number;
+  /** Which of the local port's LIDs to send from, as the offset from its first. Default 0. */
+  pathBits?: number;
 }
 
 export interface PollingOptions {
@@ -79,7 +83,7 @@ export interface QueuePairAttributes {
   /** What the peer may do through this queue pair, to regions that allow it too. */
   access: RemoteAccess;
   path: Path;
-  /** In bytes: 256, 512, 1024, 2048 or 4096. */
+  /** In bytes: 256, 512, 1024, 2048 or 4096. A connection on Omni-Path can have 8192. */
   mtu: number;
   pkeyIndex: number;
   qkey: number;
@@ -118,6 +122,7 @@ export interface JoinOptions extends WaitOptions {
   serviceLevel?: number;
   trafficClass?: number;
   hopLimit?: number;
+  staticRate?: number;
 }
 
 export interface ReceiveBuffers {

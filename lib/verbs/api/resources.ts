@@ -215,6 +215,8 @@ export interface StandaloneQueuePairOptions extends Omit<QueuePairOptions, 'pd'>
   port?: number;
   /** The local IP address or GID for `endpoint`. Default: on RoCE v2, IPv4 before IPv6. */
   sourceAddress?: string;
+  /** Its partition, as an index into `context.queryPkeys(port)`. Default 0. */
+  pkeyIndex?: number;
   /** The key that datagrams to a UD queue pair must carry. Default 0x11111111. */
   qkey?: number;
 }

@@ -84,6 +84,7 @@ export async function join(
       'serviceLevel',
       'trafficClass',
       'hopLimit',
+      'staticRate',
     ],
   );
   const timing = {

@@ -28,6 +28,7 @@ export interface QueuePairSettings {
   type: QueuePairType;
   port?: number;
   sourceGid?: string;
+  pkeyIndex?: number;
   qkey: number;
   capacity: Readonly<Capacity>;
   inlineIsDefault: boolean;
@@ -84,7 +85,7 @@ export function checkQueuePairOptions(
   const given = options(use === 'standalone' ? 'options' : 'queuePair', value, [
     ...COMMON_KEYS,
     ...(use === 'standalone'
-      ? (['signal', 'type', 'port', 'sourceAddress', 'qkey'] as const)
+      ? (['signal', 'type', 'port', 'sourceAddress', 'pkeyIndex', 'qkey'] as const)
       : (['pd'] as const)),
   ]);
   const { pd, srq, messages, sourceAddress } = given;
@@ -100,6 +101,7 @@ export function checkQueuePairOptions(
     type: use === 'datagrams' ? 'ud' : checkType(given.type),
     port: optionalInteger('port', given.port, 1, 255),
     sourceGid: sourceAddress === undefined ? undefined : checkGid('sourceAddress', sourceAddress),
+    pkeyIndex: optionalInteger('pkeyIndex', given.pkeyIndex, 0, 0xffff),
     qkey: optionalInteger('qkey', given.qkey, 0, MAX_UINT32) ?? DEFAULT_QKEY,
     capacity: checkCapacity(given),
     inlineIsDefault: given.maxInlineData === undefined,
