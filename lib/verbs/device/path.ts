@@ -13,6 +13,8 @@ export const PATH_KEYS = [
   'serviceLevel',
   'trafficClass',
   'hopLimit',
+  'staticRate',
+  'pathBits',
 ] as const;
 
 export const NO_GID = '::';
@@ -54,6 +56,8 @@ export function checkPath(value: Path | undefined): Path {
     serviceLevel: optionalInteger('serviceLevel', given.serviceLevel, 0, 15),
     trafficClass: optionalInteger('trafficClass', given.trafficClass, 0, 255),
     hopLimit: optionalInteger('hopLimit', given.hopLimit, 0, 255),
+    staticRate: optionalInteger('staticRate', given.staticRate, 0, 63),
+    pathBits: optionalInteger('pathBits', given.pathBits, 0, 127),
   };
 }
 
@@ -80,13 +84,13 @@ function subnetOf(gid: string): string {
 }
 
 export function nativePath(port: PortInfo, path: Path): NativePath {
-  const { lid = 0, serviceLevel = 0, trafficClass = 0, hopLimit = 64 } = path;
+  const { lid = 0, serviceLevel = 0, trafficClass = 0, hopLimit = 64, staticRate, pathBits } = path;
   const gid = path.gid === NO_GID ? undefined : path.gid;
   const ethernet = port.transport === 'roce';
   if (ethernet ? gid === undefined : lid === 0) {
     throw wrongValue(`A path on ${port.transport} needs the peer's ${ethernet ? 'gid' : 'lid'}.`);
   }
-  const local = { port: port.port, lid, serviceLevel };
+  const local = { port: port.port, lid, serviceLevel, staticRate, pathBits };
   const source = gid === undefined ? undefined : chooseGid(port, path.sourceGid, gid);
   // Within an InfiniBand or Omni-Path subnet the LID suffices, and a global header only costs.
   if (source === undefined) return local;
