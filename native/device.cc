@@ -71,6 +71,10 @@ Napi::Value ListDevices(Addon&, const Napi::CallbackInfo& info) {
   return list;
 }
 
+Napi::Value CopiesOnFork(Addon&, const Napi::CallbackInfo& info) {
+  return Napi::Boolean::New(info.Env(), ibv_is_fork_initialized() == IBV_FORK_UNNEEDED);
+}
+
 Napi::Value QueryDevice(Addon& addon, const Napi::CallbackInfo& info) {
   ibv_device_attr_ex extended{};
   Check("ibv_query_device_ex",
@@ -136,6 +140,7 @@ ibv_context* OpenDevice(const std::string& name) {
 
 void ExportDevices(Exports& exports) {
   exports.Function<ListDevices>("listDevices");
+  exports.Function<CopiesOnFork>("copiesOnFork");
   exports.Function<QueryDevice>("queryDevice");
   exports.Function<QueryPort>("queryPort");
   exports.Function<QueryPkey>("queryPkey");

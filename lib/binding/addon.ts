@@ -258,6 +258,7 @@ export interface Addon {
     | 'established'
     | 'disconnected'
     | 'multicastJoin'
+    | 'addressChange'
     | 'deviceRemoval'
   >;
 
@@ -275,6 +276,8 @@ export interface Addon {
   memlock(): { limit: number; exempt: boolean };
 
   listDevices(): NativeDevice[];
+  /** Whether the kernel says that a fork copies pinned pages at once. */
+  copiesOnFork(): boolean;
   openContext(name: string): Handle;
   /** Lends a context that is closed again before the call returns. */
   withDevice<T>(name: string, use: (context: Handle) => T): T;
@@ -360,6 +363,7 @@ export interface Addon {
 
   joinSharedPort(key: string, addresses: NativeAddress[]): Promise<Handle>;
   watchSharedPort(member: Handle, onReadable: OnReadable): NativeAddress;
+  describeSharedPort(member: Handle): { device?: string; port: number; addressChanges: number };
   takeSharedRequest(
     member: Handle,
     channel: Handle,

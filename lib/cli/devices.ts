@@ -14,6 +14,7 @@ const TRANSPORTS: Record<Transport, string> = {
   iwarp: 'iWARP',
   infiniband: 'InfiniBand',
   omnipath: 'Omni-Path',
+  unsupported: 'unsupported',
 };
 const PORT_COLUMNS = [
   'DEVICE',

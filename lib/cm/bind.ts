@@ -3,13 +3,13 @@ import { isNativeError, type CmEvent } from '../binding';
 import { describeErrno, errno, hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { isLoopback, isOwn, isTentative, isWildcard } from '../core/ip';
-import { native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { descriptorShortage } from '../core/shortage';
 import { abortable, liveSignal } from '../core/waiting';
 import { addressesOf, localAddressesHint, noDeviceHint, zoneError } from './address';
 import type { CmId, RequestSource } from './cm-id';
 import { EventChannel } from './event-channel';
+import { followAddress } from './failover';
 import { SharedPortMember } from './shared-listener';
 
 /** siw needs the port in TCP's space too, which the connection manager ignores when it picks one. */
@@ -132,8 +132,9 @@ export function bindIds<T>(
         const first = pending.sources.at(0);
         const port = first?.localAddress.port ?? options.port;
         const id = pending.add(EventChannel.newId(options.datagrams));
+        followAddress(id, options.datagrams === true);
         try {
-          await id.serially(() => native().listen(id.handle, { address, port }));
+          await id.listen({ address, port });
         } catch (thrown) {
           const error = explain(thrown, id, address, port);
           if (first === undefined || !hasCode(error, 'ERR_RDMA_ADDRESS')) throw error;
@@ -155,8 +156,9 @@ export function joinSharedPort<T>(
   return tryHost(options, (addresses) => {
     const pending = new PendingSources<SharedPortMember>();
     const member = pending.add(new SharedPortMember());
+    followAddress(member, false);
     const open = async (): Promise<void> => {
-      await member.join(addresses.map((address) => ({ address, port }))).catch((thrown) => {
+      await member.listen(...addresses.map((address) => ({ address, port }))).catch((thrown) => {
         throw explain(thrown, member, addresses[0], port);
       });
       liveSignal(options.signal);

@@ -1,4 +1,4 @@
-import type { CmEvent, Handle, NativeHandshake } from '../binding';
+import type { CmEvent, Handle, NativeAddress, NativeHandshake } from '../binding';
 import { ignore, type RdmaErrorCode } from '../core/errors';
 import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
@@ -9,9 +9,13 @@ import { destroyContextsOn, deviceRemovedError } from '../verbs';
 /** What the peer is owed when the id goes: a rejection, or a disconnection. */
 type Stage = 'idle' | 'request' | 'handshake' | 'established' | 'ended';
 
-export interface IdDescription {
+export interface BoundPort {
+  /** Undefined for a wildcard, and before an address is bound. */
   device: string | undefined;
   port: number;
+}
+
+export interface IdDescription extends BoundPort {
   local: AddressInfo;
   remote: AddressInfo;
 }
@@ -22,7 +26,14 @@ type Channel = Resource & { readonly ids: Map<Handle, CmId> };
 /** Where a listener's requests come from. */
 export interface RequestSource extends Resource {
   readonly localAddress: AddressInfo;
+  readonly boundPort: BoundPort;
   onRequest: (event: CmEvent, child: CmId) => void;
+  /** The bond that has its address has failed over. */
+  onAddressChange: () => void;
+  /** Rejects with the native error. */
+  listen(address: NativeAddress): Promise<void>;
+  /** Gives up the address and the device, and stays open to listen again. */
+  stopListening(): Promise<void>;
 }
 
 /** How long a failure waits for its teardown, which a silent iWARP peer can hold up for 10 s. */
@@ -35,6 +46,7 @@ const INTERRUPT_INTERVAL_MS = 20;
 export class CmId extends Resource implements RequestSource {
   onEvent: (event: CmEvent) => void = ignore;
   onRequest: (event: CmEvent, child: CmId) => void = (_, child) => child.destroy();
+  onAddressChange: () => void = ignore;
   /** Called if the id begins to close, for whatever reason. */
   onClosing: () => void = ignore;
   /** Sent along if it closes as an unanswered request. */
@@ -73,6 +85,29 @@ export class CmId extends Resource implements RequestSource {
     return this.describe().local;
   }
 
+  get boundPort(): BoundPort {
+    return this.describe();
+  }
+
+  listen(address: NativeAddress): Promise<void> {
+    return this.serially(async () => {
+      this.assertUsable();
+      await native().listen(this.handle, address);
+    });
+  }
+
+  /** The kernel binds an id only once, so a new one takes its place. */
+  stopListening(): Promise<void> {
+    return this.serially(async () => {
+      this.assertUsable();
+      const { ids, handle: channel } = this.#channel;
+      const former = this.handle;
+      this.handle = native().createCmId(channel, false);
+      ids.set(this.handle, this).delete(former);
+      await native().release(former);
+    });
+  }
+
   /** Runs a native call after the earlier ones, unless the id has closed by then. */
   run(
     action: string,
@@ -100,8 +135,10 @@ export class CmId extends Resource implements RequestSource {
   }
 
   deliver(event: CmEvent, child: CmId | undefined): void {
+    const { addressChange, deviceRemoval } = native().cmEvent;
     if (child !== undefined) this.onRequest(event, child);
-    else if (event.type !== native().cmEvent.deviceRemoval) this.onEvent(event);
+    else if (event.type === addressChange) this.onAddressChange();
+    else if (event.type !== deviceRemoval) this.onEvent(event);
   }
 
   onDeviceRemoval(): void {

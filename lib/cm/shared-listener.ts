@@ -1,21 +1,23 @@
 /** This thread's part in a port that it shares with other threads. See native/shared_listener.h. */
 import { isNativeError, type CmEvent, type NativeAddress } from '../binding';
-import { errno, failedCall } from '../core/errors';
+import { errno, failedCall, ignore } from '../core/errors';
 import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
 import { Resource } from '../core/resource';
 import { deviceRemovedError } from '../verbs';
-import { CmId, type RequestSource } from './cm-id';
+import { type BoundPort, CmId, type RequestSource } from './cm-id';
 import { EventChannel } from './event-channel';
 
 const REQUESTS_PER_WAKE = 64;
 
 export class SharedPortMember extends Resource implements RequestSource {
   onRequest: (event: CmEvent, child: CmId) => void = (_, child) => child.destroy();
+  onAddressChange: () => void = ignore;
   localAddress!: AddressInfo;
 
   readonly #channel: EventChannel;
   #deviceWasRemoved = false;
+  #addressChanges = 0;
 
   constructor() {
     const channel = EventChannel.current();
@@ -23,15 +25,36 @@ export class SharedPortMember extends Resource implements RequestSource {
     this.#channel = channel;
   }
 
+  get boundPort(): BoundPort {
+    if (this.handle === 0) return { device: undefined, port: 0 };
+    const { device, port } = native().describeSharedPort(this.handle);
+    return { device, port };
+  }
+
   /** Opens the port, unless another thread already has. */
-  async join(addresses: NativeAddress[]): Promise<void> {
+  async listen(...addresses: NativeAddress[]): Promise<void> {
     const addon = native();
+    const key = JSON.stringify(addresses, ['address', 'port']);
     await this.serially(async () => {
-      this.handle = await addon.joinSharedPort(JSON.stringify(addresses), addresses);
+      this.assertUsable();
+      this.handle = await addon.joinSharedPort(key, addresses);
     });
     this.assertUsable();
     const { address, port } = addon.watchSharedPort(this.handle, () => this.#takeRequests());
     this.localAddress = addressInfo(address, port);
+    this.#addressChanges = 0;
+    this.#noticeAddressChange();
+  }
+
+  stopListening(): Promise<void> {
+    return this.serially(() => super.release());
+  }
+
+  #noticeAddressChange(): void {
+    const { addressChanges } = native().describeSharedPort(this.handle);
+    if (addressChanges === this.#addressChanges) return;
+    this.#addressChanges = addressChanges;
+    this.onAddressChange();
   }
 
   #takeRequests(): void {
@@ -51,7 +74,7 @@ export class SharedPortMember extends Resource implements RequestSource {
           ),
         );
       }
-      if (offer === undefined) return;
+      if (offer === undefined) return this.#noticeAddressChange();
       const event = { ...offer, type: native().cmEvent.connectRequest, status: 0, id: this.handle };
       this.onRequest(event, new CmId(this.#channel, offer.child, 'request'));
     }

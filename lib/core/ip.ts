@@ -81,6 +81,10 @@ export function isGidOf(gid: string, address: string): boolean {
   return gid === address || gid === `::ffff:${address}`;
 }
 
+export function isOnSubnet(address: string, own: AssignedAddress): boolean {
+  return matcherFor([own.address, own.prefix])(address);
+}
+
 export function isOwn(address: string): boolean {
   const own = assignedAddresses().map((each) => each.address);
   return isAmong(address, own);

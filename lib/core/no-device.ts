@@ -13,6 +13,15 @@ function noDevice(reason: NoDeviceReason, message: string, hint: string): RdmaEr
   return new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason, hint });
 }
 
+/** Such as EFA, which has neither reliable connections nor a connection manager. */
+export function isUnsupported(name: string, sysfs = '/sys'): boolean {
+  return /unspecified|usNIC/.test(readText(`${sysfs}/class/infiniband/${name}/node_type`) ?? '');
+}
+
+export function unsupportedMessage(name: string): string {
+  return `${name} is not supported: like Amazon's EFA, it is neither InfiniBand, RoCE nor iWARP.`;
+}
+
 function diagnoseNode(node: string, module: string): RdmaError | undefined {
   const path = `/dev/infiniband/${node}`;
   try {
@@ -85,7 +94,12 @@ function findFault(name: string | undefined): RdmaError | undefined {
     const hint = `This machine has ${present.join(', ')}.`;
     return noDevice('unknown-name', `There is no RDMA device named ${name}.`, hint);
   }
-  const faults = (name ? [name] : present).map((each) => diagnoseOne(each, listed));
+  const candidates = name ? [name] : present.filter((each) => !isUnsupported(each));
+  if (candidates.length === 0) {
+    const hint = "This machine has no other RDMA device. Streams can use fallback: 'tcp'.";
+    return noDevice('no-device', unsupportedMessage(present[0]), hint);
+  }
+  const faults = candidates.map((each) => diagnoseOne(each, listed));
   return faults.includes(undefined) ? undefined : faults[0];
 }
 

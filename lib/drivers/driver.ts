@@ -10,3 +10,7 @@ export function driverOf(device: string, sysfs = '/sys'): string | undefined {
   if (description === 'rxe') return 'rxe';
   return description.startsWith('Software iWARP') ? 'siw' : driver;
 }
+
+/** Its vendor ID is no guide: the driver takes that from the GUID, which differs by maker. */
+export const isOmniPath = (device: string, sysfs = '/sys'): boolean =>
+  driverOf(device, sysfs) === 'hfi1';

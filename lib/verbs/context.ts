@@ -2,7 +2,7 @@
 import { text } from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import { native, nativeDevices } from '../core/native';
-import { diagnoseDevice } from '../core/no-device';
+import { diagnoseDevice, unsupportedMessage } from '../core/no-device';
 import { destroyStaleResources } from '../core/resource';
 import type { CompletionQueueOptions, Context as PublicContext } from './api';
 import { DeviceContext } from './device/context';
@@ -14,6 +14,11 @@ const openContexts = new Set<Context>();
 
 class Context extends DeviceContext {
   createProtectionDomain(): ProtectionDomain {
+    if (this.transport === 'unsupported') {
+      throw new RdmaError('ERR_RDMA_UNSUPPORTED', unsupportedMessage(this.name), {
+        hint: 'Open another device.',
+      });
+    }
     const handle = this.call(`create a protection domain on ${this.name}`, () =>
       native().createProtectionDomain(this.handle),
     );
@@ -30,9 +35,9 @@ class Context extends DeviceContext {
   }
 }
 
-/** The first device with an active port, else the first that opens, else the first. */
+/** Of the supported devices, the first with an active port, else the first that opens, else the first. */
 function defaultDeviceName(): string | undefined {
-  const devices = listDevices();
+  const devices = listDevices().filter(({ transport }) => transport !== 'unsupported');
   const active = devices.find(({ ports }) => ports.some((port) => port.state === 'active'));
   return (active ?? devices.find(({ ports }) => ports.length > 0) ?? devices.at(0))?.name;
 }

@@ -1,13 +1,14 @@
 /** What devices report about themselves. */
 
-export type Transport = 'roce' | 'iwarp' | 'infiniband' | 'omnipath';
+/** A device that is 'unsupported', such as EFA, can be opened and queried, and no more. */
+export type Transport = 'roce' | 'iwarp' | 'infiniband' | 'omnipath' | 'unsupported';
 
 export interface GidEntry {
   index: number;
   /** Written as an IPv6 address. On RoCE an IPv4 address appears as `::ffff:a.b.c.d`. */
   gid: string;
   type: 'ib' | 'roce-v1' | 'roce-v2';
-  /** The network interface, on Ethernet. */
+  /** The network interface, on Ethernet. The table also lists other network namespaces' GIDs. */
   interface?: string;
 }
 

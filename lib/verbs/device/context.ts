@@ -60,7 +60,7 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
         (failed) => (failed ? this.#onRemoved() : this.readEvents()),
       );
       this.#limits = addon.queryDevice(this.handle);
-      this.#ports = ports = queryPorts(this.handle, device.iwarp);
+      this.#ports = ports = queryPorts(this.handle, device);
       if (this.#quirks.refusesOneMmapOffset) {
         this.#padding = addon.createCompletionQueue(this.handle, PADDING_ENTRIES);
       }
@@ -77,16 +77,14 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
 
   query(): api.DeviceAttributes {
     return this.call(`query ${this.name}`, () => ({
-      ...describeDevice(this.#device, queryPorts(this.handle, this.#device.iwarp)),
+      ...describeDevice(this.#device, queryPorts(this.handle, this.#device)),
       ...native().queryDevice(this.handle),
     }));
   }
 
   queryPort(port = 1): api.PortInfo {
     const index = this.#checkPort(port) - 1;
-    const ports = this.call(`query ${this.name}`, () =>
-      queryPorts(this.handle, this.#device.iwarp),
-    );
+    const ports = this.call(`query ${this.name}`, () => queryPorts(this.handle, this.#device));
     return ports[index];
   }
 

@@ -1,18 +1,32 @@
-import { type Handle, nameOf, type NativeDevice } from '../../binding';
+import { type Handle, nameOf, type NativeDevice, type NativeGid } from '../../binding';
 import { native, nativeDevices } from '../../core/native';
-import type { DeviceInfo, PortInfo } from '../api';
-
-const INTEL_OMNI_PATH_VENDOR = 0x1175;
-const OMNI_PATH_PARTS = [0x24f0, 0x24f1];
+import { isUnsupported } from '../../core/no-device';
+import { readText } from '../../core/sysfs';
+import { isOmniPath } from '../../drivers/driver';
+import type { DeviceInfo, GidEntry, PortInfo, Transport } from '../api';
 
 /** @internal */
 export const mtuInBytes = (code: number): number => 128 << code;
 
+function transportOf({ name, iwarp }: NativeDevice, ethernet: boolean): Transport {
+  if (iwarp) return 'iwarp';
+  if (ethernet) return 'roce';
+  if (isUnsupported(name)) return 'unsupported';
+  return isOmniPath(name) ? 'omnipath' : 'infiniband';
+}
+
+/** The addon names an interface by its index here, which another namespace's can have too. */
+function describeGid(device: string, { port, type, ...entry }: NativeGid): GidEntry {
+  const file = `/sys/class/infiniband/${device}/ports/${port}/gid_attrs/ndevs/${entry.index}`;
+  const named = entry.interface;
+  if (named !== undefined && (readText(file) ?? named) !== named) delete entry.interface;
+  return { ...entry, type: nameOf(native().gidType, type) ?? 'ib' };
+}
+
 /** @internal */
-export function queryPorts(context: Handle, iwarp: boolean): PortInfo[] {
+export function queryPorts(context: Handle, device: NativeDevice): PortInfo[] {
   const addon = native();
-  const { portCount, vendorId, vendorPartId } = addon.queryDevice(context);
-  const omniPath = vendorId === INTEL_OMNI_PATH_VENDOR && OMNI_PATH_PARTS.includes(vendorPartId);
+  const { portCount } = addon.queryDevice(context);
   const ports = Array.from({ length: portCount }, (_, i) => addon.queryPort(context, i + 1));
   const tableLength = ports.reduce((sum, port) => sum + port.gidTableLength, 0);
   const gids = tableLength > 0 ? addon.queryGids(context, tableLength) : [];
@@ -21,15 +35,13 @@ export function queryPorts(context: Handle, iwarp: boolean): PortInfo[] {
     return {
       port: i + 1,
       state: nameOf(addon.portState, attributes.state) ?? 'down',
-      transport: iwarp ? 'iwarp' : ethernet ? 'roce' : omniPath ? 'omnipath' : 'infiniband',
+      transport: transportOf(device, ethernet),
       mtu: mtuInBytes(attributes.activeMtu),
       maxMtu: mtuInBytes(attributes.maxMtu),
       maxMessageSize: attributes.maxMessageSize,
       lid: attributes.lid,
       needsGlobalRoute: ethernet || (attributes.flags & addon.portFlag.needsGlobalRoute) !== 0,
-      gids: gids.flatMap(({ port, type, ...entry }) =>
-        port === i + 1 ? [{ ...entry, type: nameOf(addon.gidType, type) ?? 'ib' }] : [],
-      ),
+      gids: gids.filter(({ port }) => port === i + 1).map((gid) => describeGid(device.name, gid)),
     };
   });
 }
@@ -42,14 +54,14 @@ export function describeDevice(device: NativeDevice, ports: PortInfo[]): DeviceI
       .toString(16)
       .padStart(16, '0')
       .replace(/(.{4})(?!$)/g, '$1:'),
-    transport: ports[0]?.transport ?? (device.iwarp ? 'iwarp' : 'infiniband'),
+    transport: ports[0]?.transport ?? transportOf(device, false),
     ports,
   };
 }
 
-function portsOf({ name, iwarp }: NativeDevice): PortInfo[] {
+function portsOf(device: NativeDevice): PortInfo[] {
   try {
-    return native().withDevice(name, (context) => queryPorts(context, iwarp));
+    return native().withDevice(device.name, (context) => queryPorts(context, device));
   } catch {
     return [];
   }

@@ -3,7 +3,7 @@ import { isIPv4, isIPv6, SocketAddress } from 'node:net';
 import { isNativeError, type NativePath } from '../../binding';
 import { optionalInteger, options, text, wrongValue } from '../../core/arguments';
 import { describeErrno, errno, RdmaError } from '../../core/errors';
-import { isLinkLocal } from '../../core/ip';
+import { assignedAddresses, isGidOf, isLinkLocal, isOnSubnet } from '../../core/ip';
 import type { GidEntry, Path, PortInfo } from '../api';
 
 export const PATH_KEYS = [
@@ -33,13 +33,32 @@ function kindOf(gid: string): number {
   return gid.startsWith('::ffff:') ? 0 : isLinkLocal(gid) ? 2 : 1;
 }
 
+/**
+ * A port's table has the GIDs of every VLAN and network namespace, and a packet leaves by the
+ * interface of its GID. Best is one of this namespace, and of those one in the peer's subnet.
+ */
+function nearest(entries: GidEntry[], peer: string | undefined): GidEntry[] {
+  const assigned = assignedAddresses();
+  const own = entries.flatMap((entry) =>
+    assigned
+      .filter(({ name, address }) => name === entry.interface && isGidOf(entry.gid, address))
+      .map((address) => ({ entry, address })),
+  );
+  const onSubnet = own.filter(({ address }) => peer !== undefined && isOnSubnet(peer, address));
+  const best = [onSubnet, own].find((some) => some.length > 0);
+  return best?.map(({ entry }) => entry) ?? entries;
+}
+
 /** Indices move as addresses come and go, so an entry is found by its address, never its place. */
 export function chooseGid(port: PortInfo, source?: string, peer?: string): GidEntry | undefined {
   const rank = ({ gid, type }: GidEntry): number => (type === 'roce-v1' ? 3 : 0) + kindOf(gid);
   const suits = ({ gid }: GidEntry): boolean =>
     (source === undefined || gid === source) &&
     (peer === undefined || port.transport !== 'roce' || kindOf(gid) === kindOf(peer));
-  const chosen = port.gids.filter(suits).sort((a, b) => rank(a) - rank(b))[0];
+  const suitable = port.gids.filter(suits);
+  const candidates =
+    port.transport === 'roce' && suitable.length > 1 ? nearest(suitable, peer) : suitable;
+  const chosen = candidates.sort((a, b) => rank(a) - rank(b))[0];
   if (chosen !== undefined || (port.transport !== 'roce' && source === undefined)) return chosen;
   const wanted = [source && ` ${source}`, peer && ` of the same kind as the peer's ${peer}`];
   throw new RdmaError('ERR_RDMA_ADDRESS', `Port ${port.port} has no GID${wanted.join('')}.`, {
