@@ -14,7 +14,7 @@ export function isOpen({ state }: Connection | QueuePair): boolean {
 }
 
 /** Whether work failed only because its connection had ended. */
-function isCutOff(error: unknown): boolean {
+export function isCutOff(error: unknown): boolean {
   const codes = ['ERR_RDMA_FLUSHED', 'ERR_RDMA_CLOSED', 'ERR_RDMA_DISCONNECTED'] as const;
   return codes.some((code) => hasCode(error, code));
 }

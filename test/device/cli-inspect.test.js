@@ -1,5 +1,6 @@
 const { checkTransfer } = require('../../dist/lib/cli/doctor/transfer');
-const { anyDevice, eachDeviceButIwarp, rdma } = require('../support');
+const sysfs = require('../../dist/lib/core/sysfs');
+const { anyDevice, eachDeviceButIwarp, failureOf, own, rdma } = require('../support');
 const { cli, cliJson } = require('../support/cli-runner');
 
 anyDevice(({ device, host, transport }) => {
@@ -29,7 +30,7 @@ anyDevice(({ device, host, transport }) => {
     const { code, stdout } = await cli(`doctor ${device}`);
     const passed = Array.from(stdout.matchAll(/^ {2}ok +(\S+)/gm), (match) => match[1]);
     const checks =
-      'libraries modules device-node memlock devices provider cgroup port address gids transfer';
+      'libraries modules device-node memlock devices fork environment provider cgroup port address gids transfer';
     expect(passed).toEqual(expect.arrayContaining(checks.split(' ')));
     expect([code, stdout]).toEqual([0, expect.stringContaining(`RDMA works on ${device}`)]);
   });
@@ -48,5 +49,41 @@ eachDeviceButIwarp(({ device }) => {
       status: 'ok',
       message: expect.stringContaining('joined by hand'),
     });
+  });
+});
+
+describe('a device that sysfs describes as it does EFA', () => {
+  const names = rdma.listDevices().map(({ name }) => name);
+  afterEach(() => jest.restoreAllMocks());
+
+  function disguise(devices) {
+    const { readText } = sysfs;
+    const files = devices.map((name) => `/sys/class/infiniband/${name}/node_type`);
+    jest
+      .spyOn(sysfs, 'readText')
+      .mockImplementation((path) => (files.includes(path) ? '7: unspecified' : readText(path)));
+  }
+
+  test('is listed as unsupported, and can only be queried', async () => {
+    disguise([names[0]]);
+    expect((await cli('devices')).stdout).toMatch(RegExp(`^${names[0]} +1 +unsupported `, 'm'));
+    const context = own(rdma.openDevice(names[0]));
+    expect(context.query().transport).toBe('unsupported');
+    expect((await failureOf(() => context.createProtectionDomain())).code).toBe(
+      'ERR_RDMA_UNSUPPORTED',
+    );
+  });
+
+  test('is never the default', async () => {
+    disguise(names.slice(0, -1));
+    expect(own(rdma.openDevice()).name).toBe(names.at(-1));
+    jest.restoreAllMocks();
+    disguise(names);
+    for (const attempt of [() => rdma.openDevice(), () => rdma.listen({ port: 0 })]) {
+      expect(await failureOf(attempt)).toMatchObject({
+        code: 'ERR_RDMA_NO_DEVICE',
+        message: expect.stringContaining('EFA'),
+      });
+    }
   });
 });

@@ -97,9 +97,9 @@ test('an interface with no address, and one with only a link-local address', () 
 });
 
 test("a missing node, a parent cgroup's limit and a port that is down, all in one run", () => {
-  expect(failures('several')).toEqual(['device-node', 'cgroup', 'port']);
+  expect(failures('several')).toEqual(['device-node', 'cgroup']);
   expect(report('several')).toMatch(
-    /rdma_cm is missing[^]*only 2 of 2 objects[^]*Port 1 is down[^]*exit 3/,
+    /rdma_cm is missing[^]*only 2 of 2 objects[^]*warn +port +Port 1 is down[^]*exit 3/,
   );
 });
 

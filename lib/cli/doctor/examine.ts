@@ -1,14 +1,16 @@
 /** The order of the checks. One that an earlier failure would only repeat is left out. */
+import { isUnsupported, unsupportedMessage } from '../../core/no-device';
 import { kernelDevices } from '../device-name';
-import { takeInventory } from '../inventory';
+import { type Device, type Port, takeInventory } from '../inventory';
 import { checkCgroup } from './cgroup';
 import { checkConnectionManagerNode, checkVerbsNode } from './device-nodes';
-import { asRoot, type Check, fail, type Finding, skip, type Verdict } from './finding';
+import { checkEnvironment, checkFork } from './environment';
+import { asRoot, type Check, fail, type Finding, skip, type Verdict, warn } from './finding';
 import { checkMemlock } from './memlock';
-import { checkAddress, checkGids, checkPortState } from './ports';
+import { checkAddress, checkGids, checkPortState, checkStandby } from './ports';
 import { checkDevicesExist, checkLibraries, checkModules, checkProvider } from './software';
 import { checkTidRdma } from './tid-rdma';
-import { checkTransfer } from './transfer';
+import { addressesLeadingTo, checkTransfer } from './transfer';
 
 export interface Examination {
   /** Default: all. */
@@ -16,7 +18,8 @@ export interface Examination {
   sysfs?: string;
   signal?: AbortSignal;
   onFinding?: (finding: Finding) => void;
-  onTransfer?: (device: string) => void;
+  /** The port has only those addresses that lead to it. */
+  onTransfer?: (device: string, port: Port) => void;
 }
 
 /** Records a verdict, and says whether what depends on it can go ahead. */
@@ -24,39 +27,56 @@ type Note = (check: Check, verdict: Verdict) => boolean;
 
 interface Machine {
   sysfs: string;
+  inventory: Device[];
   hasLibraries: boolean;
   canTransfer: boolean;
+  /** Among the devices that are examined. An uncabled port beside an active one is usual. */
+  hasActivePort: boolean;
   onTransfer: Examination['onTransfer'];
+}
+
+/** Says whether it got as far as a transfer. */
+async function examinePort(
+  device: string,
+  port: Port,
+  machine: Machine,
+  note: Note,
+): Promise<boolean> {
+  note('port', checkPortState(port, machine.hasActivePort));
+  const isReady =
+    port.state === 'active' &&
+    note('address', checkStandby(port, machine.sysfs) ?? checkAddress(port)) &&
+    note('gids', checkGids(port));
+  if (!isReady || !machine.canTransfer) return false;
+  const usable = { ...port, addresses: await addressesLeadingTo(device, port, machine.inventory) };
+  if (port.transport === 'iwarp' && usable.addresses.length === 0) {
+    note('address', skip('the kernel gives these addresses to another device'));
+    return false;
+  }
+  machine.onTransfer?.(device, usable);
+  note('transfer', await checkTransfer(device, usable));
+  return true;
 }
 
 /** Says whether it got as far as a transfer. */
 async function examineDevice(name: string, machine: Machine, note: Note): Promise<boolean> {
   const { sysfs } = machine;
+  const device = machine.inventory.find((each) => each.name === name);
   const opens = note('device-node', checkVerbsNode(name, sysfs));
-  const hasProvider = opens && machine.hasLibraries && note('provider', checkProvider(name));
+  const hasProvider =
+    opens && machine.hasLibraries && note('provider', checkProvider(name, device?.ports, sysfs));
   const hasRoom = note('cgroup', checkCgroup(name, sysfs));
   const tidRdma = checkTidRdma(name, sysfs);
   if (tidRdma !== undefined) note('tid-rdma', tidRdma);
   if (!hasProvider || !hasRoom) return false;
 
-  const ports = takeInventory().find((device) => device.name === name)?.ports ?? [];
+  const ports = device?.ports ?? [];
   if (ports.length === 0) {
     const look = [`ibv_devinfo -d ${name}`, `${asRoot('dmesg')} | tail`];
     note('port', fail(`${name} cannot be opened.`, look, 'These look for the cause.'));
   }
-  const hasActivePort = ports.some(({ state }) => state === 'active');
   let transferred = false;
-  for (const port of ports) {
-    note('port', checkPortState(port, hasActivePort));
-    const isReady =
-      port.state === 'active' &&
-      note('address', checkAddress(port)) &&
-      note('gids', checkGids(port));
-    if (!isReady || !machine.canTransfer) continue;
-    machine.onTransfer?.(name);
-    note('transfer', await checkTransfer(name, port));
-    transferred = true;
-  }
+  for (const port of ports) if (await examinePort(name, port, machine, note)) transferred = true;
   return transferred;
 }
 
@@ -82,12 +102,26 @@ export async function examine(examination: Examination = {}): Promise<Finding[]>
     hasLibraries && note('memlock', checkMemlock()),
     note('devices', checkDevicesExist(names, sysfs)),
   ].every(Boolean);
+  if (hasLibraries && names.length > 0) {
+    note('fork', checkFork());
+    note('environment', checkEnvironment());
+  }
 
-  const machine = { sysfs, hasLibraries, canTransfer, onTransfer };
-  for (const name of names.filter((each) => each === (examination.device ?? each))) {
+  const chosen = names.filter((name) => name === (examination.device ?? name));
+  const supported = chosen.filter((name) => !isUnsupported(name, sysfs));
+  const inventory = takeInventory();
+  const hasActivePort = inventory.some(
+    ({ name, ports }) => supported.includes(name) && ports.some(({ state }) => state === 'active'),
+  );
+  const machine = { sysfs, inventory, hasLibraries, canTransfer, hasActivePort, onTransfer };
+  for (const name of chosen) {
     signal?.throwIfAborted();
-    const transferred = await examineDevice(name, machine, noteFor(name));
-    if (!transferred) noteFor(name)('transfer', skip('not tried, because of the failures above'));
+    const note = noteFor(name);
+    if (!supported.includes(name)) {
+      note('transport', (supported.length > 0 ? warn : fail)(unsupportedMessage(name), []));
+    } else if (!(await examineDevice(name, machine, note))) {
+      note('transfer', skip('not tried, for the reasons above'));
+    }
   }
   return findings;
 }

@@ -1,22 +1,28 @@
 import { plural } from '../../core/format';
+import { interfacesAbove, kindOfInterface } from '../../core/interfaces';
 import { isLinkLocal } from '../../core/ip';
+import { readText } from '../../core/sysfs';
 import type { Port } from '../inventory';
 import { listOf } from '../suggest';
-import { asRoot, fail, ok, type Verdict, warn } from './finding';
+import { asRoot, fail, ok, skip, type Verdict, warn } from './finding';
 
 export const isEthernet = ({ transport }: Port): boolean =>
   transport === 'roce' || transport === 'iwarp';
 
 const interfaceOf = ({ interfaces }: Port): string => interfaces.at(0) ?? 'INTERFACE';
-const addAddress = (port: Port): string =>
-  asRoot(`ip address add ADDRESS/PREFIX dev ${interfaceOf(port)}`);
 
-/** A port that is down is only a warning where another port of the device is up. */
-export function checkPortState(port: Port, deviceHasActivePort: boolean): Verdict {
+/** A bond's address goes on the bond, never on a member. */
+function addAddress(port: Port): string {
+  const bond = port.interfaces.find((name) => kindOfInterface(name) === 'bond');
+  return asRoot(`ip address add ADDRESS/PREFIX dev ${bond ?? interfaceOf(port)}`);
+}
+
+/** A port that is down is only a warning where another is up. */
+export function checkPortState(port: Port, anotherIsActive: boolean): Verdict {
   const { state, physicalState, rate, mtu, transport } = port;
   const summary = `${port.port} is ${state}`;
   if (state === 'active') return ok(`${summary}${rate ? `, ${rate} Gb/s` : ''}, MTU ${mtu}`);
-  const report = deviceHasActivePort ? warn : fail;
+  const report = anotherIsActive ? warn : fail;
   const problem = `Port ${summary}${physicalState ? `, and its link is ${physicalState}` : ''}`;
   const cable = 'If it stays down, check the cable and the switch.';
   if (isEthernet(port)) {
@@ -40,6 +46,18 @@ export function checkGids(port: Port): Verdict {
   const summary = `${plural(gids.length, 'GID')} on port ${port.port}`;
   if (transport !== 'roce') return ok(summary);
   return ok(`${summary}, of type ${listOf([...new Set(gids.map(({ type }) => type))])}`);
+}
+
+/** Undefined unless the port lacks addresses because its bond has another member active. */
+export function checkStandby(port: Port, sysfs: string): Verdict | undefined {
+  const member = port.interfaces.find(
+    (name) => readText(`${sysfs}/class/net/${name}/bonding_slave/state`) === 'backup',
+  );
+  if (member === undefined || port.addresses.length > 0) return undefined;
+  const [bond] = interfacesAbove(member, sysfs);
+  const message = `${member} stands by in ${bond}, whose addresses it gets when that fails over`;
+  // Only on InfiniBand and Omni-Path can a port move bytes without an address.
+  return isEthernet(port) ? skip(message) : ok(message);
 }
 
 export function checkAddress(port: Port): Verdict {

@@ -6,8 +6,11 @@ import type { RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import { diagnoseDevice } from '../../core/no-device';
 import { listFolder, readText } from '../../core/sysfs';
+import { driverOf } from '../../drivers/driver';
+import { misreportsImmediateSends } from '../../drivers/providers';
+import type { Port } from '../inventory';
 import { listOf } from '../suggest';
-import { asRoot, fail, install, ok, type Verdict } from './finding';
+import { asRoot, fail, install, ok, type Verdict, warn } from './finding';
 
 /** By what each module adds to sysfs, which also shows one that is built into the kernel. */
 const CORE_MODULES = {
@@ -27,6 +30,18 @@ const RDMA_MODULES = new Map([
   ['cxgb4', 'iw_cxgb4'],
 ]);
 
+/** The file names of libibverbs and librdmacm, once the addon has loaded them. */
+function loadedLibraries(): string[] {
+  const mapped = readText('/proc/self/maps')?.match(/\S*\/lib(ibverbs|rdmacm)\.so\S*/g) ?? [];
+  return [...new Set(mapped.map((path) => basename(path)))].sort();
+}
+
+/** Major and minor, which end the name of the library, as in libibverbs.so.1.14.44.0. */
+export function rdmaCoreVersion(): number[] | undefined {
+  const version = /libibverbs\.so\.\d+\.\d+\.(\d+)\.(\d+)/.exec(loadedLibraries().join());
+  return version?.slice(1).map(Number);
+}
+
 export function checkLibraries(): Verdict {
   try {
     native();
@@ -42,8 +57,7 @@ export function checkLibraries(): Verdict {
     });
     return fail(problem, [fix], 'rdma-core must be 35 or later.');
   }
-  const mapped = readText('/proc/self/maps')?.match(/\S*\/lib(ibverbs|rdmacm)\.so\S*/g) ?? [];
-  return ok(listOf([...new Set(mapped.map((path) => basename(path)))].sort()) || 'loaded');
+  return ok(listOf(loadedLibraries()) || 'loaded');
 }
 
 export function checkModules(sysfs: string): Verdict {
@@ -87,8 +101,24 @@ export function checkDevicesExist(names: string[], sysfs: string): Verdict {
   );
 }
 
-export function checkProvider(device: string): Verdict {
-  if (diagnoseDevice(device)?.reason !== 'no-provider') return ok('libibverbs has one');
-  const fix = install({ debian: 'ibverbs-providers', fedora: 'libibverbs', suse: 'libibverbs' });
-  return fail(`libibverbs has no provider for ${device}.`, [fix]);
+export function checkProvider(
+  device: string,
+  ports: Port[] = [],
+  sysfs = '/sys',
+  version = rdmaCoreVersion(),
+): Verdict {
+  if (diagnoseDevice(device)?.reason === 'no-provider') {
+    const fix = install({ debian: 'ibverbs-providers', fedora: 'libibverbs', suse: 'libibverbs' });
+    return fail(`libibverbs has no provider for ${device}.`, [fix]);
+  }
+  const hasImmediateData = ports.some(({ transport }) => transport !== 'iwarp');
+  if (hasImmediateData && version && misreportsImmediateSends(driverOf(device, sysfs), version)) {
+    return warn(
+      `The provider of rdma-core ${version.join('.')} reports a send with immediate data as a ` +
+        'write, so messages() leaves its bytes out.',
+      [],
+      'Install rdma-core 44 or later, unless your distribution has patched it: --thorough tells.',
+    );
+  }
+  return ok('libibverbs has one');
 }

@@ -1,11 +1,12 @@
 /** Moves bytes through a device to itself, which is the only proof that it works. */
-import { randomBytes, randomFillSync } from 'node:crypto';
-import { connect, listen, openDevice, type QueuePair } from '../..';
+import { randomFillSync } from 'node:crypto';
+import { openDevice, type QueuePair, resolve } from '../..';
+import { kindOfInterface } from '../../core/interfaces';
 import { failureOf } from '../exit';
-import type { Port } from '../inventory';
-import { isOpen } from '../peer';
+import type { Device, Port } from '../inventory';
 import { formatDuration, formatSize } from '../units';
 import { asRoot, fail, ok, type Verdict } from './finding';
+import { causeAmong, connectToSelf, joinByHand } from './self-connection';
 
 const BYTES = 64 * 1024;
 const TIMEOUT_MS = 10_000;
@@ -29,64 +30,63 @@ async function exchange(near: QueuePair, far: QueuePair): Promise<void> {
     compare('WRITE', target.buffer);
     compare('READ', copy.buffer);
   } catch (error) {
-    // Work that was cut off fails with a mere consequence. The queue pair that ended has the cause.
-    const ended = [near, far].filter((qp) => !isOpen(qp));
-    const failures = await Promise.all(ended.map((qp) => qp.closed));
-    throw failures.find((failure) => failure !== undefined) ?? error;
+    throw await causeAmong([near, far], error);
   } finally {
     clearTimeout(deadline);
   }
 }
 
 async function transferByAddress(device: string, host: string): Promise<void> {
-  // The port is open to the network for a moment, so only the holder of this gets in.
-  const token = randomBytes(16);
-  await using listener = await listen({
-    host,
-    port: 0,
-    queuePair: QUEUE_PAIR,
-    admit: ({ privateData }) => token.equals(privateData.subarray(0, token.length)),
-  });
-  let firstFailure: Error | undefined;
-  const giveUp = (error: Error): void => listener.destroy((firstFailure ??= error));
-  listener.on('requestError', giveUp);
-  const accepting = listener.getRequest().then(async (conn) => {
-    await conn.accept();
-    return conn;
-  });
-  const { port } = listener.address();
-  const connecting = connect({
-    host,
-    port,
-    sourceAddress: host,
-    privateData: token,
-    queuePair: QUEUE_PAIR,
-    timeout: TIMEOUT_MS,
-  });
-  connecting.catch(giveUp);
-  const ends = await Promise.allSettled([connecting, accepting]);
-  try {
-    const [near, far] = await Promise.all([connecting, accepting]).catch((error: unknown) => {
-      throw firstFailure ?? error;
-    });
-    if (near.device !== device) throw new Error(`${host} leads to ${near.device} instead.`);
-    await exchange(near.qp, far.qp);
-  } finally {
-    await Promise.all(ends.map(async (end) => end.status === 'fulfilled' && end.value.close()));
-  }
+  const ends = await connectToSelf(device, host, { near: QUEUE_PAIR, far: QUEUE_PAIR });
+  await using near = ends.near;
+  await using far = ends.far;
+  await exchange(near.qp, far.qp);
 }
 
-/** For InfiniBand and Omni-Path without IPoIB. */
+/** For a port to which no address leads. */
 async function transferByHand(device: string, port: number): Promise<void> {
   await using context = openDevice(device);
   const pd = context.createProtectionDomain();
   await using near = await pd.createQueuePair({ ...QUEUE_PAIR, port });
   await using far = await pd.createQueuePair({ ...QUEUE_PAIR, port });
-  await Promise.all([near.connect(far.endpoint), far.connect(near.endpoint)]);
+  await joinByHand({ near, far });
   await exchange(near, far);
 }
 
-export async function checkTransfer(device: string, { port, addresses }: Port): Promise<Verdict> {
+/** An address that several devices have, as under a bond, leads to only one of them. */
+export async function addressesLeadingTo(
+  device: string,
+  { addresses }: Port,
+  inventory: Device[],
+): Promise<string[]> {
+  const others = inventory.filter(({ name }) => name !== device).flatMap(({ ports }) => ports);
+  const leadsHere = async (host: string): Promise<boolean> => {
+    if (!others.some((other) => other.addresses.includes(host))) return true;
+    try {
+      await using conn = await resolve({
+        host,
+        port: 1,
+        sourceAddress: host,
+        queuePair: QUEUE_PAIR,
+      });
+      return conn.device === device;
+    } catch {
+      return true; // The transfer will say what is wrong.
+    }
+  };
+  const verdicts = await Promise.all(addresses.map(leadsHere));
+  return addresses.filter((_, index) => verdicts[index]);
+}
+
+function adviceFor({ transport, interfaces }: Port): string {
+  if (transport === 'iwarp' && interfaces.some((name) => kindOfInterface(name) === 'bond')) {
+    return "Linux 6.12 leads no bond's address to an iWARP device. Give the interface its own.";
+  }
+  return 'No check explains it, so these only look for the cause. RoCE needs UDP port 4791 open.';
+}
+
+export async function checkTransfer(device: string, info: Port): Promise<Verdict> {
+  const { port, addresses } = info;
   const host = addresses.at(0);
   const path = host === undefined ? `on port ${port}, joined by hand` : `through ${host}`;
   try {
@@ -96,7 +96,7 @@ export async function checkTransfer(device: string, { port, addresses }: Port): 
     return fail(
       `A transfer ${path} failed: ${failureOf(error).message}`,
       [`rdma statistic show link ${device}/${port}`, `${asRoot('dmesg')} | tail`],
-      'No check explains it, so these only look for the cause. RoCE needs UDP port 4791 open.',
+      adviceFor(info),
     );
   }
 }

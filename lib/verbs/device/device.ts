@@ -9,9 +9,9 @@ import type { DeviceInfo, GidEntry, PortInfo, Transport } from '../api';
 export const mtuInBytes = (code: number): number => 128 << code;
 
 function transportOf({ name, iwarp }: NativeDevice, ethernet: boolean): Transport {
+  if (isUnsupported(name)) return 'unsupported';
   if (iwarp) return 'iwarp';
   if (ethernet) return 'roce';
-  if (isUnsupported(name)) return 'unsupported';
   return isOmniPath(name) ? 'omnipath' : 'infiniband';
 }
 
@@ -39,7 +39,7 @@ export function queryPorts(context: Handle, device: NativeDevice): PortInfo[] {
       mtu: mtuInBytes(attributes.activeMtu),
       maxMtu: mtuInBytes(attributes.maxMtu),
       maxMessageSize: attributes.maxMessageSize,
-      lid: attributes.lid,
+      lid: ethernet ? 0 : attributes.lid, // Ethernet leaves it undefined.
       needsGlobalRoute: ethernet || (attributes.flags & addon.portFlag.needsGlobalRoute) !== 0,
       gids: gids.filter(({ port }) => port === i + 1).map((gid) => describeGid(device.name, gid)),
     };
