@@ -395,7 +395,8 @@ EXPORT int rdma_init_qp_attr(rdma_cm_id* handle, ibv_qp_attr* attributes, int* m
   Call call("rdma_init_qp_attr");
   CmId* id = UsableId(call, handle);
   if (id == nullptr) return -1;
-  if (id->verbs == nullptr || id->state == CmState::kListening) return MinusOneWith(EINVAL);
+  if (id->verbs == nullptr) return MinusOneWith(EINVAL);
+  if (id->state == CmState::kListening && !IsLookup(*id)) return MinusOneWith(EINVAL);
   attributes->port_num = 1;
   if (IsLookup(*id)) {
     attributes->pkey_index = 0;

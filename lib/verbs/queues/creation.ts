@@ -11,6 +11,7 @@ import type { DeviceContext } from '../device/context';
 import { checkGid, chooseGid } from '../device/path';
 import type { Domain } from '../memory/domain';
 import { CompletionQueue } from './completion-queue';
+import { initialize } from './initialization';
 import { QueuePair } from './queue-pair';
 import { needsGuardSlot } from './receive-pool';
 import type { QueuePairSettings } from './settings';
@@ -62,7 +63,7 @@ export async function createQueuePair(
     await qp.createOnDevice(settings.inlineIsDefault);
 
     step = 'init';
-    await (placement.initialize?.(qp) ?? initialize(qp, settings.qkey));
+    await initialize(qp, settings, placement.initialize);
     qp.assertUsable();
 
     step = 'receive buffers';
@@ -84,22 +85,6 @@ function sourceGidOf(
 ): string | undefined {
   if (sourceAddress === undefined || context.ports[port - 1].transport !== 'roce') return undefined;
   return checkGid('host', sourceAddress);
-}
-
-function initialize(qp: QueuePair, qkey: number): Promise<void> {
-  const { qpState, access } = native();
-  const init = { state: qpState.init, port: qp.port, pkeyIndex: 0 };
-  return qp.serially(async () => {
-    if (qp.type !== 'ud') {
-      const reads = qp.type === 'rc' ? access.remoteRead | access.remoteAtomic : 0;
-      return qp.modifyNatively({ ...init, access: access.remoteWrite | reads });
-    }
-    // A datagram queue pair has no peer to wait for.
-    await qp.modifyNatively({ ...init, qkey });
-    await qp.modifyNatively({ state: qpState.rtr });
-    await qp.modifyNatively({ state: qpState.rts, sendPsn: 0 });
-    qp.advanceTo('connected');
-  });
 }
 
 /** The context of whatever the caller supplied, which must all be on one, on the right device. */
