@@ -40,6 +40,7 @@ struct Device : ibv_device {
 
   bool IsIwarp() const { return profile->transport == Transport::kIwarp; }
   bool Has(Habit habit) const { return profile->Has(habit); }
+  bool Has(Feature feature) const { return profile->Has(feature); }
 };
 
 constexpr ibv_mtu kActiveMtu = IBV_MTU_1024;

@@ -112,7 +112,8 @@ ibv_ah_attr PathOf(const CmId& id, const Ip& peer) {
   ibv_ah_attr path{};
   path.is_global = path.port_num = 1;
   path.grh.dgid = peer.Gid();
-  path.grh.sgid_index = std::find(gids.begin(), gids.end(), own) - gids.begin();
+  // The last, since the connection manager prefers RoCE v2.
+  path.grh.sgid_index = gids.rend() - std::find(gids.rbegin(), gids.rend(), own) - 1;
   path.grh.hop_limit = 64;
   path.grh.traffic_class = id.type_of_service;
   return path;

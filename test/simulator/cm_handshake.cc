@@ -1,5 +1,6 @@
 // Makes and ends connections, and answers datagram lookups.
 #include "connection_manager.h"
+#include "garbage.h"
 #include "queue_pair.h"
 
 namespace simulator {
@@ -47,11 +48,13 @@ int SetPrivateData(const CmId& id, Packet& packet, const void* data, size_t leng
 int Offer(Call& call, CmId& id, const rdma_conn_param* terms, Packet& packet) {
   if (terms == nullptr)
     return call.Violation("the cm_id has no queue pair, so it needs parameters");
-  const uint32_t most = DeviceOf(id.verbs).profile->max_read_depth;
-  const auto depth = [&](uint8_t wanted) { return wanted == RDMA_MAX_RESP_RES ? most : wanted; };
-  if (depth(terms->responder_resources) > most || depth(terms->initiator_depth) > most) {
-    return EINVAL;
-  }
+  const Limits& most = DeviceOf(id.verbs).profile->most;
+  const auto depth = [](uint8_t wanted, uint32_t limit) {
+    return wanted == RDMA_MAX_RESP_RES ? limit : wanted;
+  };
+  const uint32_t resources = depth(terms->responder_resources, most.responder_resources);
+  const uint32_t reads = depth(terms->initiator_depth, most.initiator_depth);
+  if (resources > most.responder_resources || reads > most.initiator_depth) return EINVAL;
   if (int error = SetPrivateData(id, packet, terms->private_data, terms->private_data_len)) {
     return error;
   }
@@ -63,8 +66,8 @@ int Offer(Call& call, CmId& id, const rdma_conn_param* terms, Packet& packet) {
   if (qp != nullptr) id.gate = qp->gate;
   if (id.IsIwarp()) (id.driven = qp)->id = &id;
   packet.from_qp = id.qp_number = terms->qp_num;
-  packet.responder_resources = id.responder_resources = depth(terms->responder_resources);
-  packet.initiator_depth = id.initiator_depth = depth(terms->initiator_depth);
+  packet.responder_resources = id.responder_resources = resources;
+  packet.initiator_depth = id.initiator_depth = reads;
   packet.rnr_retry_count = std::min<uint8_t>(terms->rnr_retry_count, 7);
   if (!id.passive) packet.retry_count = id.retry_count = std::min<uint8_t>(terms->retry_count, 7);
   return 0;
@@ -93,6 +96,9 @@ CmEvent TakeOffer(CmId& id, const Packet& offer, rdma_cm_event_type type) {
   terms.retry_count = id.IsIwarp() ? 0 : offer.retry_count;
   terms.rnr_retry_count = id.IsIwarp() ? 0 : offer.rnr_retry_count;
   terms.qp_num = id.IsIwarp() ? 0 : offer.from_qp;
+  const Device& device = DeviceOf(id.verbs);
+  if (id.passive && device.Has(kOffersNoResponderResources)) terms.responder_resources = 0;
+  if (id.IsIwarp() && device.Has(kLeavesGarbage)) SpoilUndefinedOnIwarp(terms, id.passive);
   return event;
 }
 
@@ -106,6 +112,7 @@ void Close(CmId& id) {
   CloseTcpSockets(id);
   if (QueuePair* qp = std::exchange(id.driven, nullptr)) {
     qp->id = nullptr;
+    qp->closing = false;
     if (qp->state != IBV_QPS_RESET) EnterError(*qp);
   }
 }
@@ -164,6 +171,18 @@ void OnRefused(CmId& id, const Packet& refusal) {
 void EnterTimeWait(CmId& id) {
   Close(id);
   RaiseEvent(id, NewEvent(id, RDMA_CM_EVENT_TIMEWAIT_EXIT));
+}
+
+void SendFin(CmId& id) {
+  id.driven->closing = true;
+  Tell(id, PacketKind::kDisconnect);
+  AwaitPeer(id, CmState::kDisconnectSent, RDMA_CM_EVENT_DISCONNECTED);
+}
+
+// The device answers a FIN with its own, and is done when that has been acknowledged.
+void OnFin(CmId& id) {
+  if (id.state == CmState::kEstablished) return SendFin(id);
+  EndStream(id);
 }
 
 // On RoCE the queue pair is left as it is, and the peer gets its reply only from rdma_disconnect.
@@ -263,6 +282,7 @@ void OnCmPacket(CmId& id, const Packet& packet) {
       return kind == PacketKind::kDisconnect ? OnDisconnected(id) : OnRefused(id, packet);
     case CmState::kEstablished:
     case CmState::kDisconnectSent:
+      if (kind == PacketKind::kDisconnect && id.IsIwarp()) return OnFin(id);
       if (kind != PacketKind::kReady) OnDisconnected(id);
       return;
     default:
@@ -277,7 +297,7 @@ void LeavePeer(CmId& id) {
 }
 
 void EndStream(CmId& id) {
-  const bool established = id.state == CmState::kEstablished;
+  const bool established = id.state >= CmState::kEstablished;
   Tell(id, PacketKind::kGone);
   if (established) return CloseWith(id, RDMA_CM_EVENT_DISCONNECTED);
   CloseWith(id, RDMA_CM_EVENT_CONNECT_ERROR, -ECONNABORTED);
@@ -380,7 +400,9 @@ EXPORT int rdma_disconnect(rdma_cm_id* handle) {
   if (id == nullptr) return -1;
   if (id->state < CmState::kRequestSent || IsLookup(*id)) return MinusOneWith(EINVAL);
   if (id->IsIwarp()) {
-    if (id->driven != nullptr) EndStream(*id);
+    if (id->driven == nullptr || id->driven->closing) return 0;
+    const bool waits = DeviceOf(id->verbs).Has(kWaitsForPeerToClose);
+    waits && id->state == CmState::kEstablished ? SendFin(*id) : EndStream(*id);
   } else if (id->state == CmState::kEstablished) {
     Tell(*id, PacketKind::kDisconnect);
     AwaitPeer(*id, CmState::kDisconnectSent, RDMA_CM_EVENT_DISCONNECTED);

@@ -6,7 +6,25 @@ namespace simulator {
 namespace {
 
 bool FitsDevice(ibv_context* context, int entries) {
-  return entries >= 1 && uint32_t(entries) <= DeviceOf(context).profile->max_completions;
+  return entries >= 1 && uint32_t(entries) <= DeviceOf(context).profile->most.completions;
+}
+
+// Returns an errno.
+int SizeRing(ibv_context* context, int wanted, int& granted, Pinning& pinning) {
+  uint32_t entries = wanted;
+  const int error = pinning.Replace(DeviceOf(context).profile->rings->completion_queue(entries));
+  if (error == 0) granted = entries;
+  return error;
+}
+
+// As the provider does it: to the addresses themselves, whatever their keys stand for.
+void CopyOut(const CarriedMessage& message) {
+  size_t done = 0;
+  for (const ibv_sge& segment : message.segments) {
+    const size_t part = std::min<size_t>(segment.length, message.bytes.size() - done);
+    if (part > 0) memcpy(reinterpret_cast<void*>(segment.addr), &message.bytes[done], part);
+    done += part;
+  }
 }
 
 }  // namespace
@@ -45,7 +63,9 @@ ibv_wc NewCompletion(const ibv_qp& qp, uint64_t id, ibv_wc_status status) {
   completion.wr_id = id;
   completion.status = status;
   completion.qp_num = qp.qp_num;
-  if (status != IBV_WC_SUCCESS) completion.vendor_err = 0;
+  if (status != IBV_WC_SUCCESS && !DeviceOf(qp.context).Has(kLeavesGarbage)) {
+    completion.vendor_err = 0;
+  }
   return completion;
 }
 
@@ -57,6 +77,7 @@ int PollCq(ibv_cq* cq, int limit, ibv_wc* completions) {
   for (; count < limit && !queue->entries.empty(); queue->entries.pop_front()) {
     const CompletionQueue::Entry& entry = queue->entries.front();
     if (entry.qp != nullptr) entry.qp->used_send_slots -= entry.send_slots;
+    if (entry.carried != nullptr) CopyOut(*entry.carried);
     completions[count++] = entry.completion;
   }
   return count;
@@ -103,11 +124,14 @@ EXPORT ibv_cq* ibv_create_cq(ibv_context* handle, int entries, void* user_contex
   if (context == nullptr || !FitsDevice(context, entries)) return NullWith(EINVAL);
   if (channel != nullptr && !call.Find<CompletionChannel>(channel)) return NullWith(EINVAL);
   if (int error = call.InjectedFailure()) return NullWith(error);
+  Pinning pinning;
+  if (int error = SizeRing(context, entries, entries, pinning)) return NullWith(error);
   CompletionQueue* queue = host().Create<CompletionQueue>();
+  queue->pinning = pinning;
   queue->context = context;
   queue->channel = channel;
   queue->cq_context = user_context;
-  queue->cqe = GrantedDepth(DeviceOf(context), entries);
+  queue->cqe = entries;
   ++context->children;
   if (channel != nullptr) ++static_cast<CompletionChannel*>(channel)->children;
   return queue;
@@ -120,8 +144,7 @@ EXPORT int ibv_resize_cq(ibv_cq* cq, int entries) {
   if (DeviceOf(cq->context).Has(kNoResize)) return EOPNOTSUPP;
   if (!FitsDevice(cq->context, entries) || size_t(entries) < queue->entries.size()) return EINVAL;
   if (int error = call.InjectedFailure()) return error;
-  queue->cqe = GrantedDepth(DeviceOf(cq->context), entries);
-  return 0;
+  return SizeRing(cq->context, entries, queue->cqe, queue->pinning);
 }
 
 EXPORT int ibv_destroy_cq(ibv_cq* cq) {

@@ -4,8 +4,15 @@
 #include <deque>
 
 #include "context.h"
+#include "memory.h"
 
 namespace simulator {
+
+// A message that is in its completion, until polling copies it out.
+struct CarriedMessage {
+  Segments segments;
+  std::vector<uint8_t> bytes;
+};
 
 struct CompletionQueue : ibv_cq, Object {
   using Public = ibv_cq;
@@ -17,6 +24,7 @@ struct CompletionQueue : ibv_cq, Object {
     QueuePair* qp;
     // As on hardware, places in the send queue come back only when their completion is polled.
     uint32_t send_slots;
+    std::shared_ptr<CarriedMessage> carried = nullptr;
   };
 
   enum class Arming { kNone, kSolicited, kAny };

@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include "completion_queue.h"
+#include "garbage.h"
 #include "memory.h"
 #include "queue_pair.h"
 
@@ -37,7 +38,11 @@ std::vector<Ip> GidsOf(const Device& device) {
   if (device.IsIwarp()) return {Ip::Parse("200:0:2::")};
   // As on real devices, the link-local one comes first and is seldom the one to use.
   const auto& local = LocalAddresses();
-  return {local[4 + device.index].ip, local[device.index].ip, local[2 + device.index].ip};
+  std::vector<Ip> gids;
+  for (int first : {4, 0, 2}) {
+    gids.insert(gids.end(), device.Has(kListsRoceV1Gids) ? 2 : 1, local[first + device.index].ip);
+  }
+  return gids;
 }
 
 EXPORT ibv_device** ibv_get_device_list(int* count) {
@@ -46,6 +51,7 @@ EXPORT ibv_device** ibv_get_device_list(int* count) {
   return new ibv_device* [] { &Devices()[0], &Devices()[1], nullptr };
 }
 
+EXPORT ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 EXPORT void ibv_free_device_list(ibv_device** list) { delete[] list; }
 EXPORT const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
@@ -68,7 +74,7 @@ EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   context->ops.post_send = PostSend;
   context->ops.post_recv = PostReceive;
   context->ops.post_srq_recv = PostSharedReceive;
-  if (!DeviceOf(context).IsIwarp()) {
+  if (DeviceOf(context).Has(kWindowsType1)) {
     context->ops.alloc_mw = AllocateWindow;
     context->ops.bind_mw = PostWindowBind;
     context->ops.dealloc_mw = DeallocateWindow;
@@ -90,26 +96,33 @@ EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   Call call("ibv_query_device");
   if (call.Find<Context>(context) == nullptr) return EINVAL;
   const Device& device = DeviceOf(context);
-  const Profile& profile = *device.profile;
+  const Limits& most = device.profile->most;
   *attributes = {};
   snprintf(attributes->fw_ver, sizeof attributes->fw_ver, "0.0.0");
   attributes->node_guid = attributes->sys_image_guid = ibv_get_device_guid(context->device);
-  attributes->vendor_id = 0xffffff;
+  attributes->vendor_id = device.profile->identity.vendor;
+  attributes->vendor_part_id = device.profile->identity.part;
   attributes->phys_port_cnt = 1;
   attributes->max_mr_size = UINT64_MAX;
   attributes->max_qp = 1 << kQpBlockBits;
-  attributes->max_cq = attributes->max_mr = attributes->max_pd = attributes->max_srq = 1 << 20;
-  attributes->max_qp_wr = attributes->max_srq_wr = profile.max_depth;
-  attributes->max_sge = attributes->max_srq_sge = profile.max_segments;
-  attributes->max_sge_rd = profile.max_read_segments;
-  attributes->max_cqe = profile.max_completions;
-  attributes->max_qp_rd_atom = attributes->max_qp_init_rd_atom = profile.max_read_depth;
-  if (device.IsIwarp()) return 0;
-  attributes->device_cap_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-  attributes->atomic_cap = IBV_ATOMIC_HCA;
-  attributes->max_mw = attributes->max_ah = 1 << 20;
-  attributes->max_mcast_grp = 8192;
-  attributes->max_pkeys = 1;
+  attributes->max_cq = attributes->max_mr = attributes->max_pd = 1 << 20;
+  attributes->max_qp_wr = attributes->max_srq_wr = most.depth;
+  attributes->max_sge = attributes->max_srq_sge = most.segments;
+  attributes->max_sge_rd = most.read_segments;
+  attributes->max_cqe = most.completions;
+  attributes->max_qp_rd_atom = most.responder_resources;
+  attributes->max_qp_init_rd_atom = most.initiator_depth;
+  if (device.Has(kSharedReceives)) attributes->max_srq = 1 << 20;
+  if (device.Has(kAtomics)) attributes->atomic_cap = IBV_ATOMIC_HCA;
+  if (device.Has(kWindowsType1)) attributes->device_cap_flags |= IBV_DEVICE_MEM_WINDOW;
+  if (device.Has(kWindowsType2)) attributes->device_cap_flags |= IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  if (device.Has(kWindowsType1) && !device.Has(kOmitsWindowLimit)) attributes->max_mw = 1 << 20;
+  if (!device.IsIwarp()) {
+    attributes->max_ah = 1 << 20;
+    attributes->max_mcast_grp = 8192;
+    attributes->max_pkeys = 1;
+  }
+  if (device.Has(kLeavesGarbage)) SpoilUndefined(device, *attributes);
   return 0;
 }
 
@@ -124,11 +137,12 @@ EXPORT int ibv_query_port(ibv_context* context, uint8_t number, _compat_ibv_port
   port->active_mtu = kActiveMtu;
   port->gid_tbl_len = iwarp ? 1 : 16;
   port->pkey_tbl_len = iwarp ? 0 : 1;
-  port->max_msg_sz = 1u << 31;
+  port->max_msg_sz = DeviceOf(context).profile->most.message_bytes;
   port->active_width = port->active_speed = 1;
   port->phys_state = 5;
   port->link_layer = IBV_LINK_LAYER_ETHERNET;
   port->flags = iwarp ? 0 : IBV_QPF_GRH_REQUIRED;
+  if (DeviceOf(context).Has(kLeavesGarbage)) SpoilUndefined(*port);
   return 0;
 }
 
@@ -147,8 +161,11 @@ EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries
   const Device& device = DeviceOf(context);
   const std::vector<Ip> gids = GidsOf(device);
   if (gids.size() > room) return -EINVAL;
-  const uint32_t type = device.IsIwarp() ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V2;
   for (uint32_t i = 0; i < gids.size(); ++i) {
+    const bool v1 = device.Has(kListsRoceV1Gids) && i % 2 == 0;
+    const uint32_t type = device.IsIwarp() ? IBV_GID_TYPE_IB
+                          : v1             ? IBV_GID_TYPE_ROCE_V1
+                                           : IBV_GID_TYPE_ROCE_V2;
     entries[i] = {gids[i].Gid(), i, 1, type, device.interface_index};
   }
   return gids.size();

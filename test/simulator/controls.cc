@@ -65,6 +65,17 @@ napi_value Silence(const Arguments& given) {
   return found;
 }
 
+napi_value SilenceAfter(const Arguments& given) {
+  const uint32_t number = given.Number(given.values[0], "qpNumber", 0xffffff);
+  const uint32_t packets = given.Number(given.values[1], "packets", UINT32_MAX);
+  Call call("silenceAfter");
+  const QueuePair* qp = FindQueuePair(number);
+  if (qp == nullptr) throw std::invalid_argument("qpNumber must be of this process.");
+  qp->gate->packets_until_silence = packets;
+  qp->gate->silenced |= packets == 0;
+  return nullptr;
+}
+
 napi_value Configure(const Arguments& given) {
   const auto option = [&](const char* name) -> napi_value {
     napi_value value;
@@ -74,15 +85,17 @@ napi_value Configure(const Arguments& given) {
     return given.IsGiven(value) ? value : nullptr;
   };
   std::optional<bool> delays;
-  std::optional<double> scale, rate;
+  std::optional<double> scale, rate, flush;
   if (napi_value value = option("delays")) delays = given.Boolean(value, "delays");
   if (napi_value value = option("timeoutScale")) scale = given.Number(value, "timeoutScale", 1000);
   if (napi_value value = option("failureRate")) rate = given.Number(value, "failureRate", 1);
+  if (napi_value value = option("flushDelay")) flush = given.Number(value, "flushDelay", 1000);
   Call call("configure");
   Settings& settings = host().settings;
   settings.delays = delays.value_or(settings.delays);
   settings.timeout_scale = scale.value_or(settings.timeout_scale);
   settings.failure_rate = rate.value_or(settings.failure_rate);
+  settings.flush_delay = flush.value_or(settings.flush_delay);
   return nullptr;
 }
 
@@ -162,6 +175,7 @@ void ExportControl(napi_env env, napi_value exports, const char* name) {
 EXPORT napi_value napi_register_module_v1(napi_env env, napi_value exports) {
   ExportControl<Reseed>(env, exports, "reseed");
   ExportControl<Silence>(env, exports, "silence");
+  ExportControl<SilenceAfter>(env, exports, "silenceAfter");
   ExportControl<Configure>(env, exports, "configure");
   ExportControl<FailNext>(env, exports, "failNext");
   ExportControl<CountObjects>(env, exports, "objects");

@@ -28,9 +28,11 @@ bool IsSimulated(const char* path) {
 
 Files DeviceFiles() {
   std::array<uint64_t, 2> packets{};
+  uint64_t resets = 0;
   if (HostExists()) {
     Call call("open");
     packets = host().packets_sent;
+    resets = host().tcp_resets_sent;
   }
   Files files = {{"/dev/infiniband/rdma_cm", ""}, {"/sys/class/misc/rdma_cm/dev", "10:121"}};
   for (const Device& device : Devices()) {
@@ -40,14 +42,17 @@ Files DeviceFiles() {
     files["/sys/class/infiniband_verbs/" + node + "/dev"] =
         "231:" + std::to_string(192 + device.index);
     const std::string folder = std::string("/sys/class/infiniband/") + device.name;
-    files[folder + "/node_desc"] = device.profile->description;
-    if (const char* driver = device.profile->driver) {
+    files[folder + "/node_desc"] = device.profile->identity.description;
+    if (const char* driver = device.profile->identity.driver) {
       files[folder + "/device/uevent"] = std::string("DRIVER=") + driver;
     }
     files[folder + "/ports/1/state"] = "4: ACTIVE";
     files[folder + "/ports/1/phys_state"] = "5: LinkUp";
     files[folder + "/ports/1/rate"] = "2.5 Gb/sec (1X SDR)";
     files[folder + "/ports/1/hw_counters/sent_pkts"] = std::to_string(packets[device.IsIwarp()]);
+    if (device.Has(kWaitsForPeerToClose)) {
+      files[folder + "/ports/1/hw_counters/ip4OutRsts"] = std::to_string(resets);
+    }
   }
   return files;
 }
@@ -77,6 +82,22 @@ std::string ProcessStatus() {
   Call call("open");
   const std::string line = "VmPin:\t" + std::to_string(host().pinned_bytes / 1024) + " kB";
   return text.replace(start, text.find('\n', start) - start, line);
+}
+
+// With the version of rdma-core that a profile stands for, in the name of libibverbs.
+std::string MemoryMap() {
+  std::string text = RealText("/proc/self/maps");
+  int version = 0;
+  for (const Device& device : Devices()) {
+    const int own = device.profile->identity.rdma_core;
+    if (own != 0 && (version == 0 || own < version)) version = own;
+  }
+  const std::string name = "/libibverbs.so.1.";
+  for (size_t at = 0; version != 0 && (at = text.find(name, at)) != std::string::npos;) {
+    at += name.size();
+    text.replace(at, text.find('\n', at) - at, "14." + std::to_string(version) + ".0");
+  }
+  return text;
 }
 
 std::string TcpTableField(const sockaddr* address) {
@@ -127,6 +148,7 @@ int OpenFile(const char* path, int flags, va_list rest) {
     if (found != files.end()) return OpenText(found->second + "\n");
     return MinusOneWith(NamesIn(path).empty() ? ENOENT : EISDIR);
   }
+  if (strcmp(path, "/proc/self/maps") == 0) return OpenText(MemoryMap());
   if (HostExists()) {
     if (strcmp(path, "/proc/self/status") == 0) return OpenText(ProcessStatus());
     if (strcmp(path, "/proc/net/tcp") == 0) return OpenText(TcpTable(path, AF_INET));
@@ -165,6 +187,19 @@ EXPORT int scandir64(const char* path, dirent64*** result, int (*filter)(const d
     *((*result)[count++] = static_cast<dirent64*>(malloc(sizeof entry))) = entry;
   }
   return count;
+}
+
+// Which of these names libuv calls depends on how it was compiled.
+EXPORT int open(const char*, int, ...) __attribute__((alias("open64")));
+EXPORT int __open_2(const char* path, int flags) { return open64(path, flags); }
+EXPORT int __open64_2(const char* path, int flags) { return open64(path, flags); }
+
+EXPORT int scandir(const char* path, dirent*** result, int (*filter)(const dirent*),
+                   int (*compare)(const dirent**, const dirent**)) {
+  static_assert(sizeof(dirent) == sizeof(dirent64));
+  return scandir64(path, reinterpret_cast<dirent64***>(result),
+                   reinterpret_cast<int (*)(const dirent64*)>(filter),
+                   reinterpret_cast<int (*)(const dirent64**, const dirent64**)>(compare));
 }
 
 }  // namespace simulator

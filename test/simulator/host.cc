@@ -86,8 +86,8 @@ Time Host::Scaled(Time timeout) const {
   return std::max(static_cast<Time>(timeout * settings.timeout_scale), 100 * kMicrosecond);
 }
 
-void Host::Later(Object& object, Scheduler::Task task) {
-  scheduler.InSequence(reinterpret_cast<uintptr_t>(&object), Delay(),
+void Host::Later(Object& object, Scheduler::Task task, Time extra_delay) {
+  scheduler.InSequence(reinterpret_cast<uintptr_t>(&object), Delay() + extra_delay,
                        [owner = object.shared_from_this(), task = std::move(task)] {
                          if (!owner->destroyed) task();
                        });

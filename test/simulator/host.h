@@ -12,6 +12,7 @@
 #include "chance.h"
 #include "claims.h"
 #include "links.h"
+#include "pinning.h"
 #include "poller.h"
 #include "scheduler.h"
 #include "settings.h"
@@ -33,6 +34,7 @@ struct Object : std::enable_shared_from_this<Object> {
   int children = 0;
   // Events that were read and not acknowledged.
   int64_t unacknowledged = 0;
+  Pinning pinning;
 };
 
 struct PlannedFailure {
@@ -51,7 +53,7 @@ struct Host {
   // One of the device's own timeouts, as the settings scale it.
   Time Scaled(Time timeout) const;
   // Runs `task` after a delay and after the object's earlier tasks, unless it is destroyed by then.
-  void Later(Object& object, Scheduler::Task task);
+  void Later(Object& object, Scheduler::Task task, Time extra_delay = 0);
 
   template <typename T>
   T* Create() {
@@ -64,6 +66,7 @@ struct Host {
   template <typename T>
   void Destroy(T& object) {
     object.destroyed = true;
+    object.pinning.Release();
     Quarantine(objects.extract(static_cast<typename T::Public*>(&object)).mapped());
   }
 
@@ -93,6 +96,7 @@ struct Host {
   uint32_t last_id = 0;
 
   std::array<uint64_t, 2> packets_sent{};
+  uint64_t tcp_resets_sent = 0;
   std::map<std::string, PlannedFailure, std::less<>> planned_failures;
   std::vector<std::string> violations;
 

@@ -1,10 +1,9 @@
 #include "memory.h"
 
-#include <linux/capability.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
+#include <sys/stat.h>
 
+#include "original.h"
 #include "queue_pair.h"
 
 #undef ibv_reg_mr
@@ -63,29 +62,37 @@ bool ForEachPart(ibv_pd* pd, const Segments& segments, uint64_t offset, size_t l
       offset -= segment.length;
       continue;
     }
-    const Region* region = FindRegion(pd, segment.lkey, segment.addr, segment.length, access);
-    if (region == nullptr) return false;
     const size_t part = std::min<uint64_t>(segment.length - offset, length - done);
+    // A NIC checks only what it touches. The check of the whole is stricter, where it can be made.
+    const uint64_t checked = segment.length == kLargestSegment ? offset + part : segment.length;
+    const Region* region = FindRegion(pd, segment.lkey, segment.addr, checked, access);
+    if (region == nullptr) return false;
     copy(*region, segment.addr + std::exchange(offset, 0), done, part);
     done += part;
   }
   return done == length;
 }
 
-bool MayExceedMemlock() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct data[2]{};
-  return syscall(SYS_capget, &header, data) == 0 && (data[0].effective & 1 << CAP_IPC_LOCK) != 0;
+int CheckRegistration(Call& call, ibv_pd* pd, size_t length, unsigned access) {
+  if (call.Find<Domain>(pd) == nullptr || length == 0) return EINVAL;
+  if (access & IBV_ACCESS_ON_DEMAND) return EOPNOTSUPP;
+  if ((access & kRemoteChanges) && !(access & IBV_ACCESS_LOCAL_WRITE)) return EINVAL;
+  return call.InjectedFailure();
 }
 
-// As the kernel's ib_umem_get, which charges every page of every registration.
-int CheckPinning(uint64_t first_page, uint64_t bytes) {
-  rlimit limit;
-  getrlimit(RLIMIT_MEMLOCK, &limit);
-  if (host().pinned_bytes + bytes > limit.rlim_cur && !MayExceedMemlock()) {
-    return limit.rlim_cur == 0 ? EPERM : ENOMEM;
-  }
-  return msync(reinterpret_cast<void*>(first_page), bytes, MS_ASYNC) == 0 ? 0 : EFAULT;
+Region* NewRegion(ibv_pd* pd, void* memory, size_t length, uint64_t iova, unsigned access) {
+  Region* region = host().Create<Region>();
+  region->context = pd->context;
+  region->pd = pd;
+  region->addr = memory;
+  region->length = length;
+  region->lkey = region->rkey = NewKey();
+  region->iova = iova;
+  region->access = access;
+  host().regions[region->lkey >> 8] = region;
+  host().regions_by_address.emplace(reinterpret_cast<uint64_t>(memory), region);
+  ++DomainOf(pd).children;
+  return region;
 }
 
 bool IsNamedByPostedWork(const Region& region) {
@@ -183,28 +190,19 @@ EXPORT int ibv_dealloc_pd(ibv_pd* pd) {
 EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* memory, size_t length, uint64_t iova,
                                 unsigned access) {
   Call call("ibv_reg_mr");
-  Domain* domain = call.Find<Domain>(pd);
-  if (domain == nullptr || length == 0) return NullWith(EINVAL);
-  if (access & IBV_ACCESS_ON_DEMAND) return NullWith(EOPNOTSUPP);
-  if ((access & kRemoteChanges) && !(access & IBV_ACCESS_LOCAL_WRITE)) return NullWith(EINVAL);
-  if (int error = call.InjectedFailure()) return NullWith(error);
+  if (int error = CheckRegistration(call, pd, length, access)) return NullWith(error);
+  // Every page of every registration is charged.
   const uint64_t page = sysconf(_SC_PAGESIZE);
   const auto start = reinterpret_cast<uint64_t>(memory);
   const uint64_t pinned = (start % page + length + page - 1) / page * page;
-  if (int error = CheckPinning(start - start % page, pinned)) return NullWith(error);
-
-  Region* region = host().Create<Region>();
-  region->context = pd->context;
-  region->pd = pd;
-  region->addr = memory;
-  region->length = length;
-  region->lkey = region->rkey = NewKey();
-  region->iova = iova;
-  region->access = access;
-  host().pinned_bytes += region->pinned_bytes = pinned;
-  host().regions[region->lkey >> 8] = region;
-  host().regions_by_address.emplace(start, region);
-  ++domain->children;
+  Pinning pinning;
+  if (int error = pinning.Replace(pinned)) return NullWith(error);
+  if (msync(reinterpret_cast<void*>(start - start % page), pinned, MS_ASYNC) != 0) {
+    pinning.Release();
+    return NullWith(EFAULT);
+  }
+  Region* region = NewRegion(pd, memory, length, iova, access);
+  region->pinning = pinning;
   return region;
 }
 
@@ -212,8 +210,21 @@ EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* memory, size_t length, int access) {
   return ibv_reg_mr_iova2(pd, memory, length, reinterpret_cast<uint64_t>(memory), access);
 }
 
-EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd*, uint64_t, size_t, uint64_t, int, int) {
-  return NullWith(EOPNOTSUPP);
+// A regular file stands for the dma-buf, and the device reaches it through a mapping of its own.
+EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                                 int access) {
+  Call call("ibv_reg_dmabuf_mr");
+  if (call.Find<Domain>(pd) == nullptr) return NullWith(EINVAL);
+  if (!DeviceOf(pd->context).Has(kDmaBuf)) return NullWith(EOPNOTSUPP);
+  if (int error = CheckRegistration(call, pd, length, access)) return NullWith(error);
+  struct stat file;
+  if (fstat(fd, &file) != 0) return nullptr;
+  if (!S_ISREG(file.st_mode) || !Covers(0, file.st_size, offset, length)) return NullWith(EINVAL);
+  void* mapping = mmap(nullptr, offset + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  if (mapping == MAP_FAILED) return NullWith(EINVAL);
+  Region* region = NewRegion(pd, static_cast<uint8_t*>(mapping) + offset, length, iova, access);
+  region->dma_buf_offset = offset;
+  return region;
 }
 
 EXPORT int ibv_dereg_mr(ibv_mr* mr) {
@@ -223,7 +234,9 @@ EXPORT int ibv_dereg_mr(ibv_mr* mr) {
   if (int error = call.PrepareToDestroy(*region)) return error;
   if (IsNamedByPostedWork(*region)) call.Violation("posted work names the region");
   Host& self = host();
-  self.pinned_bytes -= region->pinned_bytes;
+  if (const auto offset = region->dma_buf_offset) {
+    ORIGINAL(munmap)(static_cast<uint8_t*>(mr->addr) - *offset, *offset + mr->length);
+  }
   self.regions.erase(mr->lkey >> 8);
   auto entry = self.regions_by_address.lower_bound(reinterpret_cast<uint64_t>(mr->addr));
   while (entry->second != region) ++entry;
@@ -237,6 +250,7 @@ ibv_mw* AllocateWindow(ibv_pd* pd, ibv_mw_type type) {
   Call call("ibv_alloc_mw");
   Domain* domain = call.Find<Domain>(pd);
   if (domain == nullptr) return NullWith(EINVAL);
+  if (type == IBV_MW_TYPE_2 && !DeviceOf(pd->context).Has(kWindowsType2)) return NullWith(EINVAL);
   if (int error = call.InjectedFailure()) return NullWith(error);
   Window* window = host().Create<Window>();
   window->context = pd->context;

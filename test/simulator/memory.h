@@ -1,6 +1,7 @@
 // Protection domains, regions and windows, and the device's access to memory through their keys.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -26,7 +27,8 @@ struct Region : ibv_mr, Object {
 
   uint64_t iova = 0;
   unsigned access = 0;
-  uint64_t pinned_bytes = 0;
+  // For a dma-buf, how far into the device's own mapping it starts.
+  std::optional<uint64_t> dma_buf_offset;
   // A real device goes on using the pinned pages, which the process no longer sees.
   bool unmapped = false;
 };
@@ -52,6 +54,8 @@ struct WindowBind {
 };
 
 using Segments = std::vector<ibv_sge>;
+
+constexpr uint32_t kLargestSegment = 1u << 31;
 
 uint64_t LengthOf(const Segments& segments);
 

@@ -47,6 +47,9 @@ void Transmit(Packet packet, Gate* gate) {
   packet.from_process = self.pid;
   ++self.packets_sent[packet.iwarp];
   if (!Passes(packet, gate, &Gate::outbound)) return;
+  if (gate != nullptr && gate->packets_until_silence > 0) {
+    gate->silenced = --gate->packets_until_silence == 0;
+  }
   const bool can_be_lost = !packet.iwarp && packet.qp_type == IBV_QPT_RC;
   if (can_be_lost && self.chance.Happens(self.settings.failure_rate)) return ReportLoss(packet);
   if (packet.to_process == self.pid) return Arrive(std::move(packet));

@@ -71,6 +71,8 @@ struct Packet : PacketHeader {
 // the connection manager would send again are held, and the others are lost.
 struct Gate {
   bool silenced = false;
+  // Unless 0, it is silenced when this many more have left.
+  uint32_t packets_until_silence = 0;
   std::vector<Packet> outbound, inbound;
 };
 

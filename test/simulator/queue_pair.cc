@@ -1,6 +1,7 @@
 #include "queue_pair.h"
 
 #include "connection_manager.h"
+#include "garbage.h"
 
 namespace simulator {
 namespace {
@@ -39,15 +40,15 @@ int CheckChange(const QueuePair& qp, const ibv_qp_attr& wanted, int mask, ibv_qp
   const auto masks = MasksFor(qp.qp_type, qp.state, to);
   if (!masks || (mask & masks->required) != masks->required) return EINVAL;
   if (mask & ~(masks->required | masks->optional | IBV_QP_STATE)) return EINVAL;
-  const uint32_t depth = DeviceOf(qp.context).profile->max_read_depth;
+  const Limits& most = DeviceOf(qp.context).profile->most;
   const bool invalid =
       ((mask & IBV_QP_PORT) && wanted.port_num != 1) ||
       ((mask & IBV_QP_PKEY_INDEX) && wanted.pkey_index != 0) ||
       ((mask & IBV_QP_PATH_MTU) && (wanted.path_mtu < 1 || wanted.path_mtu > IBV_MTU_4096)) ||
       ((mask & IBV_QP_TIMEOUT) && wanted.timeout > 31) ||
       ((mask & IBV_QP_MIN_RNR_TIMER) && wanted.min_rnr_timer > 31) ||
-      ((mask & IBV_QP_MAX_QP_RD_ATOMIC) && wanted.max_rd_atomic > depth) ||
-      ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) && wanted.max_dest_rd_atomic > depth);
+      ((mask & IBV_QP_MAX_QP_RD_ATOMIC) && wanted.max_rd_atomic > most.initiator_depth) ||
+      ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) && wanted.max_dest_rd_atomic > most.responder_resources);
   if (invalid) return EINVAL;
   return mask & IBV_QP_AV ? CheckPath(qp.context, wanted.ah_attr) : 0;
 }
@@ -129,17 +130,32 @@ uint32_t FreeQpNumber(const Device& device) {
 
 int CheckCapacity(const Device& device, const ibv_qp_init_attr& wanted) {
   const ibv_qp_type type = wanted.qp_type;
-  const bool unreliable = type == IBV_QPT_UC || type == IBV_QPT_UD;
-  if (type != IBV_QPT_RC && (!unreliable || device.IsIwarp())) return EOPNOTSUPP;
-  const Profile& most = *device.profile;
+  const bool offered = type == IBV_QPT_RC || (type == IBV_QPT_UD && !device.IsIwarp()) ||
+                       (type == IBV_QPT_UC && device.Has(kUnreliableConnected));
+  if (!offered) return EOPNOTSUPP;
+  const Limits& most = device.profile->most;
   const ibv_qp_cap& cap = wanted.cap;
   const bool own_receives = wanted.srq == nullptr;
   const bool empty = cap.max_send_wr == 0 || (own_receives && cap.max_recv_wr == 0);
   const bool too_large =
-      cap.max_send_wr > most.max_depth || cap.max_send_sge > most.max_segments ||
-      cap.max_inline_data > most.max_inline ||
-      (own_receives && (cap.max_recv_wr > most.max_depth || cap.max_recv_sge > most.max_segments));
+      cap.max_send_wr > most.depth || cap.max_send_sge > most.segments ||
+      cap.max_inline_data > most.inline_bytes ||
+      (own_receives && (cap.max_recv_wr > most.depth || cap.max_recv_sge > most.segments));
   return too_large || (empty && device.Has(kRefusesEmptyQueues)) ? EINVAL : 0;
+}
+
+bool CopiesSmallReceives(const Device& device, ibv_qp_type type) {
+  if (!device.Has(kCopiesSmallReceives) || type == IBV_QPT_UD) return false;
+  const char* setting = getenv("MLX5_SCATTER_TO_CQE");
+  return setting == nullptr || strcmp(setting, "0") != 0;
+}
+
+// Returns an errno.
+int FailOnRequest(QueuePair& qp) {
+  const bool refused = qp.closing && qp.Has(kRefusesWhenClosing);
+  if (qp.id != nullptr && qp.state == IBV_QPS_RTS && !refused) ++host().tcp_resets_sent;
+  EnterError(qp);
+  return refused ? EINVAL : 0;
 }
 
 void CountAsChild(QueuePair& qp, int change) {
@@ -178,13 +194,6 @@ QueuePair* FindQueuePair(uint32_t number) {
   return found == host().queue_pairs.end() ? nullptr : found->second;
 }
 
-uint32_t GrantedDepth(const Device& device, uint32_t wanted) {
-  if (!device.Has(kRoundsDepthsUp)) return wanted;
-  uint32_t granted = 0;
-  while (granted < wanted) granted = granted * 2 + 1;
-  return granted;
-}
-
 int PostResult(ibv_context* context, int error) {
   return DeviceOf(context).Has(kNegativePostErrors) ? -error : error;
 }
@@ -198,7 +207,7 @@ void FlushSoon(QueuePair& qp) {
     FlushSends(qp);
   };
   if (qp.Has(kFlushesAtOnce)) return flush();
-  host().Later(qp, flush);
+  host().Later(qp, flush, host().settings.flush_delay * kMillisecond);
 }
 
 void EnterError(QueuePair& qp) {
@@ -225,11 +234,19 @@ EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
   const uint32_t number = FreeQpNumber(device);
   if (number == 0) return NullWith(ENOMEM);
 
-  ibv_qp_cap& cap = wanted->cap;
-  cap.max_send_wr = GrantedDepth(device, cap.max_send_wr);
-  cap.max_recv_wr = wanted->srq ? 0 : GrantedDepth(device, cap.max_recv_wr);
+  ibv_qp_cap cap = wanted->cap;
+  if (wanted->srq != nullptr) cap.max_recv_wr = 0;
+  const int64_t ring_bytes = device.profile->rings->queue_pair(cap, wanted->qp_type);
+  if (ring_bytes < 0) return NullWith(EINVAL);
+  Pinning pinning;
+  if (int error = pinning.Replace(ring_bytes)) return NullWith(error);
   if (device.Has(kGrantsNoInline)) cap.max_inline_data = 0;
+  wanted->cap = cap;
+  if (device.Has(kLeavesGarbage)) SpoilUndefined(*wanted);
+
   QueuePair* qp = host().Create<QueuePair>();
+  qp->pinning = pinning;
+  qp->copies_small_receives = CopiesSmallReceives(device, wanted->qp_type);
   qp->context = pd->context;
   qp->qp_context = wanted->qp_context;
   qp->pd = pd;
@@ -259,7 +276,7 @@ EXPORT int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
     ApplyChange(*qp, *wanted, mask);
     qp->state = qp->IsIwarp() ? IBV_QPS_INIT : to;
   } else if (qp->state != IBV_QPS_ERR) {
-    EnterError(*qp);
+    return FailOnRequest(*qp);
   } else if (!qp->Has(kKeepsSendsAfterError)) {
     FlushSoon(*qp);
   }
@@ -274,6 +291,7 @@ EXPORT int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int, ibv_qp_ini
   attributes->qp_state = attributes->cur_qp_state = qp->state;
   *created = {qp->qp_context,  qp->send_cq, qp->recv_cq,    qp->srq,
               attributes->cap, qp->qp_type, qp->signals_all};
+  if (qp->Has(kLeavesGarbage)) SpoilUndefined(*qp, *attributes);
   return 0;
 }
 

@@ -15,6 +15,7 @@ constexpr uint32_t kMulticastQp = 0xffffff;
 struct Receive {
   uint64_t id;
   Segments segments;
+  std::shared_ptr<CarriedMessage> carried = nullptr;
 };
 
 struct SharedReceiveQueue : ibv_srq, Object {
@@ -53,6 +54,9 @@ struct QueuePair : ibv_qp, Object {
 
   bool IsIwarp() const { return DeviceOf(context).IsIwarp(); }
   bool Has(Habit habit) const { return DeviceOf(context).Has(habit); }
+  bool RefusesPosts() const {
+    return Has(kRefusesWhenClosing) && (closing || state == IBV_QPS_ERR);
+  }
   bool IsPeerOf(const Packet& packet) const;
   Packet PacketToPeer(PacketKind kind) const;
   void Raise(ibv_event_type type);
@@ -65,6 +69,8 @@ struct QueuePair : ibv_qp, Object {
   // On iWARP, the connection that drives it.
   CmId* id = nullptr;
   uint64_t stream = 0;
+  // Whether a FIN has been sent or received, and the close is not yet over.
+  bool closing = false;
 
   // As a requester.
   std::deque<Send> sends;
@@ -88,6 +94,7 @@ struct QueuePair : ibv_qp, Object {
   // On UC, whether the rest of the present message is dropped.
   bool dropping = false;
   bool has_received = false;
+  bool copies_small_receives = false;
   // For answering an atomic again without repeating it.
   std::map<uint64_t, uint64_t> atomic_results;
 };
@@ -108,7 +115,6 @@ inline bool HasImmediate(ibv_wr_opcode opcode) {
 
 // queue_pair.cc
 QueuePair* FindQueuePair(uint32_t number);
-uint32_t GrantedDepth(const Device& device, uint32_t wanted);
 int PostResult(ibv_context* context, int error);
 void EnterError(QueuePair& qp);
 void FlushSoon(QueuePair& qp);

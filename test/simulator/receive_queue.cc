@@ -5,9 +5,21 @@ namespace simulator {
 namespace {
 
 constexpr uint32_t kRouteHeaderBytes = 40;
+constexpr size_t kLongestCarried = 32;
+
+// As the device reads them.
+Segments SegmentsOf(const Device& device, const ibv_recv_wr& request, Habit empty_is_largest) {
+  const int count = std::max(request.num_sge, int{device.Has(kTakesAbsentSegment)});
+  Segments segments(request.sg_list, request.sg_list + count);
+  for (ibv_sge& segment : segments) {
+    if (segment.length == 0 && device.Has(empty_is_largest)) segment.length = kLargestSegment;
+  }
+  return segments;
+}
 
 int EnqueueReceives(Call& call, ibv_context* context, std::deque<Receive>& queue, uint32_t depth,
-                    uint32_t max_segments, ibv_recv_wr* request, ibv_recv_wr** refused) {
+                    uint32_t max_segments, Habit empty_is_largest, ibv_recv_wr* request,
+                    ibv_recv_wr** refused) {
   for (; request != nullptr; request = request->next) {
     int error = queue.size() >= depth ? ENOMEM : 0;
     if (uint32_t(request->num_sge) > max_segments) error = call.Violation("too many segments");
@@ -16,14 +28,15 @@ int EnqueueReceives(Call& call, ibv_context* context, std::deque<Receive>& queue
       *refused = request;
       return PostResult(context, error);
     }
-    queue.push_back({request->wr_id, {request->sg_list, request->sg_list + request->num_sge}});
+    queue.push_back({request->wr_id, SegmentsOf(DeviceOf(context), *request, empty_is_largest)});
   }
   return 0;
 }
 
 void CompleteReceive(QueuePair& qp, const ibv_wc& completion, bool solicited) {
+  const CompletionQueue::Entry entry{completion, &qp, 0, std::move(qp.filling->carried)};
   qp.filling.reset();
-  static_cast<CompletionQueue*>(qp.recv_cq)->Add({completion, &qp, 0}, solicited);
+  static_cast<CompletionQueue*>(qp.recv_cq)->Add(entry, solicited);
 }
 
 }  // namespace
@@ -35,9 +48,13 @@ int PostReceive(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** refused) {
     *refused = request;
     return qp == nullptr ? EINVAL : call.Violation("the queue pair is in RESET, or has an SRQ");
   }
+  if (qp->RefusesPosts()) {
+    *refused = request;
+    return PostResult(qp->context, EINVAL);
+  }
   const ibv_qp_cap& cap = qp->attributes.cap;
   const int result = EnqueueReceives(call, qp->context, qp->receives, cap.max_recv_wr,
-                                     cap.max_recv_sge, request, refused);
+                                     cap.max_recv_sge, kEmptySegmentIsLargest, request, refused);
   if (qp->state == IBV_QPS_ERR && !qp->Has(kKeepsReceivesAfterError)) FlushSoon(*qp);
   return result;
 }
@@ -50,7 +67,7 @@ int PostSharedReceive(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** refused)
     return EINVAL;
   }
   return EnqueueReceives(call, srq->context, queue->receives, queue->attributes.max_wr,
-                         queue->attributes.max_sge, request, refused);
+                         queue->attributes.max_sge, kEmptySharedSegmentIsLargest, request, refused);
 }
 
 bool TakeReceive(QueuePair& qp) {
@@ -72,6 +89,11 @@ bool TakeReceive(QueuePair& qp) {
 ibv_wc_status FillReceive(QueuePair& qp, uint64_t offset, const std::vector<uint8_t>& bytes) {
   const Segments& segments = qp.filling->segments;
   if (offset + bytes.size() > LengthOf(segments)) return IBV_WC_LOC_LEN_ERR;
+  // The first piece of a longer message is longer than this.
+  if (qp.copies_small_receives && offset == 0 && bytes.size() <= kLongestCarried) {
+    qp.filling->carried = std::make_shared<CarriedMessage>(CarriedMessage{segments, bytes});
+    return IBV_WC_SUCCESS;
+  }
   ibv_pd* pd = qp.srq ? qp.srq->pd : qp.pd;
   return Scatter(pd, segments, offset, bytes.data(), bytes.size()) ? IBV_WC_SUCCESS
                                                                    : IBV_WC_LOC_PROT_ERR;
@@ -79,7 +101,9 @@ ibv_wc_status FillReceive(QueuePair& qp, uint64_t offset, const std::vector<uint
 
 void FinishReceive(QueuePair& qp, const Packet& last) {
   ibv_wc completion = NewCompletion(qp, qp.filling->id, IBV_WC_SUCCESS);
-  completion.opcode = Writes(last.opcode) ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+  const bool as_write =
+      Writes(last.opcode) || (HasImmediate(last.opcode) && qp.Has(kReportsImmediateAsWrite));
+  completion.opcode = as_write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
   completion.byte_len = last.message_length;
   completion.wc_flags = 0;
   if (HasImmediate(last.opcode)) {
@@ -93,7 +117,8 @@ void FinishReceive(QueuePair& qp, const Packet& last) {
     completion.wc_flags |= IBV_WC_GRH;
     completion.byte_len += kRouteHeaderBytes;
     completion.src_qp = last.from_qp;
-    completion.slid = completion.sl = 0;
+    // Ethernet has neither.
+    if (!qp.Has(kLeavesGarbage)) completion.slid = completion.sl = 0;
   }
   CompleteReceive(qp, completion, last.solicited);
 }
@@ -108,12 +133,16 @@ EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
   if (domain == nullptr) return NullWith(EINVAL);
   const Device& device = DeviceOf(pd->context);
   ibv_srq_attr& size = wanted->attr;
-  if (size.max_wr - 1 >= device.profile->max_depth || size.max_sge > device.profile->max_segments) {
-    return NullWith(EINVAL);
-  }
+  const Limits& most = device.profile->most;
+  if (!device.Has(kSharedReceives)) return NullWith(EOPNOTSUPP);
+  if (size.max_wr - 1 >= most.depth || size.max_sge > most.segments) return NullWith(EINVAL);
   if (int error = call.InjectedFailure()) return NullWith(error);
-  size.max_wr = GrantedDepth(device, size.max_wr);
+  Pinning pinning;
+  if (int error = pinning.Replace(device.profile->rings->shared_receive_queue(size))) {
+    return NullWith(error);
+  }
   SharedReceiveQueue* queue = host().Create<SharedReceiveQueue>();
+  queue->pinning = pinning;
   queue->context = pd->context;
   queue->srq_context = wanted->srq_context;
   queue->pd = pd;

@@ -15,13 +15,14 @@ bool Supports(const QueuePair& qp, ibv_wr_opcode opcode) {
     case IBV_WR_RDMA_WRITE:
       return qp.qp_type != IBV_QPT_UD;
     case IBV_WR_RDMA_WRITE_WITH_IMM:
-    case IBV_WR_BIND_MW:
       return qp.qp_type != IBV_QPT_UD && !qp.IsIwarp();
+    case IBV_WR_BIND_MW:
+      return qp.qp_type != IBV_QPT_UD && DeviceOf(qp.context).Has(kWindowsType1);
     case IBV_WR_RDMA_READ:
     case IBV_WR_SEND_WITH_INV:
       return qp.qp_type == IBV_QPT_RC;
     default:
-      return IsAtomic(opcode) && qp.qp_type == IBV_QPT_RC && !qp.IsIwarp();
+      return IsAtomic(opcode) && qp.qp_type == IBV_QPT_RC && DeviceOf(qp.context).Has(kAtomics);
   }
 }
 
@@ -40,6 +41,17 @@ uint32_t PieceLength(uint32_t length) {
   return std::clamp<uint32_t>(length / (2 + host().chance.Below(3)), kMtuBytes, kLongestPiece);
 }
 
+// How many entries of `sg_list` the provider gives the device.
+int SegmentsTaken(const QueuePair& qp, const ibv_send_wr& request) {
+  const ibv_wr_opcode opcode = request.opcode;
+  if ((request.send_flags & IBV_SEND_INLINE) && qp.Has(kInlinesFirstSegment)) return 1;
+  const bool sends = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_INV;
+  const bool one_sided = opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_READ;
+  const bool takes_first =
+      (sends && qp.Has(kSendsAbsentSegment)) || (one_sided && qp.Has(kTakesAbsentSegment));
+  return std::max(request.num_sge, int{takes_first});
+}
+
 int TakeInlineData(Call& call, const QueuePair& qp, Send& send) {
   if (send.length > qp.attributes.cap.max_inline_data || Fetches(send.request.opcode)) {
     return call.Violation("the request cannot be inline");
@@ -54,19 +66,22 @@ int TakeInlineData(Call& call, const QueuePair& qp, Send& send) {
 int Enqueue(Call& call, QueuePair& qp, const ibv_send_wr& request) {
   const ibv_wr_opcode opcode = request.opcode;
   const ibv_qp_cap& cap = qp.attributes.cap;
+  if (qp.RefusesPosts()) return EINVAL;
   if (qp.state < IBV_QPS_RTS) return call.Violation("the queue pair is not ready to send");
   if (!Supports(qp, opcode)) return call.Violation("the queue pair does not take that opcode");
-  const uint32_t read_limit = DeviceOf(qp.context).profile->max_read_segments;
+  const Limits& most = DeviceOf(qp.context).profile->most;
   if (uint32_t(request.num_sge) > cap.max_send_sge ||
-      (opcode == IBV_WR_RDMA_READ && uint32_t(request.num_sge) > read_limit)) {
+      (opcode == IBV_WR_RDMA_READ && uint32_t(request.num_sge) > most.read_segments)) {
     return call.Violation("too many segments");
   }
   if (qp.used_send_slots >= cap.max_send_wr) return ENOMEM;
 
   Send send{};
   send.request = request;
-  send.segments.assign(request.sg_list, request.sg_list + request.num_sge);
-  if (LengthOf(send.segments) > 1u << 31) return call.Violation("the message is too long");
+  send.segments.assign(request.sg_list, request.sg_list + SegmentsTaken(qp, request));
+  if (LengthOf(send.segments) > std::min(most.message_bytes, kLargestSegment)) {
+    return call.Violation("the message is too long");
+  }
   send.length = LengthOf(send.segments);
   if (request.send_flags & IBV_SEND_INLINE) {
     if (int error = TakeInlineData(call, qp, send)) return error;
@@ -78,6 +93,10 @@ int Enqueue(Call& call, QueuePair& qp, const ibv_send_wr& request) {
     if (send.length > kMtuBytes) send.status = IBV_WC_LOC_LEN_ERR;
   }
   if (IsAtomic(opcode) && send.length != sizeof(uint64_t)) send.status = IBV_WC_LOC_LEN_ERR;
+  if (opcode == IBV_WR_RDMA_READ && qp.Has(kChecksEmptyReadSink) && request.num_sge > 0 &&
+      host().regions.count(request.sg_list->lkey >> 8) == 0) {
+    send.status = IBV_WC_LOC_ACCESS_ERR;
+  }
   send.piece_length = PieceLength(send.length);
   uint32_t pieces = send.length == 0 ? 1 : (send.length - 1) / send.piece_length + 1;
   if (opcode == IBV_WR_BIND_MW) {
@@ -144,7 +163,7 @@ void FinishSend(QueuePair& qp, Send& send, ibv_wc_status status) {
   ibv_wc completion = NewCompletion(qp, request.wr_id, status);
   if (status == IBV_WC_SUCCESS) {
     completion.opcode = CompletionOpcode(request.opcode);
-    completion.wc_flags = 0;
+    if (!qp.Has(kLeavesGarbage)) completion.wc_flags = 0;
     if (Fetches(request.opcode)) completion.byte_len = send.length;
   }
   static_cast<CompletionQueue*>(qp.send_cq)

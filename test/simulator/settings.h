@@ -13,6 +13,8 @@ struct Settings {
   double timeout_scale;
   // The chance that a call which allocates fails, or that a RoCE packet is lost.
   double failure_rate;
+  // Milliseconds that a flush takes at least, unless the profile flushes at once.
+  double flush_delay = 0;
   std::string profiles;
   // Processes with the same number reach each other, and no others.
   uint32_t fabric;

@@ -1,0 +1,34 @@
+#include "pinning.h"
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "host.h"
+
+namespace simulator {
+namespace {
+
+bool MayExceedMemlock() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct data[2]{};
+  return syscall(SYS_capget, &header, data) == 0 && (data[0].effective & 1 << CAP_IPC_LOCK) != 0;
+}
+
+}  // namespace
+
+int Pinning::Replace(uint64_t bytes) {
+  rlimit limit;
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  if (bytes > 0 && host().pinned_bytes + bytes > limit.rlim_cur && !MayExceedMemlock()) {
+    return limit.rlim_cur == 0 ? EPERM : ENOMEM;
+  }
+  Release();
+  host().pinned_bytes += bytes_ = bytes;
+  return 0;
+}
+
+void Pinning::Release() { host().pinned_bytes -= std::exchange(bytes_, 0); }
+
+}  // namespace simulator
