@@ -12,6 +12,8 @@ namespace rdma {
 namespace {
 
 constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 31;
+// Not EINVAL, which from a provider can mean that the connection is closing.
+constexpr int kMalformed = -EBADMSG;
 
 // Some providers read the first segment even of a request that has none.
 ibv_sge no_segment{};
@@ -98,10 +100,7 @@ bool SetOperands(Addon& addon, const QueuePair& pair, const Request& from, ibv_s
     case IBV_WR_SEND_WITH_IMM:
       return true;
     case IBV_WR_RDMA_READ:
-      // Without a segment, siw would take the length from what its ring held before.
-      if (pair.qp->context->device->transport_type == IBV_TRANSPORT_IWARP) {
-        to.num_sge = std::max(to.num_sge, 1);
-      }
+      if (pair.reads_need_segment) to.num_sge = std::max(to.num_sge, 1);
       [[fallthrough]];
     case IBV_WR_RDMA_WRITE:
     case IBV_WR_RDMA_WRITE_WITH_IMM:
@@ -186,14 +185,14 @@ constexpr bool CarriesData(uint32_t opcode) { return opcode <= IBV_WR_SEND_WITH_
   for (uint32_t i = first; i < count; ++i) {
     const Request& from = addon.shared->requests[i];
     ibv_send_wr& to = chain[i];
-    if ((from.control & 0xff) > IBV_WR_SEND_WITH_INV) return -EINVAL;
+    if ((from.control & 0xff) > IBV_WR_SEND_WITH_INV) return kMalformed;
     SetHeader(from, to);
     if (!segments.Read(from, to)) return -EFAULT;
     if (to.num_sge == 1 && segments.region.may_inline) {
       InlineIfSmall(to, to.sg_list->length, addon.posted.max_inline);
     }
     const auto set = addon.posted.datagrams ? SetDestination : SetOperands;
-    if (!set(addon, pair, from, to)) return -EINVAL;
+    if (!set(addon, pair, from, to)) return kMalformed;
     if (to.opcode == IBV_WR_BIND_MW) {
       if (int failure = PostChain(pair.qp, unposted, &to)) return failure;
       if (int failure = PostBind(pair.qp, to)) return failure;
@@ -218,7 +217,7 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
   if (sender.handle != handle || sender.stamp != addon.handles.Stamp()) {
     if (int failure = FindSender(addon, handle)) return failure;
   }
-  if (count - 1 >= kBatchSize) return -EINVAL;
+  if (count - 1 >= kBatchSize) return kMalformed;
 
   ibv_sge list[kBatchSize];
   ibv_send_wr chain[kBatchSize];
@@ -237,7 +236,7 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
       return -EFAULT;
     }
     if (!SetSegment(region, from.segment, list[i])) return -EFAULT;
-    if (!SetRemote(from, to)) return -EINVAL;
+    if (!SetRemote(from, to)) return kMalformed;
     SetHeader(from, to);
     to.sg_list = &list[i];
     to.num_sge = 1;
@@ -253,11 +252,11 @@ int PostStreak(Addon& addon, uint32_t handle, uint32_t count) {
   }
   const uint32_t ring = addon.shared->call.streak;
   const uint32_t first = addon.shared->call.first;
-  if (ring >= kStreaks || count - 1 >= kBatchSize || sender.datagrams) return -EINVAL;
+  if (ring >= kStreaks || count - 1 >= kBatchSize || sender.datagrams) return kMalformed;
   const Streak& streak = addon.shared->streaks[ring];
   const uint32_t opcode = streak.opcode;
   const bool reads = opcode == IBV_WR_RDMA_READ;
-  if (!reads && opcode != IBV_WR_RDMA_WRITE && opcode != IBV_WR_SEND) return -EINVAL;
+  if (!reads && opcode != IBV_WR_RDMA_WRITE && opcode != IBV_WR_SEND) return kMalformed;
   if (streak.region != sender.region.handle &&
       !FindRegion(addon, sender.pair->domain.get(), streak.region, sender.region)) {
     return -EFAULT;
@@ -296,7 +295,7 @@ int PostReceive(Addon& addon, uint32_t handle, uint32_t count) {
   const SharedReceiveQueue* shared = addon.handles.Find<SharedReceiveQueue>(handle);
   if (shared == nullptr && (pair == nullptr || pair->srq)) return -EBADF;
   if (shared ? shared->Inherited() : pair->Inherited()) return -ESTALE;
-  if (count - 1 >= kBatchSize) return -EINVAL;
+  if (count - 1 >= kBatchSize) return kMalformed;
   const Request* batch = addon.shared->requests;
 
   ibv_sge list[kBatchSize * kMaxSegments];

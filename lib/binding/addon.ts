@@ -320,7 +320,8 @@ export interface Addon {
   readonly yieldProcessor: FastCall;
 
   createQueuePair(
-    options: NativeCapacity & Constants<'type' | 'pd' | 'sendCq' | 'recvCq'> & { srq?: Handle },
+    options: NativeCapacity &
+      Constants<'type' | 'pd' | 'sendCq' | 'recvCq'> & { srq?: Handle; readsNeedSegment: boolean },
   ): Promise<{ handle: Handle; number: number; granted: NativeCapacity }>;
   modifyQueuePair(qp: Handle, attributes: NativeQpAttributes): Promise<void>;
   queryQueuePair(qp: Handle): Required<NativeQpAttributes>;

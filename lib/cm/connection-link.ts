@@ -182,6 +182,8 @@ export class ConnectionLink implements Link {
       }
       this.#onEstablished();
     } else if (type === 'established') {
+      // The read depths of an iWARP reply are of no use: siw and irdma give them one way round,
+      // cxgb4 the other, and erdma not at all. Their servers allow what the request asked for.
       if (this.#request === undefined) this.privateData = event.privateData;
       this.#onEstablished();
     } else {
@@ -239,13 +241,14 @@ export class ConnectionLink implements Link {
 
   disconnect(): Promise<void> {
     this.#keepAlive.stop();
-    this.#expectsReply = this.#id.stage === 'established' && !this.#iwarp;
+    this.#expectsReply = this.#id.stage === 'established';
     return this.#id.rejectOrDisconnect();
   }
 
   /**
    * A message can complete here before its acknowledgement has left, and a queue pair in error
-   * sends none. So an orderly close waits for the peer's reply, which follows its last send.
+   * sends none: on iWARP it resets the connection. So an orderly close waits for the peer's reply,
+   * which follows its last send.
    */
   async awaitPeer(): Promise<void> {
     if (this.#expectsReply)

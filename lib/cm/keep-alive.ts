@@ -17,6 +17,9 @@ const FOLLOW_UP_DELAYS_MS = [250, 2000];
  * An idle connection is tested with a probe, which the peer's device answers. Behind sends that do
  * not complete a probe would wait too, and those may only be long, or waiting for a receive. So
  * there the peer's connection manager is asked instead, and any answer shows that its host is up.
+ *
+ * An iWARP NIC may complete a probe unanswered, and then only its own TCP notices the silence. A
+ * read of no length would have to be answered, but can end the connection if the peer is siw.
  */
 export class KeepAlive {
   readonly #qp: LinkedQueuePair;

@@ -108,7 +108,7 @@ export class Charges {
     }
     const byDefault = native().chosenLimit(index) === DEFAULT;
     if (account === 'pinnedBytes' && byDefault && limit === memlockLimit(native())) {
-      throw memlockError(amount, Math.max(used, pinnedByProcess()));
+      throw memlockError(formatBytes(amount), Math.max(used, pinnedByProcess()));
     }
     const format = account === 'queuePairs' ? String : formatBytes;
     const advice = advise?.(Math.max(0, limit - used)) ?? 'Close what is unused';

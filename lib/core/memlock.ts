@@ -9,10 +9,10 @@ export function pinnedByProcess(): number {
   return Number(/^VmPin:\s*(\d+) kB/m.exec(readText('/proc/self/status') ?? '')?.[1] ?? 0) * 1024;
 }
 
-export function memlockError(asked: number, pinned: number, details?: RdmaErrorDetails): RdmaError {
+export function memlockError(what: string, pinned: number, details?: RdmaErrorDetails): RdmaError {
   return new RdmaError(
     'ERR_RDMA_MEMLOCK',
-    `Cannot pin ${formatBytes(asked)}: this process has ${formatBytes(pinned)} pinned, ` +
+    `Cannot pin ${what}: this process has ${formatBytes(pinned)} pinned, ` +
       `and its memlock limit is ${formatBytes(native().memlock().limit)}.`,
     {
       ...details,
@@ -23,16 +23,22 @@ export function memlockError(asked: number, pinned: number, details?: RdmaErrorD
   );
 }
 
+const QUEUE_CALLS = ['ibv_create_cq', 'ibv_resize_cq', 'ibv_create_qp', 'ibv_create_srq'];
+
 /**
- * For a failed registration of `asked` bytes. Undefined unless the memlock limit binds this process
- * and those bytes would pass it: the kernel gives the same errno when memory is short.
+ * For a failed registration of `asked` bytes, or a queue of at most that. Undefined unless the
+ * memlock limit binds this process and those bytes would pass it: the kernel gives the same errno
+ * when memory is short.
  */
 export function diagnoseMemlock(thrown: unknown, asked: number): RdmaError | undefined {
-  if (!isNativeError(thrown) || thrown.syscall !== 'ibv_reg_mr') return undefined;
+  if (!isNativeError(thrown)) return undefined;
+  const isQueue = QUEUE_CALLS.includes(thrown.syscall);
+  if (!isQueue && thrown.syscall !== 'ibv_reg_mr') return undefined;
   const { limit, exempt } = native().memlock();
   // EPERM is the kernel's answer to a limit of 0.
   const fits = thrown.errno === errno.ENOMEM || (thrown.errno === errno.EPERM && limit === 0);
   const pinned = pinnedByProcess();
   if (exempt || !fits || pinned + asked <= limit) return undefined;
-  return memlockError(asked, pinned, { errno: thrown.errno, syscall: thrown.syscall });
+  const what = isQueue ? `a queue of up to ${formatBytes(asked)}` : formatBytes(asked);
+  return memlockError(what, pinned, { errno: thrown.errno, syscall: thrown.syscall });
 }

@@ -1,4 +1,4 @@
-/** Models of the kernel memory that queues take, which no process limit sees. */
+/** Models of the memory that queues take. Unless the driver pins it, no process limit sees it. */
 import { release } from 'node:os';
 import type { NativeCapacity } from '../binding';
 import { readText } from '../core/sysfs';
@@ -8,8 +8,14 @@ import type { MemoryModel, QueueMemoryEstimate } from './memory-model';
 const PAGE = 4096;
 const SGE = 16;
 export const TID_RDMA_CAPABILITY = 1n << 5n;
-/** hfi1 adds 2 reserved slots to the send depth, and 25 for acknowledgements. */
-const HFI1_EXTRA_SLOTS = 27;
+/** The sizes of rvt_swqe and rvt_sge, in Linux's include/rdma. */
+const HFI1_SEND = 112;
+const HFI1_SEND_SGE = 32;
+/** TID RDMA adds an hfi1_swqe_priv to each send slot, from the slab of this size. */
+const HFI1_TID_REQUEST = 256;
+const HFI1_RESERVED_SLOTS = 2;
+/** TID RDMA also has flows for 25 slots of acknowledgements. */
+const HFI1_EXTRA_SLOTS = HFI1_RESERVED_SLOTS + 25;
 const HFI1_FLOWS_PER_SLOT = 8;
 const HFI1_PREALLOCATED_FLOW = 512 + 1024 + 1024 + 256;
 const HFI1_FLOW_ARRAY = 1024;
@@ -46,11 +52,13 @@ export function memoryModelOf(device: string, sysfs = '/sys', kernel = release()
 
 export function completionQueueBytes(model: MemoryModel, entries: number): number {
   if (model === 'rxe') return rxeRing(entries, 72);
+  if (model.startsWith('hfi1')) return pages((entries + 1) * 48);
   return pages(powerOfTwo(entries + (model === 'siw' ? 0 : 1)) * (model === 'siw' ? 32 : 64));
 }
 
 export function receiveQueueBytes(model: MemoryModel, depth: number, segments: number): number {
   if (model === 'rxe') return rxeRing(depth, 40 + SGE * segments);
+  if (model.startsWith('hfi1')) return pages((depth + 1) * (SGE + SGE * segments));
   return pages(powerOfTwo(depth) * (model === 'siw' ? 112 : powerOfTwo(SGE + SGE * segments)));
 }
 
@@ -60,7 +68,8 @@ function sendQueueBytes(model: MemoryModel, capacity: NativeCapacity): number {
   if (model === 'rxe') return rxeRing(depth, 208 + payload);
   if (model === 'siw') return pages(powerOfTwo(depth) * 120);
   if (model === 'default') return pages(powerOfTwo(depth) * powerOfTwo(64 + payload));
-  return pages((depth + HFI1_EXTRA_SLOTS) * (240 + SGE * maxSendSge));
+  const slot = HFI1_SEND + HFI1_SEND_SGE * maxSendSge + (model === 'hfi1' ? 0 : HFI1_TID_REQUEST);
+  return pages((depth + HFI1_RESERVED_SLOTS) * slot);
 }
 
 export function queuePairMemory(

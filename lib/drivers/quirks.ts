@@ -2,6 +2,15 @@
  * Where a driver departs from the documented behaviour of verbs and the connection manager.
  * Other code reads the flags, and never asks which driver it has.
  */
+import { readText } from '../core/sysfs';
+import { rdmaCoreVersion } from './rdma-core';
+
+// As `driverOf` names them. For a NIC that is the driver of the PCI function, not the RDMA module.
+const MLX5 = ['mlx5_core', 'mlx5_core.sf'];
+const MLX4 = 'mlx4_core';
+const IRDMA = ['ice', 'i40e', 'idpf'];
+const BNXT_RE = 'bnxt_en';
+const QEDR = 'qede';
 
 interface Quirk {
   drivers: readonly string[];
@@ -9,10 +18,18 @@ interface Quirk {
   symptom: string;
   /** In Linux's drivers/infiniband, or in rdma-core. */
   source: string;
-  /** Where it has been seen. It is assumed of every version. */
+  /** Where it has been seen. It is assumed of every version, unless `when` says otherwise. */
   versions: string;
+  /** Whether those drivers have it in this process. */
+  when?: () => boolean;
   /** Where a workaround harms no driver, it is made for all, here, and nothing reads the flag. */
   avoidedIn?: string;
+}
+
+/** The provider reads the process's own environment, of which a worker sees only a copy. */
+function startedWith(name: string, value: string): boolean {
+  const first = readText('/proc/self/environ')?.split('\0') ?? [];
+  return first.includes(`${name}=${value}`) && process.env[name] === value;
 }
 
 const QUIRKS = {
@@ -41,10 +58,10 @@ const QUIRKS = {
     versions: 'Linux 6.12',
   },
   omitsLastReceiveEvent: {
-    drivers: ['siw'],
+    drivers: ['siw', 'cxgb4'],
     symptom: 'IBV_EVENT_QP_LAST_WQE_REACHED never comes, so waiting for it only delays a close.',
-    source: 'sw/siw/siw_qp.c',
-    versions: 'Linux 6.12',
+    source: 'sw/siw/siw_qp.c; hw/cxgb4/qp.c, flush_qp',
+    versions: 'Linux 6.12; cxgb4 from its source alone',
   },
   refusesOneMmapOffset: {
     drivers: ['siw'],
@@ -69,6 +86,102 @@ const QUIRKS = {
     symptom: 'A rejection is ECONNRESET, and a port with no listener is ECONNREFUSED.',
     source: 'sw/siw/siw_cm.c and hw/erdma/erdma_cm.c, against core/cma.c, rdma_is_consumer_reject',
     versions: 'Linux 6.12; erdma from its source alone',
+  },
+  needsReceiveSegment: {
+    drivers: ['siw'],
+    symptom: 'A receive with no segment is refused.',
+    source: 'rdma-core providers/siw/siw.c, push_recv_wqe',
+    versions: 'rdma-core 44',
+  },
+  needsReadSegment: {
+    drivers: ['siw'],
+    symptom: 'A read with no segment takes its length from what the ring held before.',
+    source: 'rdma-core providers/siw/siw.c, push_send_wqe',
+    versions: 'rdma-core 44',
+  },
+  keepsQueuesInKernel: {
+    drivers: ['rxe', 'siw', 'hfi1', 'cxgb4'],
+    symptom: 'Rings are kernel memory, so the memlock limit is never why one is refused.',
+    source: 'sw/rxe/rxe_queue.c, sw/siw/siw_verbs.c, sw/rdmavt/qp.c, hw/cxgb4/qp.c',
+    versions: 'Linux 6.12',
+  },
+  pinsQueues: {
+    drivers: [...MLX5, MLX4, ...IRDMA, BNXT_RE, QEDR, 'erdma'],
+    symptom: "Rings are the process's own pages, pinned against its memlock limit.",
+    source: 'ib_umem_get in hw/mlx5/qp.c, hw/mlx4/qp.c, hw/irdma/verbs.c and the others',
+    versions: 'Linux 6.12, from its source alone',
+  },
+  copiesSmallReceives: {
+    drivers: MLX5,
+    symptom: "Polling copies a short message to its segment's address, which a dma-buf lacks.",
+    source: 'rdma-core providers/mlx5/cq.c, handle_responder; verbs.c, use_scatter_to_cqe',
+    versions: 'rdma-core 64, from its source alone',
+    when: () => !startedWith('MLX5_SCATTER_TO_CQE', '0'),
+  },
+  reportsImmediateSendAsWrite: {
+    drivers: IRDMA,
+    symptom: 'A send with immediate data completes as IBV_WC_RECV_RDMA_WITH_IMM.',
+    source: 'rdma-core providers/irdma/uk.c, irdma_uk_cq_poll_cmpl',
+    versions: 'rdma-core before 44, from its source alone. Some stable releases have the fix',
+    when: () => (rdmaCoreVersion() ?? 0) < 44,
+  },
+  refusesPostsWhenClosing: {
+    drivers: ['cxgb4'],
+    symptom: "From the peer's FIN on, a post fails with EINVAL instead of being flushed.",
+    source: 'hw/cxgb4/qp.c, c4iw_modify_qp; rdma-core providers/cxgb4/qp.c, t4_wq_in_error',
+    versions: 'Linux 6.12, from its source alone',
+  },
+  lacksUnreliableConnected: {
+    drivers: [...IRDMA, BNXT_RE, QEDR],
+    symptom: 'A UC queue pair cannot be created, and no attribute says so.',
+    source: 'hw/irdma/verbs.c, hw/bnxt_re/ib_verbs.c, hw/qedr/verbs.c',
+    versions: 'Linux 6.12, from its source alone',
+  },
+  lacksUnreliableDatagram: {
+    drivers: [QEDR],
+    symptom: 'A UD queue pair cannot be created, and no attribute says so.',
+    source: 'hw/qedr/verbs.c, qedr_check_qp_attrs',
+    versions: 'Linux 6.12, from its source alone',
+  },
+  advertisesMissingWindows: {
+    drivers: [BNXT_RE],
+    symptom: 'The device reports memory windows, and its provider cannot allocate one.',
+    source: 'hw/bnxt_re/ib_verbs.c, bnxt_re_query_device; rdma-core providers/bnxt_re/main.c',
+    versions: 'Linux 6.12 and rdma-core 64, from their sources alone',
+  },
+  omitsWindowLimit: {
+    drivers: [MLX4],
+    symptom: 'The device has memory windows, and reports a max_mw of 0.',
+    source: 'hw/mlx4/main.c, mlx4_ib_query_device',
+    versions: 'Linux 6.12, from its source alone',
+  },
+  readsAbsentSegment: {
+    drivers: [...IRDMA, 'cxgb4', 'erdma'],
+    symptom: 'sg_list[0] is read, and by irdma sent, even if num_sge is 0.',
+    source: 'rdma-core providers/irdma/uk.c, irdma_uk_rdma_write; cxgb4/qp.c; erdma/erdma_verbs.c',
+    versions: 'rdma-core 64, from its source alone',
+    avoidedIn: 'native/work_requests.cc, no_segment',
+  },
+  inlinesFirstSegmentOnly: {
+    drivers: IRDMA,
+    symptom: 'An inline gather list succeeds, and delivers only its first segment.',
+    source: 'rdma-core providers/irdma/uverbs.c, irdma_upost_send',
+    versions: 'rdma-core before 44, from its source alone',
+    avoidedIn: 'native/work_requests.cc, InlineIfSmall',
+  },
+  readsEmptySegmentAsLargest: {
+    drivers: [...MLX5, MLX4],
+    symptom: 'A segment of length 0 stands for 2 GiB, so a message is written past it.',
+    source: 'rdma-core providers/mlx5/srq.c, mlx5_post_srq_recv; mlx4/qp.c, __set_data_seg',
+    versions: 'rdma-core 64, from its source alone',
+    avoidedIn: 'verbs/engine/encoder.ts, encodeSend and encodeReceive',
+  },
+  resetsWhenFailedInClosing: {
+    drivers: IRDMA,
+    symptom: 'On iWARP, a move to the error state just after rdma_disconnect resets TCP.',
+    source: 'hw/irdma/verbs.c, irdma_modify_qp',
+    versions: 'Linux 6.12, from its source alone',
+    avoidedIn: 'cm/connection-link.ts, awaitPeer',
   },
   retriesForeverAtSeven: {
     drivers: ['rxe'],
@@ -110,9 +223,9 @@ const QUIRKS = {
 export type Quirks = Readonly<Record<keyof typeof QUIRKS, boolean>>;
 
 export function quirksOf(driver = ''): Quirks {
-  const flags = Object.entries<Quirk>(QUIRKS).map(([name, { drivers }]) => [
+  const flags = Object.entries<Quirk>(QUIRKS).map(([name, { drivers, when }]) => [
     name,
-    drivers.includes(driver),
+    drivers.includes(driver) && (when?.() ?? true),
   ]);
   return Object.fromEntries(flags) as Quirks;
 }

@@ -42,7 +42,7 @@ test("an older hfi1 driver with TID RDMA takes the Lustre server's 182 MiB for e
 
 test('a current driver is charged its worst case of about 135 MiB', () => {
   const { bytes, model } = estimate(TID_RDMA_ON, { kernel: '6.12.1' });
-  expect([model, Math.round(bytes / MIB)]).toEqual(['hfi1-tid-rdma', 135]);
+  expect([model, Math.floor(bytes / MIB)]).toEqual(['hfi1-tid-rdma', 135]);
 });
 
 test('an out-of-tree driver counts as an older one', () => {
@@ -56,7 +56,12 @@ test.each([
   ['an unreliable queue pair', TID_RDMA_ON, { type: 'ud' }],
 ])('with %s, TID RDMA costs nothing', (_, host, options) => {
   const { bytes, parts } = estimate(host, options);
-  expect([parts.tidRdma, Math.floor(bytes / MIB)]).toEqual([0, 2]);
+  expect([parts.tidRdma, Math.floor(bytes / MIB)]).toEqual([0, 1]);
+});
+
+test('each further segment costs an hfi1 send slot 32 bytes', () => {
+  const queues = (maxSendSge) => estimate({ capMask: '0' }, { maxSendWr: 126, maxSendSge }).bytes;
+  expect(queues(9) - queues(1)).toBe(128 * 8 * 32);
 });
 
 test('an unknown device gets the default model', () => {

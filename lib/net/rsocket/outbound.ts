@@ -25,6 +25,7 @@ export class Outbound {
 
   readonly #wire: Wire;
   readonly #table: DataView;
+  readonly #tableWords: Int32Array;
   readonly #mostCredits: number;
   /** librdmacm grants all its receives, and leaves none for words that take no credit. */
   readonly #spareCredits: number;
@@ -44,6 +45,7 @@ export class Outbound {
     this.#ring = wire.data;
     this.#wire = wire;
     this.#table = table;
+    this.#tableWords = new Int32Array(table.buffer, table.byteOffset, table.byteLength / 4);
     this.#credits = this.#mostCredits = peer.credits;
     this.#spareCredits = Math.min(peer.credits >> 2, MAX_SPARE_CREDITS);
     this.#target = peer.buffer;
@@ -112,7 +114,8 @@ export class Outbound {
   /** An entry's length is 0 from when it is taken until the peer writes it again. */
   #takeNextTarget(): void {
     const at = this.#nextEntryAt;
-    if (this.#table.getUint32(at + ENTRY_LENGTH_AT) === 0) return;
+    // No completion comes first, so this load keeps the CPU from reading the address before it.
+    if (Atomics.load(this.#tableWords, (at + ENTRY_LENGTH_AT) / 4) === 0) return;
     this.#target = readEntry(this.#table, at, true);
     this.#targetUsed = 0;
     this.#table.setUint32(at + ENTRY_LENGTH_AT, 0);

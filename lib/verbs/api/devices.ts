@@ -72,8 +72,10 @@ export type DeviceAttributes = DeviceInfo & DeviceLimits;
 export interface Capabilities {
   atomics: boolean;
   immediateData: boolean;
-  /** UC and UD queue pairs, address handles, and joining queue pairs by hand. */
+  /** Address handles, joining queue pairs by hand, and as far as the next two say, UC and UD. */
   unreliable: boolean;
+  unreliableConnected: boolean;
+  unreliableDatagram: boolean;
   multicast: boolean;
   memoryWindowsType1: boolean;
   /** Send-with-invalidate comes with these. */

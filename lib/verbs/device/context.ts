@@ -69,7 +69,7 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
       throw diagnoseDevice(device.name) ?? systemError(thrown, `open ${device.name}`);
     }
     this.transport = describeDevice(device, ports).transport;
-    this.capabilities = capabilitiesOf(this.#limits, device.iwarp);
+    this.capabilities = capabilitiesOf(this.#limits, device.iwarp, this.#quirks);
   }
 
   abstract createProtectionDomain(): api.ProtectionDomain;

@@ -147,19 +147,30 @@ export interface HeaderRoom {
   readonly bytesEach: number;
 }
 
-/** Even an empty receive has a segment, which some drivers insist on. */
-export function encodeReceive(index: number, work: Work, headers: HeaderRoom | undefined): void {
+/** An empty receive gets no segment, as an empty send, unless the driver `needsSegment`. */
+export function encodeReceive(
+  index: number,
+  work: Work,
+  headers: HeaderRoom | undefined,
+  needsSegment: boolean,
+): void {
   const { words, request, shift } = shared;
   const { registration, offset, length } = work;
   const at = begin(index, work);
+  const only = at + request.segment;
+  const hasData = length > 0 || needsSegment;
   let segments = 0;
   if (headers !== undefined) {
-    appendSegment(headers.memory.postHandle, work.header, headers.bytesEach);
+    const { memory, bytesEach } = headers;
+    if (hasData) appendSegment(memory.postHandle, work.header, bytesEach);
+    else encodeSegment(only, memory.postHandle, work.header, bytesEach);
     segments++;
   }
-  if (registration === undefined) segments += appendList(work);
-  else if (segments++ > 0) appendSegment(registration.postHandle, offset, length);
-  else encodeSegment(at + request.segment, registration.postHandle, offset, length);
+  if (hasData) {
+    if (registration === undefined) segments += appendList(work);
+    else if (segments++ > 0) appendSegment(registration.postHandle, offset, length);
+    else encodeSegment(only, registration.postHandle, offset, length);
+  }
   words[at + request.control] = segments << shift.segments;
 }
 

@@ -38,12 +38,14 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
   headers: DatagramHeaders | undefined;
 
   private readonly invalidateFlags: number;
+  private readonly needsSegment: boolean;
   private encoded = 0;
 
   constructor(owner: ReceiveQueueOwner, operands: Operands, depth: number) {
     super(owner, operands, depth);
     const { withInvalidate, checksumOk } = shared.completionFlag;
-    const { flagsInvalidateAsChecksum } = operands.pd.context.quirks;
+    const { flagsInvalidateAsChecksum, needsReceiveSegment } = operands.pd.context.quirks;
+    this.needsSegment = needsReceiveSegment;
     this.invalidateFlags = withInvalidate | (flagsInvalidateAsChecksum ? checksumOk : 0);
   }
 
@@ -72,7 +74,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     work.outcome = outcome;
     if (details !== undefined) this.addDetails(work, details);
     if (this.headers !== undefined) work.header = this.headers.take();
-    encodeReceive(this.encoded++, work, this.headers);
+    encodeReceive(this.encoded++, work, this.headers, this.needsSegment);
     return work;
   }
 
@@ -91,7 +93,9 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
 
   complete(work: Work, completion: Completion): void {
     if (completion.status !== 0) return this.completeInError(work, completion);
-    const { flags, opcode } = completion;
+    const { flags } = completion;
+    // A datagram is never a write, whatever a provider makes of its immediate data.
+    const opcode = this.headers === undefined ? completion.opcode : RECV;
     const bytes = completion.byteLength - (this.headers?.bytesEach ?? 0);
     const word = completion.immediate >>> 0;
     const immediate = (flags & shared.completionFlag.withImmediate) !== 0 ? word : -1;

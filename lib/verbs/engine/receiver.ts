@@ -9,6 +9,9 @@ import { promisedOutcome, WorkDetails } from './work';
 
 const { RECV } = Opcode;
 
+/** For the quirk `copiesSmallReceives`: the longest message that the CPU copies. */
+const MAX_COPIED_BYTES = 64;
+
 /** Turns the caller's receives into the Works of a receive queue. */
 export class Receiver extends ReceiveQueue {
   /** `postRecv`, which allocates nothing. Misuse throws. */
@@ -19,6 +22,7 @@ export class Receiver extends ReceiveQueue {
     const memory = operands.slice(RECV, local);
     operands.range(local, offset, length);
     operands.receiveSize(length);
+    if (memory.isDmaBuf === true && length > 0) this.assertDeviceFills(0);
     if (this.room <= 0) {
       this.assertHasSlots();
       return false;
@@ -37,7 +41,11 @@ export class Receiver extends ReceiveQueue {
       const isList = Array.isArray(local);
       if (!isList) operands.slice(RECV, local as MemorySlice);
       const list = isList ? operands.list(RECV, local as MemorySlice[]) : [local as MemorySlice];
-      const length = list.reduce((sum, slice) => sum + slice.length, 0);
+      let length = 0;
+      for (const slice of list) {
+        if (slice.registration.isDmaBuf && slice.length > 0) this.assertDeviceFills(length);
+        length += slice.length;
+      }
       operands.receiveSize(length);
       if (!owner.permits.receives) throw owner.refusal(); // A list's getters could have closed it.
       if (this.room <= 0) throw queueFull(this.depth);
@@ -56,10 +64,29 @@ export class Receiver extends ReceiveQueue {
     });
   }
 
+  /** For a dma-buf that is to take a message from byte `offset` on. */
+  private assertDeviceFills(offset: number): void {
+    const { type, pd } = this.operands;
+    if (!pd.context.quirks.copiesSmallReceives || type === 'ud') return;
+    if (offset < MAX_COPIED_BYTES) throw copiedByCpu(pd.context.name);
+  }
+
   private assertHasSlots(): void {
     if (this.depth > 0) return;
     throw wrongValue('This queue pair draws on a shared receive queue. Post receives to that.');
   }
+}
+
+function copiedByCpu(device: string): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_UNSUPPORTED',
+    `Cannot receive into a dma-buf on ${device}: its driver copies short messages with the CPU.`,
+    {
+      hint:
+        'Start the process with MLX5_SCATTER_TO_CQE=0, or receive into a list that begins with ' +
+        `${MAX_COPIED_BYTES} bytes of host memory.`,
+    },
+  );
 }
 
 function queueFull(depth: number): RdmaError {

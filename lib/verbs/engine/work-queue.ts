@@ -34,12 +34,13 @@ export interface QueueOwner {
   readonly onCompletion: CompletionHandler | undefined;
   /** Why new work is not permitted. */
   refusal(): Error;
-  explain(thrown: unknown, action: string): Error;
   destroy(error: Error): void;
   /** The device has begun to flush, without saying why. */
   onFlushed(): void;
   /** The device has failed an operation. Returns the error to settle it with. */
   onFailed(error: RdmaError): Error;
+  /** A refused chain may be partly in the device, so the owner cannot go on. */
+  onPostRefused(thrown: Error): void;
 }
 
 /** The operations of a send or receive queue. Each is settled exactly once. */
@@ -201,8 +202,7 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> extends W
     this.settleFailed(work, completion.status, this.owner.onFailed(error));
   }
 
-  /** A refused chain may be partly in the device, so the owner cannot go on. */
   protected onPostRefused(syscall: string, code: number): void {
-    this.owner.destroy(this.owner.explain(failedCall(syscall, code), 'post to the queue pair'));
+    this.owner.onPostRefused(failedCall(syscall, code));
   }
 }

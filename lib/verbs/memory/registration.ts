@@ -1,5 +1,6 @@
 import type { Handle, NativeRegion } from '../../binding';
 import { Charges } from '../../core/budget';
+import { RdmaError } from '../../core/errors';
 import { formatBytes } from '../../core/format';
 import { diagnoseMemlock } from '../../core/memlock';
 import { native } from '../../core/native';
@@ -62,6 +63,9 @@ export function sharedPages(owner: Registration, offset: number, length: number)
   };
 }
 
+/** Borrowed memory that the device would not release, and may still write to. */
+const unreleased: Buffer[] = [];
+
 /**
  * One `ibv_mr`. Its protection domain holds this, not the MemoryRegion that the user sees, so that
  * the collector can tell when a region is no longer wanted.
@@ -73,6 +77,7 @@ export class Registration extends HeldResource {
   readonly windows = new Set<Resource>();
   borrowed = false;
   readonly writable: boolean;
+  readonly isDmaBuf: boolean;
   buffer!: Buffer;
   address = 0n;
   rkey = 0;
@@ -102,6 +107,7 @@ export class Registration extends HeldResource {
     this.#source = source;
     this.borrowed = source.borrowed;
     this.writable = access.localWrite;
+    this.isDmaBuf = source.pageOffset === undefined;
   }
 
   /** Registers on this thread. */
@@ -133,6 +139,7 @@ export class Registration extends HeldResource {
       this.sinkHandle = this.handle;
       return;
     }
+    if (this.isDmaBuf) throw noReadsIntoDmaBuf();
     const source = sharedPages(this, 0, this.#source.length);
     this.#sink = new Registration(this.pd, source, checkAccess({ remoteWrite: true })).register();
     this.#sink.addHold(); // Stands for this registration's own work.
@@ -185,10 +192,23 @@ export class Registration extends HeldResource {
   protected override async release(): Promise<void> {
     this.rooted = undefined;
     // A region that the device would not release stays pinned, and so stays charged.
-    await super.release();
+    try {
+      await super.release();
+    } catch (thrown) {
+      if (this.borrowed) unreleased.push(this.buffer);
+      throw thrown;
+    }
     this.#charges.refund();
     await this.#sink?.closed;
   }
+}
+
+/** Its descriptor may be closed by now, so it cannot be registered a second time. */
+function noReadsIntoDmaBuf(): RdmaError {
+  const message = 'On iWARP, a read cannot fill a dma-buf that has no remote write access.';
+  return new RdmaError('ERR_RDMA_UNSUPPORTED', message, {
+    hint: 'Register it with remoteWrite: true.',
+  });
 }
 
 /** Memory for the library's own use, which no peer can reach. */

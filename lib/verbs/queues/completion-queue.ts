@@ -7,6 +7,7 @@ import { completionQueueBytes } from '../../drivers/queue-memory';
 import type * as api from '../api';
 import type { DeviceContext } from '../device/context';
 import { Poller } from '../engine/poller';
+import { chargeQueue, diagnoseQueueMemlock } from './queue-charges';
 
 export function checkPolling(given: api.PollingOptions): Required<api.PollingOptions> {
   return { spin: duration('spin', given.spin, 0), manual: flag('manual', given.manual) };
@@ -55,7 +56,7 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
       this.handle = native().createCompletionQueue(context.handle, entries + this.#spare);
     } catch (thrown) {
       this.destroy();
-      throw context.explain(thrown, `create ${this.#describe(entries)}`);
+      throw this.#explainRefusal(thrown, entries + spare, `create ${this.#describe(entries)}`);
     }
     this.#poller = new Poller(this.handle, {
       ...polling,
@@ -130,19 +131,24 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
 
   #charge(charges: Charges, entries: number, spare: number): void {
     const bytes = completionQueueBytes(this.context.memoryModel, entries + spare);
-    charges.add('queueBytes', bytes, this.#describe(entries));
+    chargeQueue(charges, this.context, bytes, this.#describe(entries));
+  }
+
+  #explainRefusal(thrown: unknown, entries: number, action: string): Error {
+    const { context } = this;
+    const bytes = completionQueueBytes(context.memoryModel, entries);
+    return diagnoseQueueMemlock(thrown, context, bytes) ?? context.explain(thrown, action);
   }
 
   #resizeOnDevice(entries: number, spare: number): void {
+    this.assertUsable();
     const charges = new Charges();
     try {
-      this.call('resize the completion queue', () => {
-        this.#charge(charges, entries, spare);
-        native().resizeCompletionQueue(this.handle, entries + spare);
-      });
-    } catch (error) {
+      this.#charge(charges, entries, spare);
+      native().resizeCompletionQueue(this.handle, entries + spare);
+    } catch (thrown) {
       charges.refund();
-      throw error;
+      throw this.#explainRefusal(thrown, entries + spare, 'resize the completion queue');
     }
     this.#charges.refund();
     this.#charges = charges;

@@ -5,13 +5,14 @@ import { Charges } from '../../core/budget';
 import { type CreationStep, hasCode, RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import type { Resource } from '../../core/resource';
-import { adviseOnDepth, memoryModelOf, queuePairMemory } from '../../drivers/queue-memory';
+import { adviseOnDepth, queuePairMemory } from '../../drivers/queue-memory';
 import { requireCapability } from '../device/capabilities';
 import type { DeviceContext } from '../device/context';
 import { checkGid, chooseGid } from '../device/path';
 import type { Domain } from '../memory/domain';
 import { CompletionQueue } from './completion-queue';
 import { initialize } from './initialization';
+import { chargeQueue } from './queue-charges';
 import { QueuePair } from './queue-pair';
 import { needsGuardSlot } from './receive-pool';
 import type { QueuePairSettings } from './settings';
@@ -40,7 +41,8 @@ export async function createQueuePair(
       borrowedContext(settings, placement.device) ?? placement.openContext(placement.device);
     step = 'limits';
     checkDeviceLimits(context, settings.capacity);
-    if (settings.type !== 'rc') requireCapability(context, 'unreliable');
+    if (settings.type === 'uc') requireCapability(context, 'unreliableConnected');
+    if (settings.type === 'ud') requireCapability(context, 'unreliableDatagram');
     const port = placement.port ?? choosePort(context, settings);
     step = 'budget';
     chargeBudget(charges, context, settings);
@@ -131,9 +133,7 @@ function choosePort(context: DeviceContext, { port, sourceGid }: QueuePairSettin
 
 function chargeBudget(charges: Charges, context: DeviceContext, settings: QueuePairSettings): void {
   const { capacity, sendCq, recvCq } = settings;
-  const model = context.memoryModel.startsWith('hfi1')
-    ? memoryModelOf(context.name) // TID RDMA can be switched while the device is open
-    : context.memoryModel;
+  const model = context.memoryModel;
   const costAtDepth = (depth: number): number => {
     const maxSendWr = Math.min(depth, capacity.maxSendWr);
     const maxRecvWr = Math.min(depth, capacity.maxRecvWr);
@@ -144,7 +144,7 @@ function chargeBudget(charges: Charges, context: DeviceContext, settings: QueueP
   };
   const what = `a queue pair on ${context.name} with maxSendWr ${capacity.maxSendWr} and maxRecvWr ${capacity.maxRecvWr}`;
   charges.add('queuePairs', 1, what);
-  charges.add('queueBytes', costAtDepth(Infinity), what, (left) =>
+  chargeQueue(charges, context, costAtDepth(Infinity), what, (left) =>
     adviseOnDepth(model, (depth) => costAtDepth(depth) <= left),
   );
 }

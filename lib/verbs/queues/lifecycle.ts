@@ -1,5 +1,5 @@
 import type { NativeQpAttributes } from '../../binding';
-import { ignore, type RdmaError } from '../../core/errors';
+import { errno, ignore, type RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import { Resource } from '../../core/resource';
 import { deadlineIn, Deferred, within } from '../../core/waiting';
@@ -196,6 +196,12 @@ export abstract class Lifecycle
     const failure = error.status === Status.RETRY_EXC_ERR ? this.withLinkFault(error) : error;
     this.destroy(failure);
     return failure;
+  }
+
+  onPostRefused(thrown: Error): void {
+    const { refusesPostsWhenClosing } = this.pd.context.quirks;
+    if (refusesPostsWhenClosing && (thrown as RdmaError).errno === errno.EINVAL) this.onFlushed();
+    else this.destroy(this.explain(thrown, 'post to the queue pair'));
   }
 
   onPeerLeft(describe: (unfinished: string | undefined) => RdmaError, graceMs: number): void {

@@ -3,6 +3,7 @@ import type { Charges } from '../../core/budget';
 import { errno, type RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import { abortable, checkSignal, deadlineIn, signalOf, type WaitOptions } from '../../core/waiting';
+import { queuePairMemory } from '../../drivers/queue-memory';
 import type * as api from '../api';
 import { Opcode, type RemoteRegion } from '../api';
 import type { DeviceContext } from '../device/context';
@@ -15,6 +16,7 @@ import { DatagramRouter, RouteHeaders, setMulticast } from './datagrams';
 import { endpointOf, join } from './joining';
 import { Lifecycle, type LifecycleParts } from './lifecycle';
 import type { LinkedQueuePair } from './link';
+import { diagnoseQueueMemlock } from './queue-charges';
 import { checkReceiveBuffers } from './receive-pool';
 import type { Member } from './shared-receiver';
 
@@ -261,6 +263,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
       sendCq: this.sendCq.handle,
       recvCq: this.recvCq.handle,
       srq: srq?.handle,
+      readsNeedSegment: pd.context.quirks.needsReadSegment,
     };
     const retryWithoutInline = (thrown: RdmaError): ReturnType<typeof addon.createQueuePair> => {
       // No attribute says how much a device can inline.
@@ -272,17 +275,29 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
         const created = await addon.createQueuePair(wanted).catch(retryWithoutInline);
         this.handle = this.sends.handle = receives.handle = created.handle;
         this.#number = created.number;
-        this.#granted = Object.freeze(created.granted);
+        // With a shared queue, what the device says of the receive queue is undefined.
+        const receiving = srq && { maxRecvWr: 0, maxRecvSge: 0 };
+        this.#granted = Object.freeze({ ...created.granted, ...receiving });
         pd.context.eventTargets.set(created.handle, this);
         pd.context.addToStats(this);
         this.#member = srq?.join({ qp: this, receives, messages: this.messageQueue });
       });
     } catch (thrown) {
-      const sizes = Object.entries(capacity).map((entry) => entry.join(' '));
-      const hint = 'Lower these sizes or the number of queue pairs, and see the kernel log.';
-      throw this.explain(thrown, `get ${sizes.join(', ')}`, undefined, hint);
+      throw this.#explainRefusal(thrown);
     }
     this.assertUsable();
+  }
+
+  #explainRefusal(thrown: unknown): Error {
+    const { capacity, device } = this;
+    const rings = { reliable: false, completionEntries: 0 };
+    const { bytes } = queuePairMemory(device.memoryModel, capacity, rings);
+    const sizes = Object.entries(capacity).map((entry) => entry.join(' '));
+    const hint = 'Lower these sizes or the number of queue pairs, and see the kernel log.';
+    return (
+      diagnoseQueueMemlock(thrown, device, bytes) ??
+      this.explain(thrown, `get ${sizes.join(', ')}`, undefined, hint)
+    );
   }
 
   allocateReceiveMemory(buffers: api.ReceiveBuffers | undefined): void {

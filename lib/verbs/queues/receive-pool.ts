@@ -1,5 +1,5 @@
 import { constants } from 'node:buffer';
-import { randomInt } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import { integer, options, outOfRange } from '../../core/arguments';
 import { RdmaError } from '../../core/errors';
 import type { Message, ReceiveBuffers, Received } from '../api';
@@ -33,9 +33,12 @@ export function needsGuardSlot(
   return transport === 'iwarp' && buffers?.count === depth && depth < maxDepth;
 }
 
-/** Written at the start of a posted buffer. Once it has changed, the device has taken the buffer. */
-const MARK = randomInt(2 ** 31);
-const MARK_BYTES = 4;
+const MARK_BYTES = 8;
+/**
+ * Written at the start of a posted buffer. Once it has changed, the device has taken the buffer.
+ * Its last byte keeps it from being NaN.
+ */
+const MARK = randomBytes(MARK_BYTES).fill(0x40, 7).readDoubleLE();
 
 export class PoolBuffer implements Outcome {
   /** Of its latest receive. */
@@ -51,7 +54,7 @@ export class PoolBuffer implements Outcome {
 
   /** Shows a message that has begun to arrive, of which the completion queue says nothing yet. */
   get isTaken(): boolean {
-    return this.memory.buffer.readInt32LE(this.offset) !== MARK;
+    return this.memory.buffer.readDoubleLE(this.offset) !== MARK;
   }
 
   resolve(received: Received | undefined): void {
@@ -130,8 +133,9 @@ export class ReceivePool {
     return this.memory.close();
   }
 
-  copyOut({ memory, offset, received }: PoolBuffer): Message {
-    const length = received!.kind === 'send' ? received!.byteLength : 0;
+  copyOut(buffer: PoolBuffer): Message {
+    const { memory, offset, received } = buffer;
+    const length = received!.kind === 'send' ? received!.byteLength : this.#bytesOfWrite(buffer);
     // Not from Node's shared pool, where transferring one message would take its neighbours too.
     const data = Buffer.allocUnsafeSlow(length);
     memory.buffer.copy(data, 0, offset, offset + length);
@@ -146,7 +150,7 @@ export class ReceivePool {
     const [previous, sequence] = [this.#newest, queue.nextSequence - 1];
     for (const buffer of buffers) {
       buffer.received = undefined;
-      buffer.memory.buffer.writeInt32LE(MARK, buffer.offset);
+      buffer.memory.buffer.writeDoubleLE(MARK, buffer.offset);
       buffer.sequence = queue.begin(0, buffer.memory, buffer.offset, this.size, buffer).sequence;
     }
     queue.post();
@@ -163,6 +167,18 @@ export class ReceivePool {
     const queue = this.#queue;
     const isEmpty = queue.lastFilled === queue.nextSequence - 1;
     return isEmpty || (this.emptiedAt >= 0 && lastFilled <= this.emptiedAt);
+  }
+
+  /**
+   * A write leaves its buffer alone. With the quirk `reportsImmediateSendAsWrite`, one that did not
+   * was a send. So may be one that is shorter than the mark, whose bytes are handed over in case.
+   */
+  #bytesOfWrite(buffer: PoolBuffer): number {
+    if (!this.#queue.operands.pd.context.quirks.reportsImmediateSendAsWrite) return 0;
+    const received = buffer.received!;
+    if (received.byteLength > this.size) return 0;
+    if (buffer.isTaken) received.kind = 'send';
+    return buffer.isTaken || received.byteLength < MARK_BYTES ? received.byteLength : 0;
   }
 
   #allocateWithGuard(): Registration | undefined {

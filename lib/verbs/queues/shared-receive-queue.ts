@@ -16,6 +16,7 @@ import type { Domain, DomainQueue } from '../memory/domain';
 import type { MemorySlice } from '../memory/memory-region';
 import { checkPolling, CompletionQueue } from './completion-queue';
 import { LostReceives } from './lost-receives';
+import { chargeQueue, diagnoseQueueMemlock } from './queue-charges';
 import { checkMessages, needsGuardSlot, PoolBuffer } from './receive-pool';
 import { SharedPool } from './shared-pool';
 import { type Member, SharedReceiver } from './shared-receiver';
@@ -73,16 +74,17 @@ export class SharedReceiveQueue
     const srq = new SharedReceiveQueue(pd, cq, depth, segments);
     const receives = srq.#receives;
     const what = `a shared receive queue of ${depth} on ${context.name}`;
+    if (guardSlot && cq.reserveSpare()) receives.extraSlots++;
+    const slots = depth + receives.extraSlots;
+    const bytes = receiveQueueBytes(context.memoryModel, slots, segments);
     try {
-      if (guardSlot && cq.reserveSpare()) receives.extraSlots++;
-      const slots = depth + receives.extraSlots;
-      srq.#charges.add('queueBytes', receiveQueueBytes(context.memoryModel, slots, segments), what);
+      chargeQueue(srq.#charges, context, bytes, what);
       srq.handle = receives.handle = native().createSharedReceiveQueue(pd.handle, slots, segments);
       context.eventTargets.set(srq.handle, srq);
       if (buffers !== undefined) srq.#pool = new SharedPool(receives, cq, buffers, maxUnread);
     } catch (thrown) {
       srq.destroy();
-      throw srq.explain(thrown, `create ${what}`);
+      throw diagnoseQueueMemlock(thrown, context, bytes) ?? srq.explain(thrown, `create ${what}`);
     }
     if (context.quirks.losesPartialSharedReceive) srq.#lost = new LostReceives(receives, srq.#pool);
     return srq;
@@ -164,6 +166,10 @@ export class SharedReceiveQueue
 
   onFailed(error: RdmaError): Error {
     return error;
+  }
+
+  onPostRefused(thrown: Error): void {
+    this.destroy(this.explain(thrown, 'post to the shared receive queue'));
   }
 
   onInvalidated(rkey: number): void {
