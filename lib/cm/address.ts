@@ -1,10 +1,10 @@
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
-import { networkInterfaces } from 'node:os';
 import { isNativeError } from '../binding';
 import { text, wrongValue } from '../core/arguments';
 import { exhaustedCgroupHint } from '../core/cgroup';
 import { RdmaError } from '../core/errors';
+import { networkOf } from '../core/interfaces';
 import { isLinkLocal, withoutZone } from '../core/ip';
 import { descriptorShortage } from '../core/shortage';
 import { listDevices } from '../verbs';
@@ -78,13 +78,10 @@ export function localAddressesHint(): string {
   if (descriptorShortage('list the RDMA addresses') !== undefined) {
     return 'See "rdma link" and "ip address" for the RDMA addresses.';
   }
-  const interfaces = networkInterfaces();
   const described = listDevices().flatMap(({ name, ports }) => {
-    const names = new Set(ports.flatMap(({ gids }) => gids.flatMap((gid) => gid.interface ?? [])));
-    const addresses = [...names]
-      .flatMap((each) => interfaces[each] ?? [])
-      .filter(({ scopeid }) => !scopeid)
-      .map(({ address }) => address);
+    const addresses = ports
+      .flatMap((port) => networkOf(name, port).addresses)
+      .filter((address) => !isLinkLocal(address));
     return addresses.length > 0 ? `${addresses.join(' and ')} (${name})` : [];
   });
   return described.length > 0

@@ -17,6 +17,7 @@ import {
   checkQueuePairOptions,
   createLinkedQueuePair,
   type LinkedQueuePair,
+  publicPath,
   requireCapability,
 } from '../verbs';
 import type { Destination, Local, Message, QueuePairOptions, SendOptions } from '../verbs/api';
@@ -24,11 +25,11 @@ import { checkHost } from './address';
 import { bindIds } from './bind';
 import type { CmId } from './cm-id';
 import { DEFAULT_HANDSHAKE, rejectedError, timeoutError } from './handshake';
-import { QueuePairOwner } from './queue-pair-owner';
+import { initializeFrom, QueuePairOwner } from './queue-pair-owner';
 import { resolveAddress, resolveRoute, type Route, tryAddresses } from './route';
 
 export interface DatagramEndpointOptions extends WaitOptions {
-  /** An address of the local RDMA interface. It picks the device. */
+  /** An address of the local RDMA interface. It picks the device, the port and the partition. */
   host: string;
   /** Where peers find this endpoint with `resolve()`. Default: a free port. */
   port?: number;
@@ -211,7 +212,11 @@ export class DatagramEndpoint extends QueuePairOwner {
     );
     if (answer.type !== native().cmEvent.multicastJoin) {
       const message = `Cannot ${action}: ${describeErrno(Math.abs(answer.status))}.`;
-      throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint: 'RoCE v2 takes only IPv4 groups.' });
+      const hint =
+        this.linked.device.ports[this.qp.port - 1].transport === 'roce'
+          ? 'RoCE v2 takes only IPv4 groups.'
+          : 'The subnet manager must run, and allow the group in this partition.';
+      throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint });
     }
     const destination = destinationIn(answer);
     this.qp.attachMulticast(destination);
@@ -220,8 +225,8 @@ export class DatagramEndpoint extends QueuePairOwner {
 }
 
 function destinationIn({ destination }: CmEvent): Destination {
-  const { gid, lid, serviceLevel, trafficClass, hopLimit, qpNumber, qkey } = destination!;
-  return Object.freeze({ gid, lid, serviceLevel, trafficClass, hopLimit, qpNumber, qkey });
+  const { qpNumber, qkey } = destination!;
+  return Object.freeze({ ...publicPath(destination!), qpNumber, qkey });
 }
 
 export async function createDatagramEndpoint(
@@ -238,7 +243,12 @@ export async function createDatagramEndpoint(
     const { device, port: devicePort, local } = id.describe();
     const qp = await createLinkedQueuePair(
       { ...settings, qkey: CM_QKEY },
-      { device: device!, port: devicePort, sourceAddress: withoutZone(local.address) },
+      {
+        device: device!,
+        port: devicePort,
+        sourceAddress: withoutZone(local.address),
+        initialize: (created) => initializeFrom(id, created),
+      },
     );
     try {
       // Anyone can send a full packet, and one that did not fit would fail the queue pair.

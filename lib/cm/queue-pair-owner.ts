@@ -1,7 +1,15 @@
+import { native } from '../core/native';
 import { ProcessHold } from '../core/process-hold';
 import type { CloseOptions } from '../core/resource';
 import type { LinkedQueuePair } from '../verbs';
 import type { ProtectionDomain, QueuePair } from '../verbs/api';
+import type { CmId } from './cm-id';
+
+/** @internal Moves a queue pair to INIT, on the port and in the partition of the id's address. */
+export function initializeFrom(id: CmId, qp: { handle: number }): Promise<void> {
+  const state = native().qpState.init;
+  return id.run('initialize it', (handle) => native().transition(handle, qp.handle, { state }));
+}
 
 /** What lives and dies with a queue pair, and keeps the process alive in its place. */
 export abstract class QueuePairOwner implements AsyncDisposable {

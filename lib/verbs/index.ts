@@ -8,6 +8,7 @@ export { destroyContextsOn, sharedContext } from './context';
 export { requireCapability } from './device/capabilities';
 export { deviceRemovedError } from './device/context';
 export { listDevices } from './device/device';
+export { publicPath } from './queues/attributes';
 export { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT, RNR_TIMER } from './queues/joining';
 export type { Link, LinkedQueuePair } from './queues/link';
 export { checkQueuePairOptions, type QueuePairSettings } from './queues/settings';

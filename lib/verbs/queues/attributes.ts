@@ -1,12 +1,13 @@
 /** `query` and `modify`. The kernel decides what is allowed; the tables here only explain. */
-import { nameOf, type NativeQpAttributes } from '../../binding';
+import { nameOf, type NativePath, type NativeQpAttributes } from '../../binding';
 import { integer, MAX_UINT32, oneOf, options, outOfRange } from '../../core/arguments';
 import { errno, RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
-import type { DeviceState, QueuePairAttributes, QueuePairType } from '../api';
+import type { DeviceState, Path, QueuePairAttributes, QueuePairType } from '../api';
 import { mtuInBytes } from '../device/device';
 import { checkPath, nativePath, noRouteError } from '../device/path';
 import { accessBits, REMOTE_RIGHTS } from '../memory/access';
+import { checkPartition } from './initialization';
 import type { Lifecycle } from './lifecycle';
 
 type Attribute = keyof QueuePairAttributes;
@@ -71,6 +72,7 @@ function toNative(qp: Lifecycle, given: Partial<QueuePairAttributes>): NativeQpA
   for (const key of NUMBERS) {
     if (given[key] !== undefined) change[key] = integer(key, given[key], 0, MAXIMA[key]);
   }
+  checkPartition(qp, change.pkeyIndex);
   if (given.state !== undefined) {
     change.state =
       addon.qpState[oneOf('state', given.state, Object.keys(addon.qpState) as DeviceState[])];
@@ -155,10 +157,15 @@ function refusal(qp: Lifecycle, given: Partial<QueuePairAttributes>, thrown: Rdm
   );
 }
 
+/** Without the port and the index of the source GID, which the queue pair decides. */
+export function publicPath(path: NativePath): Path {
+  const { gid, lid, serviceLevel, trafficClass, hopLimit, staticRate, pathBits } = path;
+  return { gid, lid, serviceLevel, trafficClass, hopLimit, staticRate, pathBits };
+}
+
 export function queryQueuePair(qp: Lifecycle): QueuePairAttributes {
   const addon = native();
   const found = qp.call('query the queue pair', () => addon.queryQueuePair(qp.handle));
-  const { gid, lid, serviceLevel, trafficClass, hopLimit } = found.path;
   return {
     ...(Object.fromEntries(NUMBERS.map((key) => [key, found[key]])) as typeof MAXIMA),
     state: nameOf(addon.qpState, found.state) ?? 'error',
@@ -166,6 +173,6 @@ export function queryQueuePair(qp: Lifecycle): QueuePairAttributes {
     access: Object.fromEntries(
       REMOTE_RIGHTS.map((key) => [key, (found.access & addon.access[key]) !== 0]),
     ),
-    path: { gid, lid, serviceLevel, trafficClass, hopLimit },
+    path: publicPath(found.path),
   };
 }
