@@ -28,7 +28,9 @@ test.each(['127.0.0.1', '::1', 'localhost'])(
   async (host) => {
     const error = await failureOf(rdma.connect({ host, port: 7471 }));
     expect(error.code).toBe('ERR_RDMA_NO_ROUTE');
-    expect(error.message).toMatch(/loopback.*192\.0\.2\.1 .*\(rxe0\)/);
+    expect(error.message).toMatch(
+      RegExp(`loopback.*${targets[0].host} .*\\(${targets[0].device}\\)`),
+    );
   },
 );
 

@@ -5,10 +5,14 @@ const viaJson = (value) => JSON.parse(JSON.stringify(value));
 const BUFFERS = { size: 64, count: 8 };
 const nextOf = async (source) => (await source.messages().next()).value;
 
-eachDeviceWith('unreliable', ({ device, host, host6, transport }) => {
+eachDeviceWith('unreliable', ({ device, host, host6, peerPort, transport }) => {
   const domain = () => own(rdma.openDevice(device)).createProtectionDomain();
   const two = (options) =>
-    Promise.all([0, 1].map(() => domain().createQueuePair({ messages: BUFFERS, ...options })));
+    Promise.all(
+      [undefined, peerPort].map((port) =>
+        domain().createQueuePair({ messages: BUFFERS, port, ...options }),
+      ),
+    );
 
   async function joined(options) {
     const [a, b] = await two(options);
@@ -64,6 +68,14 @@ eachDeviceWith('unreliable', ({ device, host, host6, transport }) => {
       expect((await nextOf(b)).sender).toMatchObject({ gid: host6, qpNumber: a.number });
     });
   }
+
+  test('a partition that the port does not have is refused', async () => {
+    const [a] = await two({ pkeyIndex: 0 });
+    const pkeyIndex = a.pd.context.queryPkeys(a.port).length;
+    const refusal = RegExp(`pkeyIndex is ${pkeyIndex}.* has .*0xffff at \\d`);
+    await expect(a.pd.createQueuePair({ pkeyIndex })).rejects.toThrow(refusal);
+    await expect(a.modify({ pkeyIndex })).rejects.toThrow(refusal);
+  });
 
   test('modify derives the mask, and explains a refusal', async () => {
     const [a] = await two();

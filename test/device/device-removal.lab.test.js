@@ -1,6 +1,6 @@
-const { anyDevice, inChild } = require('../support');
+const { anyDevice, inChild, withoutFabric } = require('../support');
 
-anyDevice(({ device }) => {
+function removal({ device }) {
   test('a device deleted under load settles everything, and serves again once back', async () => {
     const result = await inChild(
       async (toolkit, driver) => {
@@ -59,7 +59,9 @@ anyDevice(({ device }) => {
       reply: 'back',
     });
   });
-});
+}
+
+withoutFabric(() => anyDevice(removal));
 
 test('a port that goes down and up is reported as typed events', async () => {
   const events = await inChild(async ({ eventually, rdma, shell }) => {

@@ -1,5 +1,5 @@
 const { constants } = require('node:os');
-const { anyDevice, failureOf, inChild, own, rdma, shell } = require('../support');
+const { anyDevice, failureOf, inChild, own, rdma, shell, withoutFabric } = require('../support');
 
 const { errno } = constants;
 
@@ -71,33 +71,35 @@ anyDevice(({ device, host }) => {
     expect(result).toEqual({ limit: 65536, code: 'ERR_RDMA_MEMLOCK', syscall: 'ibv_reg_mr' });
   });
 
-  test('a server whose device is removed stops listening, by TCP too, and can listen again', async () => {
-    const result = await inChild(
-      async ({ rdmaNet, shell, toolEnvironment, untilResolvable }, driver) => {
-        const { once } = require('node:events');
-        const exec = require('node:util').promisify(require('node:child_process').exec);
-        const [name, host] = [`${driver}7`, '203.0.113.130'];
-        shell(
-          `ip link add brief type dummy; ip addr add ${host}/32 dev brief; ip link set brief up`,
-        );
-        shell(`rdma link add ${name} type ${driver} netdev brief`);
-        await untilResolvable(host);
-        const server = rdmaNet.createServer({ fallback: 'tcp' });
-        await once(server.listen(0, host), 'listening');
-        const { port } = server.address();
-        const failed = once(server, 'error');
-        await exec(`rdma link delete ${name}`, { env: toolEnvironment });
-        const [{ code }] = await failed;
-        const state = { code, listening: server.listening, address: server.address() };
-        await once(server.listen(port, host), 'listening');
-        await once(server.close(), 'close');
-        shell('ip link delete brief');
-        return state;
-      },
-      device.slice(0, 3),
-    );
-    expect(result).toEqual({ code: 'ENETDOWN', listening: false, address: null });
-  });
+  withoutFabric(() =>
+    test('a server whose device is removed stops listening, by TCP too, and can listen again', async () => {
+      const result = await inChild(
+        async ({ rdmaNet, shell, toolEnvironment, untilResolvable }, driver) => {
+          const { once } = require('node:events');
+          const exec = require('node:util').promisify(require('node:child_process').exec);
+          const [name, host] = [`${driver}7`, '203.0.113.130'];
+          shell(
+            `ip link add brief type dummy; ip addr add ${host}/32 dev brief; ip link set brief up`,
+          );
+          shell(`rdma link add ${name} type ${driver} netdev brief`);
+          await untilResolvable(host);
+          const server = rdmaNet.createServer({ fallback: 'tcp' });
+          await once(server.listen(0, host), 'listening');
+          const { port } = server.address();
+          const failed = once(server, 'error');
+          await exec(`rdma link delete ${name}`, { env: toolEnvironment });
+          const [{ code }] = await failed;
+          const state = { code, listening: server.listening, address: server.address() };
+          await once(server.listen(port, host), 'listening');
+          await once(server.close(), 'close');
+          shell('ip link delete brief');
+          return state;
+        },
+        device.slice(0, 3),
+      );
+      expect(result).toEqual({ code: 'ENETDOWN', listening: false, address: null });
+    }),
+  );
 });
 
 test('memlock is blamed only where it binds the process and would be passed', async () => {

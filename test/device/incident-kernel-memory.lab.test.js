@@ -1,7 +1,13 @@
 // Lustre on Omni-Path: each queue pair took 182 MiB of kernel memory that no process limit saw.
-// The hfi1 models are checked against sysfs fixtures in test/unit.
+// The lab's Omni-Path device has hfi1's rings, which are rdmavt's, but not its TID RDMA. The models
+// of that are checked against sysfs fixtures in test/unit.
 const { readFileSync } = require('node:fs');
-const { anyDevice, failureOf, kernelObjects, own, rdma, sized } = require('../support');
+const support = require('../support');
+
+const { anyDevice, fabric, failureOf, inChild, kernelObjects, own, rdma, sized } = support;
+
+/** The default model is of rings in a NIC's format, which no device of the lab has. */
+const MODELS = { rxe0: 'rxe', siw0: 'siw', hfi1_0: 'hfi1' };
 
 /** Rings are vmalloc'ed, and the rest of a queue pair comes from slabs. */
 function kernelBytes() {
@@ -12,7 +18,8 @@ function kernelBytes() {
 
 anyDevice(({ device }) => {
   const deep = { maxSendWr: 1024, maxRecvWr: 512, maxSendSge: 4 };
-  test.each(sized([{}], [{}, deep]))(
+  const testModel = device in MODELS ? test : test.skip;
+  testModel.each(sized([{}], [{}, deep]))(
     'the estimate for %j is within a quarter of what 200 queue pairs cost',
     async (capacity) => {
       const pd = own(rdma.openDevice(device)).createProtectionDomain();
@@ -20,7 +27,7 @@ anyDevice(({ device }) => {
       const before = kernelBytes();
       await Promise.all(Array.from({ length: 200 }, () => pd.createQueuePair(capacity)));
       const measured = (kernelBytes() - before) / 200;
-      expect(estimate.model).toBe(device.slice(0, 3));
+      expect(estimate.model).toBe(MODELS[device]);
       expect(Math.abs(estimate.bytes / measured - 1)).toBeLessThan(0.25);
       expect(rdma.budget.usage().queueBytes.used).toBe(200 * estimate.bytes);
     },
@@ -38,5 +45,33 @@ anyDevice(({ device }) => {
     const depth = Number(/to (\d+) or less/.exec(error.hint)[1]);
     expect((await failureOf(create(depth + 1))).code).toBe('ERR_RDMA_BUDGET');
     await create(depth);
+  });
+
+  if (fabric !== 'omnipath') return;
+
+  test("with TID RDMA on, the incident's queue pair is refused before the kernel has it", async () => {
+    // What an out-of-tree hfi1 shows in sysfs, for the child alone.
+    const script = `mount -t tmpfs none /sys/module; mkdir -p /sys/module/hfi1/parameters
+      echo O > /sys/module/hfi1/taint; exec "$@"`;
+    const { without, refusal, created } = await inChild(
+      async ({ failureOf, kernelObjects, rdma }, device) => {
+        const context = rdma.openDevice(device);
+        const pd = context.createProtectionDomain();
+        const create = () => pd.createQueuePair({ maxSendWr: 8448 });
+        rdma.budget.set({ queueBytes: 64 << 20 });
+        const without = (await create()).state;
+        require('node:fs').writeFileSync('/sys/module/hfi1/parameters/cap_mask', '0x20');
+        const before = kernelObjects().qp;
+        const { code, message } = await failureOf(create());
+        const created = kernelObjects().qp - before;
+        await context.close();
+        return { without, refusal: { code, message }, created };
+      },
+      device,
+      { prefix: ['unshare', '-m', 'sh', '-ec', script, 'sh'] },
+    );
+    expect([without, refusal.code, created]).toEqual(['init', 'ERR_RDMA_BUDGET', 0]);
+    expect(refusal.message).toContain('turn TID RDMA off');
+    expect(Number(/costs (\d+) bytes/.exec(refusal.message)[1])).toBeGreaterThan(182 << 20);
   });
 });

@@ -1,36 +1,10 @@
-const { existsSync } = require('node:fs');
+const { cableTo } = require('../support/cable');
 const support = require('./lifecycle-support');
-const { eachDevice, eventually, failureOf, inChild, outcomeOf, own, pair, rdma } = support;
-const { MESSAGES, ownUntilDestroyed, shell, sleep, soon } = support;
-
-// rxe short-circuits traffic to itself, so two more devices are joined by a veth pair, with routing
-// that makes packets really cross it. They stay, since librdmacm would hold up their removal.
-const VETH_PAIR = `
-ip link add va type veth peer name vb
-ip addr add 203.0.113.1/24 dev va; ip addr add 203.0.113.2/24 dev vb
-for d in va vb; do echo 1 > /proc/sys/net/ipv4/conf/$d/accept_local; ip link set $d up; done
-ip rule add pref 100 lookup local; ip rule del pref 0
-ip route add 203.0.113.2 dev va table 7; ip route add 203.0.113.1 dev vb table 7
-ip rule add pref 10 iif lo lookup 7
-rdma link add rxe1 type rxe netdev va; rdma link add rxe2 type rxe netdev vb`;
-
-beforeAll(async () => {
-  if (!existsSync('/sys/class/net/va')) shell(VETH_PAIR);
-  await eventually(() => JSON.stringify(rdma.listDevices()).includes('::ffff:203.0.113.2'));
-  support.takeBaseline();
-});
+const { eachDevice, failureOf, inChild, outcomeOf, own, pair, rdma } = support;
+const { MESSAGES, ownUntilDestroyed, shell, sleep, soon, withoutFabric } = support;
 
 eachDevice((target) => {
-  const [host, link] = target.iwarp ? [target.host, 'lo'] : ['203.0.113.2', 'va'];
-
-  async function inSilence(scenario) {
-    shell(`tc qdisc add dev ${link} root netem loss 100%`);
-    try {
-      await scenario();
-    } finally {
-      shell(`tc qdisc del dev ${link} root`);
-    }
-  }
+  const { host, inSilence } = cableTo(target);
 
   /** With a retry count of 7, rxe never gives up by itself. */
   async function connect(options, queuePair = MESSAGES) {
@@ -81,16 +55,18 @@ eachDevice((target) => {
   });
 });
 
-test("a path MTU above the port's is refused, and the queue pair can still be joined", async () => {
-  const qp = await own(rdma.openDevice('rxe1')).createProtectionDomain().createQueuePair();
-  const { gid, qpNumber, mtu } = qp.endpoint;
-  const rtr = { state: 'rtr', path: { gid }, remoteQpNumber: qpNumber, receivePsn: 0 };
-  const modify = (mtu) => qp.modify({ ...rtr, responderResources: 1, rnrTimer: 12, mtu });
-  const { message } = await failureOf(modify(2 * mtu));
-  for (const named of [/mtu/i, String(mtu), String(2 * mtu)]) expect(message).toMatch(named);
-  await modify(mtu);
-  expect(qp.query()).toMatchObject({ state: 'rtr', mtu });
-});
+withoutFabric(() =>
+  test("a path MTU above the port's is refused, and the queue pair can still be joined", async () => {
+    const qp = await own(rdma.openDevice('rxe1')).createProtectionDomain().createQueuePair();
+    const { gid, qpNumber, mtu } = qp.endpoint;
+    const rtr = { state: 'rtr', path: { gid }, remoteQpNumber: qpNumber, receivePsn: 0 };
+    const modify = (mtu) => qp.modify({ ...rtr, responderResources: 1, rnrTimer: 12, mtu });
+    const { message } = await failureOf(modify(2 * mtu));
+    for (const named of [/mtu/i, String(mtu), String(2 * mtu)]) expect(message).toMatch(named);
+    await modify(mtu);
+    expect(qp.query()).toMatchObject({ state: 'rtr', mtu });
+  }),
+);
 
 // In a child, on a device of its own: rxe is unusable after a flap, and librdmacm holds on to it.
 test('when the local link goes down, the failures of idle and busy connections name it', async () => {

@@ -1,45 +1,11 @@
 const { randomFillSync } = require('node:crypto');
-const { existsSync, readFileSync } = require('node:fs');
 const support = require('../support');
+const { cableTo } = require('../support/cable');
 const { eachDevice, eachDeviceButIwarp, echoServer, eventually, failureOf, own, pair } = support;
-const { rdma, roundTrip, shell, sleep } = support;
-
-// rxe short-circuits traffic to itself, so two more devices are joined by a veth pair, with routing
-// that makes packets really cross it. They stay, since librdmacm would hold up their removal.
-const VETH_PAIR = `
-ip link add va type veth peer name vb
-ip addr add 203.0.113.1/24 dev va; ip addr add 203.0.113.2/24 dev vb
-for d in va vb; do echo 1 > /proc/sys/net/ipv4/conf/$d/accept_local; ip link set $d up; done
-ip rule add pref 100 lookup local; ip rule del pref 0
-ip route add 203.0.113.2 dev va table 7; ip route add 203.0.113.1 dev vb table 7
-ip rule add pref 10 iif lo lookup 7
-rdma link add rxe1 type rxe netdev va; rdma link add rxe2 type rxe netdev vb`;
-
-beforeAll(async () => {
-  if (!existsSync('/sys/class/net/va')) shell(VETH_PAIR);
-  await eventually(() => JSON.stringify(rdma.listDevices()).includes('::ffff:203.0.113.2'));
-  support.takeBaseline();
-});
-
-const pathOf = ({ host, iwarp }) =>
-  iwarp ? { host, link: 'lo' } : { host: '203.0.113.2', link: 'va' };
-
-async function withLoss(link, percent, run) {
-  shell(`tc qdisc add dev ${link} root netem loss ${percent}%`);
-  try {
-    await run();
-    return Number(/dropped (\d+)/.exec(shell(`tc -s qdisc show dev ${link}`))[1]);
-  } finally {
-    shell(`tc qdisc del dev ${link} root`);
-  }
-}
-
-function packetsSentOn(link) {
-  return Number(readFileSync(`/sys/class/net/${link}/statistics/tx_packets`, 'utf8'));
-}
+const { rdma, roundTrip, sleep, withoutFabric } = support;
 
 eachDevice((target) => {
-  const { host, link } = pathOf(target);
+  const { host, inSilence, packetsSent, withLoss } = cableTo(target);
 
   test("poll() does not count the library's own probes", async () => {
     const options = { queuePair: { manual: true }, connect: { keepAlive: 50 } };
@@ -49,34 +15,36 @@ eachDevice((target) => {
     let polled = 0;
     await eventually(() => (polled += client.qp.poll()) > 0);
     // Nothing but probes can put this many packets on the link.
-    const enough = packetsSentOn(link) + 20;
-    await eventually(() => ((polled += client.qp.poll()), packetsSentOn(link) >= enough));
+    const enough = packetsSent() + 20;
+    await eventually(() => ((polled += client.qp.poll()), packetsSent() >= enough));
     expect(polled).toBe(1);
   });
 
-  test('with 5% of packets lost, every byte arrives', async () => {
-    const { client, server } = await pair(host, {
-      queuePair: { messages: { size: 2048, count: 127 } },
-    });
-    const size = 127 * 2048;
-    const { remote } = server.pd.allocate(size, { remoteRead: true, remoteWrite: true });
-    const [source, copy] = [client.pd.allocate(size), client.pd.allocate(size)];
-    randomFillSync(source.buffer);
-    const pieces = Array.from({ length: 127 }, (_, i) => source.slice(i * 2048, 2048));
-    const dropped = await withLoss(link, 5, async () => {
-      for (const [i, piece] of pieces.entries()) {
-        await Promise.all([client.write(piece, remote.slice(i * 2048)), client.send(piece)]);
-      }
-      await client.read(copy, remote);
-    });
-    await client.close();
-    const messages = [];
-    for await (const { data } of server.messages()) messages.push(data);
-    expect(dropped).toBeGreaterThan(0);
-    expect(
-      [copy.buffer, Buffer.concat(messages)].map((bytes) => bytes.equals(source.buffer)),
-    ).toEqual([true, true]);
-  });
+  withoutFabric(() =>
+    test('with 5% of packets lost, every byte arrives', async () => {
+      const { client, server } = await pair(host, {
+        queuePair: { messages: { size: 2048, count: 127 } },
+      });
+      const size = 127 * 2048;
+      const { remote } = server.pd.allocate(size, { remoteRead: true, remoteWrite: true });
+      const [source, copy] = [client.pd.allocate(size), client.pd.allocate(size)];
+      randomFillSync(source.buffer);
+      const pieces = Array.from({ length: 127 }, (_, i) => source.slice(i * 2048, 2048));
+      const dropped = await withLoss(5, async () => {
+        for (const [i, piece] of pieces.entries()) {
+          await Promise.all([client.write(piece, remote.slice(i * 2048)), client.send(piece)]);
+        }
+        await client.read(copy, remote);
+      });
+      await client.close();
+      const messages = [];
+      for await (const { data } of server.messages()) messages.push(data);
+      expect(dropped).toBeGreaterThan(0);
+      expect(
+        [copy.buffer, Buffer.concat(messages)].map((bytes) => bytes.equals(source.buffer)),
+      ).toEqual([true, true]);
+    }),
+  );
 
   test('keepAlive finds a silent peer, and leaves a quiet one alone', async () => {
     const { port } = own(await echoServer(host));
@@ -84,7 +52,7 @@ eachDevice((target) => {
     const unwatched = own(await rdma.connect({ host, port }));
     await sleep(3500);
     expect(await roundTrip(watched, 'alive')).toBe('alive');
-    await withLoss(link, 100, async () => {
+    await inSilence(async () => {
       // On iWARP these complete although nobody hears them.
       const trickle =
         target.iwarp && setInterval(() => watched.send(Buffer.of(1)).catch(() => {}), 200);
@@ -97,10 +65,10 @@ eachDevice((target) => {
   });
 
   test('silent addresses time out, let go of everything, and hold up no other connection', async () => {
-    const other = support.targets.find((each) => !each.iwarp).host;
+    const other = '192.0.2.1'; // rxe0, which every guest has
     const healthy = own(await echoServer(other));
     const before = support.kernelObjects();
-    await withLoss(link, 100, async () => {
+    await inSilence(async () => {
       const dial = () => failureOf(rdma.connect({ host, port: 7999, timeout: 3000 }));
       const attempts = Array.from({ length: 12 }, dial);
       await sleep(500);
@@ -115,28 +83,30 @@ eachDevice((target) => {
 
 eachDeviceButIwarp((target) => {
   test('a write to a silent peer fails after its retries', async () => {
-    const { host, link } = pathOf(target);
+    const { host, inSilence } = cableTo(target);
     const { client, server } = await pair(host, { connect: { retryCount: 1 } });
     const { remote } = server.pd.allocate(8, { remoteWrite: true });
-    await withLoss(link, 100, async () => {
+    await inSilence(async () => {
       const error = await failureOf(client.write(Buffer.alloc(8), remote));
       expect(error.status).toBe(rdma.Status.RETRY_EXC_ERR);
     });
   });
 });
 
-test('a datagram to an absent neighbour fails alone, and so does joining one by hand', async () => {
-  const pd = own(rdma.openDevice('rxe1')).createProtectionDomain();
-  const qp = await pd.createQueuePair({ type: 'ud', messages: { size: 8, count: 1 } });
-  const gid = '203.0.113.77';
-  const lost = failureOf(qp.send(Buffer.from('lost'), { to: { gid, qpNumber: 5 } }));
-  await qp.send(Buffer.from('found'), { to: qp.endpoint });
-  expect([(await lost).code, String((await qp.messages().next()).value.data)]).toEqual([
-    'ERR_RDMA_NO_ROUTE',
-    'found',
-  ]);
-  const reliable = await pd.createQueuePair();
-  expect((await failureOf(reliable.connect({ ...reliable.endpoint, gid }))).code).toBe(
-    'ERR_RDMA_NO_ROUTE',
-  );
-});
+withoutFabric(() =>
+  test('a datagram to an absent neighbour fails alone, and so does joining one by hand', async () => {
+    const pd = own(rdma.openDevice('rxe1')).createProtectionDomain();
+    const qp = await pd.createQueuePair({ type: 'ud', messages: { size: 8, count: 1 } });
+    const gid = '203.0.113.77';
+    const lost = failureOf(qp.send(Buffer.from('lost'), { to: { gid, qpNumber: 5 } }));
+    await qp.send(Buffer.from('found'), { to: qp.endpoint });
+    expect([(await lost).code, String((await qp.messages().next()).value.data)]).toEqual([
+      'ERR_RDMA_NO_ROUTE',
+      'found',
+    ]);
+    const reliable = await pd.createQueuePair();
+    expect((await failureOf(reliable.connect({ ...reliable.endpoint, gid }))).code).toBe(
+      'ERR_RDMA_NO_ROUTE',
+    );
+  }),
+);

@@ -21,78 +21,102 @@ async function sendAll(send) {
   for (let i = 0; i < COUNT; i++) await send(Buffer.alloc(SIZE));
 }
 
-eachDevice(({ host }) => {
-  test('Node serves ucmatose, and sends first', async () => {
-    const listener = own(await rdma.listen({ host, port: 0, queuePair }));
-    const peer = start(['ucmatose', '-s', host, '-p', String(listener.address().port)]);
-    const conn = own(await listener.getRequest());
-    await conn.accept();
-    await sendAll((bytes) => conn.send(bytes));
-    await receiveAll(conn);
-    await conn.close();
-    expect(await peer.exited).toMatchObject(SUCCESS);
-  });
+/** Where the device has two ports, Node takes the first and the stock program the second. */
+function inEachPartition(defineTests) {
+  return ({ host, partitions }) =>
+    partitions ? describe.each(partitions)('%s and %s', defineTests) : defineTests(host, host);
+}
 
-  test('Node is a client of ucmatose', async () => {
-    const port = nextPort++;
-    const peer = start(['ucmatose', '-b', host, '-p', String(port)]);
-    await listening(port);
-    const conn = own(await rdma.connect({ host, port, queuePair }));
-    await receiveAll(conn);
-    for (let i = 1; i < COUNT; i++) await conn.send(Buffer.alloc(SIZE));
-    // It disconnects as soon as it has the last one, which may be before that is acknowledged.
-    await conn.send(Buffer.alloc(SIZE)).catch((error) => {
-      expect(error).toMatchObject({
-        code: 'ERR_RDMA_FLUSHED',
-        cause: { code: 'ERR_RDMA_DISCONNECTED' },
-      });
+eachDevice(
+  inEachPartition((host, peerHost) => {
+    test('Node serves ucmatose, and sends first', async () => {
+      const listener = own(await rdma.listen({ host, port: 0, queuePair }));
+      const peer = start([
+        'ucmatose',
+        '-s',
+        host,
+        '-b',
+        peerHost,
+        '-p',
+        String(listener.address().port),
+      ]);
+      const conn = own(await listener.getRequest());
+      await conn.accept();
+      await sendAll((bytes) => conn.send(bytes));
+      await receiveAll(conn);
+      await conn.close();
+      expect(await peer.exited).toMatchObject(SUCCESS);
     });
-    expect(await peer.exited).toMatchObject(SUCCESS);
-  });
-});
 
-eachDeviceWith('unreliable', ({ host }) => {
-  const port = 7174; // udaddy has no option for it
+    test('Node is a client of ucmatose', async () => {
+      const port = nextPort++;
+      const peer = start(['ucmatose', '-b', peerHost, '-p', String(port)]);
+      await listening(port);
+      const conn = own(
+        await rdma.connect({ host: peerHost, sourceAddress: host, port, queuePair }),
+      );
+      await receiveAll(conn);
+      for (let i = 1; i < COUNT; i++) await conn.send(Buffer.alloc(SIZE));
+      // It disconnects as soon as it has the last one, which may be before that is acknowledged.
+      await conn.send(Buffer.alloc(SIZE)).catch((error) => {
+        expect(error).toMatchObject({
+          code: 'ERR_RDMA_FLUSHED',
+          cause: { code: 'ERR_RDMA_DISCONNECTED' },
+        });
+      });
+      expect(await peer.exited).toMatchObject(SUCCESS);
+    });
+  }),
+);
 
-  test('Node serves udaddy', async () => {
-    const endpoint = own(await rdma.createDatagramEndpoint({ host, port }));
-    const peer = start(['udaddy', '-s', host]);
-    const [{ sender, immediate }] = await receiveAll(endpoint);
-    expect(sender.qpNumber).toBe(immediate);
-    await sendAll((bytes) => endpoint.send(bytes, sender));
-    expect(await peer.exited).toMatchObject(SUCCESS);
-  });
+eachDeviceWith(
+  'unreliable',
+  inEachPartition((host, peerHost) => {
+    const port = 7174; // udaddy has no option for it
 
-  test('Node is a client of udaddy', async () => {
-    const peer = start(['udaddy', '-b', host]);
-    await listening(port);
-    const endpoint = own(await rdma.createDatagramEndpoint({ host }));
-    const to = await endpoint.resolve({ host, port });
-    await sendAll((bytes) => endpoint.send(bytes, to, { immediate: endpoint.qp.number }));
-    await receiveAll(endpoint);
-    expect(await peer.exited).toMatchObject(SUCCESS);
-  });
-});
+    test('Node serves udaddy', async () => {
+      const endpoint = own(await rdma.createDatagramEndpoint({ host, port }));
+      const peer = start(['udaddy', '-s', host, '-b', peerHost]);
+      const [{ sender, immediate }] = await receiveAll(endpoint);
+      expect(sender.qpNumber).toBe(immediate);
+      await sendAll((bytes) => endpoint.send(bytes, sender));
+      expect(await peer.exited).toMatchObject(SUCCESS);
+    });
 
-eachDeviceWith('multicast', ({ host }) => {
-  const group = '239.8.8.8';
+    test('Node is a client of udaddy', async () => {
+      const peer = start(['udaddy', '-b', peerHost]);
+      await listening(port);
+      const endpoint = own(await rdma.createDatagramEndpoint({ host }));
+      const to = await endpoint.resolve({ host: peerHost, port });
+      await sendAll((bytes) => endpoint.send(bytes, to, { immediate: endpoint.qp.number }));
+      await receiveAll(endpoint);
+      expect(await peer.exited).toMatchObject(SUCCESS);
+    });
+  }),
+);
 
-  test('Node receives from mckey', async () => {
-    const endpoint = own(await rdma.createDatagramEndpoint({ host }));
-    await endpoint.join(group);
-    const env = { ...process.env, LD_PRELOAD: require.resolve('../../build/late_leave.node') };
-    const peer = start(['mckey', '-s', '-m', group, '-b', host], { env });
-    await receiveAll(endpoint);
-    peer.child.stdin.end();
-    expect(await peer.exited).toMatchObject(SUCCESS);
-  });
+eachDeviceWith(
+  'multicast',
+  inEachPartition((host, peerHost) => {
+    const group = '239.8.8.8';
 
-  test('mckey receives from Node', async () => {
-    const endpoint = own(await rdma.createDatagramEndpoint({ host }));
-    const to = await endpoint.join(group);
-    const peer = start(['stdbuf', '-oL', 'mckey', '-m', group, '-b', host]);
-    await peer.printed(/receiving data/);
-    await sendAll((bytes) => endpoint.send(bytes, to));
-    expect(await peer.exited).toMatchObject(SUCCESS);
-  });
-});
+    test('Node receives from mckey', async () => {
+      const endpoint = own(await rdma.createDatagramEndpoint({ host }));
+      await endpoint.join(group);
+      const env = { ...process.env, LD_PRELOAD: require.resolve('../../build/late_leave.node') };
+      const peer = start(['mckey', '-s', '-m', group, '-b', peerHost], { env });
+      await receiveAll(endpoint);
+      peer.child.stdin.end();
+      expect(await peer.exited).toMatchObject(SUCCESS);
+    });
+
+    test('mckey receives from Node', async () => {
+      const endpoint = own(await rdma.createDatagramEndpoint({ host }));
+      const to = await endpoint.join(group);
+      const peer = start(['stdbuf', '-oL', 'mckey', '-m', group, '-b', peerHost]);
+      await peer.printed(/receiving data/);
+      await sendAll((bytes) => endpoint.send(bytes, to));
+      expect(await peer.exited).toMatchObject(SUCCESS);
+    });
+  }),
+);

@@ -40,7 +40,7 @@ async function readBytes(socket, count) {
   return String(bytes);
 }
 
-eachDeviceWith('unreliable', ({ device }) => {
+eachDeviceWith('unreliable', ({ device, peerPort }) => {
   describe.each(['rc', 'uc', 'ud', 'srq'])('ibv_%s_pingpong', (kind) => {
     const type = kind === 'srq' ? 'rc' : kind;
     const messages = { size: SIZE, count: 16 };
@@ -51,10 +51,12 @@ eachDeviceWith('unreliable', ({ device }) => {
       const receives =
         kind === 'srq' ? { srq: pd.createSharedReceiveQueue({ messages }) } : { messages };
       qp = await pd.createQueuePair({ type, ...receives });
-      const gid = pd.context.queryPort(qp.port).gids.findLast(({ gid }) => gid === qp.endpoint.gid);
+      const { gids } = pd.context.queryPort(peerPort ?? qp.port);
+      const gid = peerPort ? gids[0] : gids.findLast(({ gid }) => gid === qp.endpoint.gid);
       port = nextPort++;
       const flags = {
         d: device,
+        i: peerPort ?? qp.port,
         g: gid.index,
         n: ROUNDS,
         s: SIZE,

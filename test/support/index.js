@@ -7,12 +7,25 @@ const { rdma, kernelObjects, eventually, isFullRun, simulator } = toolkit;
 
 startCounting();
 
+/** 'infiniband' or 'omnipath' in a lab that has such a device, which is then the only target. */
+const fabric = process.env.RDMA_LAB && !simulator ? process.env.RDMA_LAB_FABRIC : undefined;
+
 function findTargets() {
   if (simulator) {
     return [
       { device: 'sim_roce0', host: '192.0.2.1', host6: '2001:db8:1::1' },
       { device: 'sim_iwarp0', host: '198.51.100.1', host6: '2001:db8:2::1' },
     ];
+  }
+  if (fabric) {
+    const device = fabric === 'omnipath' ? 'hfi1_0' : 'ibloop0';
+    // The addresses of ports 1 and 2, for each P_Key index.
+    const partitions = [
+      ['203.0.113.1', '203.0.113.2'],
+      ['203.0.113.17', '203.0.113.18'],
+    ];
+    const addresses = { host: '203.0.113.1', host6: '2001:db8:3::1', linkLocal: 'fe80::3%ib0' };
+    return [{ device, ...addresses, partitions, peerPort: 2 }];
   }
   if (process.env.RDMA_LAB) {
     const all = [
@@ -79,6 +92,18 @@ function anyDeviceWith(capability, defineTests) {
   });
 }
 
+/** For what needs the two ports and the partitions of the lab's InfiniBand or Omni-Path device. */
+function onFabric(defineTests) {
+  if (fabric) eachDevice(defineTests);
+  else test.skip('only with a fabric', () => {});
+}
+
+/** For tests that add, delete or wire up devices of rxe or siw. */
+function withoutFabric(defineTests) {
+  if (fabric) test.skip('about rxe and siw', () => {});
+  else defineTests();
+}
+
 const owned = [];
 
 /** Closes it after the test. */
@@ -127,8 +152,11 @@ module.exports = {
   eachDevice,
   eachDeviceButIwarp,
   eachDeviceWith,
+  fabric,
+  onFabric,
   own,
   pair,
   takeBaseline,
   targets,
+  withoutFabric,
 };
