@@ -108,8 +108,9 @@ export class RouteHeaders implements DatagramHeaders {
   }
 
   senderOf(offset: number, completion: Completion): Destination {
-    const { sourceQpNumber, sourceLid, serviceLevel, flags } = completion;
+    const { sourceQpNumber, sourceLid, serviceLevel, pathBits, flags } = completion;
     const sender: Destination = { qpNumber: sourceQpNumber, lid: sourceLid, serviceLevel };
+    if (!this.#ethernet) sender.pathBits = pathBits;
     if ((flags & shared.completionFlag.globalRoute) === 0) return sender;
     const header = this.memory.buffer.subarray(offset, offset + HEADER_BYTES);
     const [source, destination] = gidsIn(header, this.#ethernet);
