@@ -1,5 +1,5 @@
 import { runInLab } from '../lab';
-import { ACCELERATORS, KERNELS, LONGEST_DELAY } from '../lab/options';
+import { ACCELERATORS, FABRICS, KERNELS, LONGEST_DELAY } from '../lab/options';
 import type { Command } from './command';
 import { UsageError } from './exit';
 import type { Options } from './options';
@@ -23,6 +23,10 @@ const options = {
     short: 'k',
     value: { name: 'SERIES', read: choice(KERNELS) },
     help: '6.12, or 6.1, which has only rxe0 (default: RDMA_LAB_KERNEL, or 6.12)',
+  },
+  fabric: {
+    value: { name: 'KIND', read: choice(FABRICS) },
+    help: 'Add an infiniband or omnipath device, at 203.0.113.1 (default: RDMA_LAB_FABRIC)',
   },
   loss: {
     value: { name: 'PERCENT', read: percentage },

@@ -27,6 +27,7 @@ export async function buildImage(recipe: Recipe, destination: string, task: Task
     // Debian 13 keeps modules under /usr/lib, and kmod looks under /lib.
     if (!existsSync(join(build.tree, 'lib'))) await symlink('usr/lib', join(build.tree, 'lib'));
     if (recipe.hasSiw) await compileSiw(build, release);
+    if (recipe.ibloop) await compileIbloop(build, release, recipe.ibloop);
     await packInitrd(build, release, join(destination, 'initrd'));
     await copyFile(join(build.tree, `boot/vmlinuz-${release}`), join(destination, 'vmlinuz'));
   });
@@ -65,24 +66,50 @@ async function compileSiw(build: Build, release: string): Promise<void> {
   build.report('extracting the source of siw');
   await runProgram('tar', ['-xf', join(sources, `${linux}.tar.xz`), '--occurrence', siw], build);
 
-  build.report('compiling siw');
+  await compileModule(build, release, join(build.cwd, siw), ['CONFIG_RDMA_SIW=m']);
+}
+
+async function compileIbloop(
+  build: Build,
+  release: string,
+  sources: Record<string, string>,
+): Promise<void> {
+  const folder = join(build.cwd, 'ibloop');
+  await mkdir(folder);
+  for (const [name, text] of Object.entries(sources)) await writeFile(join(folder, name), text);
+  await compileModule(build, release, folder);
+}
+
+/** Compiles the module that `folder` is named for, and adds it to the unpacked kernel's. */
+async function compileModule(
+  build: Build,
+  release: string,
+  folder: string,
+  settings: string[] = [],
+): Promise<void> {
+  const name = basename(folder);
+  build.report(`compiling ${name}`);
+  const sources = join(build.tree, 'usr/src');
   const headers = join(sources, `linux-headers-${release}`);
-  const common = (await readdir(sources)).find((name) => name.endsWith('-common'));
+  const common = (await readdir(sources)).find((entry) => entry.endsWith('-common'));
   // The packaged Makefile includes the common one from /usr/src.
   await writeFile(join(headers, 'Makefile'), `include ${sources}/${common}/Makefile\n`);
   // Without vmlinux the build skips BTF, and so needs no pahole.
   await rm(join(headers, 'vmlinux'), { force: true });
-  const target = [`M=${join(build.cwd, siw)}`, 'CONFIG_RDMA_SIW=m', 'modules'];
+  const target = [`M=${folder}`, ...settings, 'modules'];
   await runProgram('make', ['-s', `-j${availableParallelism()}`, '-C', headers, ...target], build);
-  const installed = join(build.tree, `lib/modules/${release}/kernel/siw.ko`);
-  await runProgram('strip', ['-g', `${siw}/siw.ko`, '-o', installed], build);
+  const stripped = ['-g', join(folder, `${name}.ko`), '-o', compiledModule(build, release, name)];
+  await runProgram('strip', stripped, build);
+}
+
+function compiledModule({ tree }: Build, release: string, name: string): string {
+  return join(tree, `lib/modules/${release}/kernel/${name}.ko`);
 }
 
 async function packInitrd(build: Build, release: string, initrd: string): Promise<void> {
   build.report('packing the initial file system');
   const root = join(build.cwd, 'initrd');
-  await mkdir(join(root, 'modules'), { recursive: true });
-  await mkdir(join(root, 'bin'));
+  await mkdir(join(root, 'bin'), { recursive: true });
   const busybox = join(
     build.tree,
     existsSync(join(build.tree, 'bin/busybox')) ? '' : 'usr',
@@ -91,21 +118,33 @@ async function packInitrd(build: Build, release: string, initrd: string): Promis
   await copyFile(busybox, join(root, 'bin/busybox'));
   await writeFile(join(root, 'init'), build.recipe.init, { mode: 0o755 });
 
-  for (const [index, module] of (await modulesInLoadOrder(build, release)).entries()) {
-    const copy = join(root, 'modules', `${String(index).padStart(3, '0')}-${basename(module)}`);
-    await copyFile(module, copy);
-    if (copy.endsWith('.xz')) await runProgram('xz', ['-d', copy], build);
-  }
+  await runProgram('depmod', ['-b', build.tree, release], build);
+  const { modules, fabricModules, ibloop } = build.recipe;
+  const atBoot = await inLoadOrder(build, release, modules);
+  const all = await inLoadOrder(build, release, [...modules, ...fabricModules]);
+  await copyModules(build, atBoot, join(root, 'modules'));
+  await copyModules(build, all.slice(atBoot.length), join(root, 'fabric-modules'));
+  if (ibloop) await copyFile(compiledModule(build, release, 'ibloop'), join(root, 'ibloop.ko'));
   const pack = 'find . | bin/busybox cpio -o -H newc > "$0"';
   await runProgram('sh', ['-c', pack, initrd], { cwd: root, signal: build.signal });
 }
 
-async function modulesInLoadOrder(build: Build, release: string): Promise<string[]> {
-  await runProgram('depmod', ['-b', build.tree, release], build);
+/** Numbers them, so that a shell's wildcard gives their order. */
+async function copyModules(build: Build, files: string[], folder: string): Promise<void> {
+  await mkdir(folder);
+  for (const [index, file] of files.entries()) {
+    const copy = join(folder, `${String(index).padStart(3, '0')}-${basename(file)}`);
+    await copyFile(file, copy);
+    if (copy.endsWith('.xz')) await runProgram('xz', ['-d', copy], build);
+  }
+}
+
+/** The files of these modules, each after those that it needs. */
+async function inLoadOrder(build: Build, release: string, names: string[]): Promise<string[]> {
   const withoutHostSettings = ['-C', '/dev/null', '-d', build.tree, '-S', release];
   const steps = await runProgram(
     'modprobe',
-    [...withoutHostSettings, '--show-depends', '--all', ...build.recipe.modules],
+    [...withoutHostSettings, '--show-depends', '--all', ...names],
     build,
   );
   return [...new Set(Array.from(steps.matchAll(/^insmod (.+\.ko\S*)/gm), (match) => match[1]))];

@@ -1,2 +1,3 @@
+export type { Fabric } from './fabric';
 export type { Accelerator, KernelSeries, LabOptions } from './options';
 export { runInLab } from './run';

@@ -1,3 +1,4 @@
+import { type Fabric, fabricScript } from './fabric';
 import { programPath } from './host';
 import { networkScript } from './network';
 import { quote, scriptBytes } from './shell';
@@ -9,6 +10,7 @@ export interface Job {
   cwd: string;
   hasSiw: boolean;
   impairment?: Impairment;
+  fabric?: Fabric;
 }
 
 /** Sharing one of these would cover the guest's own mounts, or open the whole host to writes. */
@@ -22,6 +24,8 @@ const NINE_P = 'trans=virtio,version=9p2000.L,msize=512000,cache=loose';
 const REPORT_FAILURE = `set -e
 trap 'echo failed >&3; sleep 60' EXIT`;
 
+const LOAD_FABRIC_MODULES = 'for module in /fabric-modules/*; do insmod "$module"; done';
+
 const ENTER_HOST_FILES = `
 mkdir /lower /upper /host
 mount -t 9p -o ${NINE_P},ro root /lower
@@ -31,6 +35,7 @@ mount -t overlay -o lowerdir=/lower,upperdir=/upper/data,workdir=/upper/work hos
 mount -t tmpfs -o mode=755 run /host/run
 mkdir /host/run/lab /dev/shm /dev/pts
 cp /bin/busybox /supervisor /host/run/lab
+[ ! -e /ibloop.ko ] || cp /ibloop.ko /host/run/lab
 mount -t tmpfs shm /dev/shm
 mount -t devpts pts /dev/pts
 mount -t cgroup2 cgroup /sys/fs/cgroup
@@ -98,12 +103,14 @@ relay_signals &
  * The script that the guest's init runs. On the control port it says `started`, takes signal
  * names, and says `ended STATUS STDOUT_BYTES STDERR_BYTES`; or it says `failed`.
  */
-export function jobScript({ command, environment, cwd, hasSiw, impairment }: Job): Buffer {
+export function jobScript(job: Job): Buffer {
+  const { command, environment, cwd, hasSiw, impairment, fabric } = job;
   const launch = ['env', '-i', '--', ...environment, programPath('setsid'), '--', ...command];
   const supervisor = `${REPORT_FAILURE}
 mkdir -p /tmp
 chmod 1777 /tmp
 ${networkScript(hasSiw, impairment)}
+${fabric ? fabricScript(fabric) : ''}
 mkdir -p ${quote(cwd)}
 ${isShareable(cwd) ? `mount -t 9p -o ${NINE_P} work ${quote(cwd)}` : ''}
 cd ${quote(cwd)}
@@ -112,5 +119,6 @@ ${SUPERVISE}`;
 
   return scriptBytes(`${REPORT_FAILURE}
 printf %s ${quote(scriptBytes(supervisor))} > /supervisor
+${fabric ? LOAD_FABRIC_MODULES : ''}
 ${ENTER_HOST_FILES}`);
 }

@@ -2,10 +2,12 @@ import { realpathSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import type { Readable, Writable } from 'node:stream';
 import { inspect } from 'node:util';
+import type { Fabric } from './fabric';
 import type { Impairment } from './wire';
 
 export const KERNELS = ['6.12', '6.1'] as const;
 export const ACCELERATORS = ['auto', 'kvm', 'tcg'] as const;
+export const FABRICS = ['infiniband', 'omnipath'] as const satisfies Fabric[];
 export const LONGEST_DELAY = 60_000;
 const LONGEST_TIMER = 2 ** 31 - 1;
 
@@ -15,6 +17,8 @@ export type Accelerator = 'kvm' | 'tcg';
 export interface LabOptions {
   /** '6.12' has rxe and siw, '6.1' only rxe. Default: RDMA_LAB_KERNEL, or '6.12'. */
   kernel?: KernelSeries;
+  /** Adds a device of this kind. It needs the kernel '6.12'. Default: RDMA_LAB_FABRIC, or none. */
+  fabric?: Fabric;
   /** 'tcg' is emulation. Default: RDMA_LAB_ACCELERATOR, or 'auto'. */
   accelerator?: Accelerator | 'auto';
   /** Default: as many as the host has, up to 4. */
@@ -41,7 +45,8 @@ export interface LabOptions {
   stderr?: Writable;
 }
 
-export type Settings = Required<Omit<LabOptions, 'timeout' | 'loss' | 'delay'>> & {
+export type Settings = Required<Omit<LabOptions, 'timeout' | 'loss' | 'delay' | 'fabric'>> & {
+  fabric: Fabric | undefined;
   timeout: number | undefined;
   impairment: Impairment | undefined;
 };
@@ -56,10 +61,15 @@ export function checkCommand(command: string[]): void {
 }
 
 export function resolveOptions(options: LabOptions): Settings {
-  const { RDMA_LAB_KERNEL, RDMA_LAB_ACCELERATOR } = process.env;
-  const { timeout } = options;
+  const { RDMA_LAB_KERNEL, RDMA_LAB_ACCELERATOR, RDMA_LAB_FABRIC } = process.env;
+  const { timeout, fabric = RDMA_LAB_FABRIC || undefined } = options;
+  const kernel = oneOf('kernel', options.kernel ?? (RDMA_LAB_KERNEL || '6.12'), KERNELS);
+  if (fabric !== undefined && kernel === '6.1') {
+    throw new RangeError("A fabric needs the kernel '6.12'; got '6.1'");
+  }
   return {
-    kernel: oneOf('kernel', options.kernel ?? (RDMA_LAB_KERNEL || '6.12'), KERNELS),
+    kernel,
+    fabric: fabric === undefined ? undefined : oneOf('fabric', fabric, FABRICS),
     accelerator: oneOf(
       'accelerator',
       options.accelerator ?? (RDMA_LAB_ACCELERATOR || 'auto'),

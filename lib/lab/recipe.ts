@@ -1,4 +1,6 @@
 import { createHash } from 'node:crypto';
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import type { KernelSeries } from './options';
 
 export interface Recipe {
@@ -6,7 +8,12 @@ export interface Recipe {
   revision: number;
   series: KernelSeries;
   hasSiw: boolean;
+  /** Loaded at every boot. */
   modules: string[];
+  /** What ibloop needs, loaded only for a fabric. */
+  fabricModules: string[];
+  /** The sources of ibloop by file name, or none if the kernel cannot have it. */
+  ibloop?: Record<string, string>;
   init: string;
 }
 
@@ -14,8 +21,10 @@ const MODULES = [
   ...['virtio_pci', 'virtio_console', '9pnet_virtio', '9p', 'overlay'],
   // The RDMA drivers ask for their checksums at run time, so depmod does not list them.
   ...['crc32_generic', 'crc32c_generic', 'rdma_rxe', 'rdma_ucm'],
-  ...['dummy', 'veth', 'sch_netem'],
+  ...['dummy', 'veth', 'sch_netem', '8021q', 'macvlan', 'bonding'],
 ];
+const FABRIC_MODULES = ['rdmavt', 'ib_ipoib', 'ib_umad'];
+const IBLOOP_FOLDER = join(__dirname, '../../../lib/lab/ibloop');
 
 // It only fetches the job from the host, so that the job can change without a new image.
 const INIT = `#!/bin/busybox sh
@@ -40,14 +49,22 @@ echo booted >&3
 . /job
 `;
 
+function ibloopSources(): Record<string, string> {
+  const names = readdirSync(IBLOOP_FOLDER).filter((name) => /\.[ch]$|^Makefile$/.test(name));
+  return Object.fromEntries(
+    names.sort().map((name) => [name, readFileSync(join(IBLOOP_FOLDER, name), 'utf8')]),
+  );
+}
+
 export function recipeFor(series: KernelSeries): Recipe {
-  const hasSiw = series !== '6.1';
+  const common = { revision: 2, series, init: INIT };
+  if (series === '6.1') return { ...common, hasSiw: false, modules: MODULES, fabricModules: [] };
   return {
-    revision: 1,
-    series,
-    hasSiw,
-    modules: hasSiw ? [...MODULES, 'siw'] : MODULES,
-    init: INIT,
+    ...common,
+    hasSiw: true,
+    modules: [...MODULES, 'siw'],
+    fabricModules: FABRIC_MODULES,
+    ibloop: ibloopSources(),
   };
 }
 

@@ -23,14 +23,14 @@ const BOOT_ATTEMPTS = 3;
 export async function runInLab(command: string[], options: LabOptions = {}): Promise<number> {
   checkCommand(command);
   const settings = resolveOptions(options);
-  const { cwd, cpus, memory, impairment } = settings;
+  const { cwd, cpus, memory, impairment, fabric } = settings;
   if (process.platform !== 'linux' || process.arch !== 'x64') {
     throw new Error(`The lab needs Linux on x64, not ${process.platform} on ${process.arch}.`);
   }
   const recipe = recipeFor(settings.kernel);
   requirePackages([...packagesToBoot, ...(isCached(recipe) ? [] : packagesToBuildImage)]);
-  const environment = guestEnvironment(settings.env);
-  const job = jobScript({ command, environment, cwd, hasSiw: recipe.hasSiw, impairment });
+  const environment = guestEnvironment({ ...settings.env, RDMA_LAB_FABRIC: fabric });
+  const job = jobScript({ command, environment, cwd, hasSiw: recipe.hasSiw, impairment, fabric });
 
   const preparation = new AbortController();
   const task = {

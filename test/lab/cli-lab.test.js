@@ -60,7 +60,8 @@ beforeAll(() => {
   // What an install has: the library and its addon, without the checkout's scripts.
   const copy = (from, to) =>
     fs.cpSync(path.join(ROOT, from), path.join(to, from), { recursive: true });
-  for (const part of ['package.json', 'dist/lib', 'build/Release/rdma.node']) copy(part, installed);
+  for (const part of ['package.json', 'dist/lib', 'lib/lab/ibloop', 'build/Release/rdma.node'])
+    copy(part, installed);
   copy('node_modules/node-gyp-build', project);
   fs.writeFileSync(path.join(project, 'program.js'), PROGRAM);
 
