@@ -90,6 +90,7 @@ int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
     to.source_qp_number = from.src_qp;
     to.source_lid = from.slid;
     to.service_level = from.sl;
+    to.path_bits = from.dlid_path_bits;
   }
   return count;
 }

@@ -81,6 +81,7 @@ struct Completion {
   uint32_t source_qp_number;
   uint32_t source_lid;
   uint32_t service_level;
+  uint32_t path_bits;
 };
 
 // One for each environment.

@@ -383,6 +383,7 @@ void ExportWorkRequests(Exports& exports) {
                                          {"qpNumber", WORD(Completion, qp_number)},
                                          {"sourceQpNumber", WORD(Completion, source_qp_number)},
                                          {"sourceLid", WORD(Completion, source_lid)},
+                                         {"pathBits", WORD(Completion, path_bits)},
                                          {"serviceLevel", WORD(Completion, service_level)}});
   exports.Constants("wokenLayout", {{"start", WORD(SharedArrays, woken_queues)}});
   exports.Constants("requestOpcode", {{"send", IBV_WR_SEND},

@@ -194,6 +194,7 @@ export interface Addon {
     | 'qpNumber'
     | 'sourceQpNumber'
     | 'sourceLid'
+    | 'pathBits'
     | 'serviceLevel'
   >;
   readonly wokenLayout: Constants<'start'>;

@@ -33,6 +33,7 @@ function decode(at: number): Completion {
     qpNumber: words[at + completion.qpNumber],
     sourceQpNumber: words[at + completion.sourceQpNumber],
     sourceLid: words[at + completion.sourceLid],
+    pathBits: words[at + completion.pathBits] & 127,
     serviceLevel: words[at + completion.serviceLevel] & 15,
   };
 }

@@ -74,6 +74,8 @@ export interface Completion {
   qpNumber: number;
   sourceQpNumber: number;
   sourceLid: number;
+  /** Which of the port's LIDs a datagram was sent to. */
+  pathBits: number;
   serviceLevel: number;
 }
 
