@@ -196,6 +196,7 @@ export interface Addon {
     | 'qpNumber'
     | 'sourceQpNumber'
     | 'sourceLid'
+    | 'pathBits'
     | 'serviceLevel'
   >;
   readonly wokenLayout: Constants<'start'>;
