@@ -196,6 +196,7 @@ export interface Addon {
     | 'qpNumber'
     | 'sourceQpNumber'
     | 'sourceLid'
+    | 'pathBits'
     | 'serviceLevel'
   >;
   readonly wokenLayout: Constants<'start'>;
@@ -258,6 +259,7 @@ export interface Addon {
     | 'established'
     | 'disconnected'
     | 'multicastJoin'
+    | 'addressChange'
     | 'deviceRemoval'
   >;
 
@@ -275,6 +277,8 @@ export interface Addon {
   memlock(): { limit: number; exempt: boolean };
 
   listDevices(): NativeDevice[];
+  /** Whether the kernel says that a fork copies pinned pages at once. */
+  copiesOnFork(): boolean;
   openContext(name: string): Handle;
   /** Lends a context that is closed again before the call returns. */
   withDevice<T>(name: string, use: (context: Handle) => T): T;
@@ -361,6 +365,7 @@ export interface Addon {
 
   joinSharedPort(key: string, addresses: NativeAddress[]): Promise<Handle>;
   watchSharedPort(member: Handle, onReadable: OnReadable): NativeAddress;
+  describeSharedPort(member: Handle): { device?: string; port: number; addressChanges: number };
   takeSharedRequest(
     member: Handle,
     channel: Handle,
