@@ -196,6 +196,7 @@ export interface Addon {
     | 'qpNumber'
     | 'sourceQpNumber'
     | 'sourceLid'
+    | 'pathBits'
     | 'serviceLevel'
   >;
   readonly wokenLayout: Constants<'start'>;
@@ -323,7 +324,8 @@ export interface Addon {
   readonly yieldProcessor: FastCall;
 
   createQueuePair(
-    options: NativeCapacity & Constants<'type' | 'pd' | 'sendCq' | 'recvCq'> & { srq?: Handle },
+    options: NativeCapacity &
+      Constants<'type' | 'pd' | 'sendCq' | 'recvCq'> & { srq?: Handle; readsNeedSegment: boolean },
   ): Promise<{ handle: Handle; number: number; granted: NativeCapacity }>;
   modifyQueuePair(qp: Handle, attributes: NativeQpAttributes): Promise<void>;
   queryQueuePair(qp: Handle): Required<NativeQpAttributes>;
