@@ -3,7 +3,7 @@
  * Other code reads the flags, and never asks which driver it has.
  */
 import { readText } from '../core/sysfs';
-import { rdmaCoreVersion } from './rdma-core';
+import { lacksFix } from './rdma-core';
 
 // As `driverOf` names them. For a NIC that is the driver of the PCI function, not the RDMA module.
 const MLX5 = ['mlx5_core', 'mlx5_core.sf'];
@@ -123,7 +123,7 @@ const QUIRKS = {
     symptom: 'A send with immediate data completes as IBV_WC_RECV_RDMA_WITH_IMM.',
     source: 'rdma-core providers/irdma/uk.c, irdma_uk_cq_poll_cmpl',
     versions: 'rdma-core before 44, from its source alone. Some stable releases have the fix',
-    when: () => (rdmaCoreVersion() ?? 0) < 44,
+    when: () => lacksFix(44, { 37: 5, 38: 4, 39: 3, 40: 2, 41: 2, 42: 2, 43: 1 }),
   },
   refusesPostsWhenClosing: {
     drivers: ['cxgb4'],

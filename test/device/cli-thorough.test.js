@@ -35,8 +35,11 @@ afterEach(() => jest.restoreAllMocks());
 eachDevice(({ device, capabilities }) => {
   test('an ordinary user with 8 MiB passes all that the device reports, and no more', async () => {
     const { code, stdout } = await start([...ORDINARY_USER, ...doctor(device), '--json']).exited;
-    const { working, versions, devices, selfChecks } = JSON.parse(stdout);
-    expect(selfChecks.filter(({ status }) => status === 'fail')).toEqual([]);
+    const { working, findings, versions, devices, selfChecks } = JSON.parse(stdout);
+    // The library cannot mend what an old provider reports, so that must show.
+    const isOld = findings.some(({ check, status }) => check === 'provider' && status === 'warn');
+    const failures = isOld ? [{ check: 'immediate-data' }] : [];
+    expect(selfChecks.filter(({ status }) => status === 'fail')).toMatchObject(failures);
     const statuses = Object.fromEntries(selfChecks.map(({ check, status }) => [check, status]));
     expect(Object.keys(statuses)).toEqual(Object.keys(SELF_CHECKS));
     const offered = Object.entries(NEEDS).map(([check, key]) => [
@@ -45,10 +48,11 @@ eachDevice(({ device, capabilities }) => {
     ]);
     expect(statuses).toMatchObject({
       ...Object.fromEntries([...offered, ...ALWAYS.map((check) => [check, 'ok'])]),
+      ...(isOld && { 'immediate-data': 'fail' }),
       'dma-buf': 'skip',
     });
     expect([code, working, versions['rdma-core'], devices]).toMatchObject([
-      0,
+      failures.length,
       [device],
       expect.stringMatching(/^\d+\.\d+$/),
       [{ name: device, opened: { capabilities, limits: { maxQpWr: expect.any(Number) } } }],
@@ -72,13 +76,13 @@ anyDevice(({ device, host }) => {
     const NODE_OPTIONS = `--require ${JSON.stringify(require.resolve('../support/self-check-faults'))}`;
     const { code, stdout } = await start(doctor(device), { env: { ...process.env, NODE_OPTIONS } })
       .exited;
-    expect(stdout.match(/^ {2}FAIL.*/gm)).toEqual([
+    expect(stdout.match(/^ {2}FAIL +(?!immediate-data)\S.*/gm)).toEqual([
       expect.stringMatching(/write +The process ended with SIGKILL. a provider has .* last word$/),
       expect.stringMatching(/read +It had not finished after/),
     ]);
     expect(stdout).toMatch(/^ {2}ok +streams /m);
     expect([code, stdout.match(/^```.*/gm)]).toEqual([1, ['```text', '```']]);
-    expect(stdout).toMatch(/\n```\n\nRDMA works on .* 2 failed, \d+ not tried.\n$/);
+    expect(stdout).toMatch(/\n```\n\nRDMA works on .* [23] failed, \d+ not tried.\n$/);
     const addresses = Object.values(networkInterfaces()).flatMap((each) =>
       each.map(({ address }) => address),
     );

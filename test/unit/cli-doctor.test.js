@@ -13,6 +13,7 @@ const {
 const { redactor } = require('../../dist/lib/cli/doctor/thorough/redaction');
 const { networkOf } = require('../../dist/lib/core/interfaces');
 const { isOmniPath } = require('../../dist/lib/drivers/driver');
+const { lacksFix } = require('../../dist/lib/drivers/rdma-core');
 
 const root = mkdtempSync(join(tmpdir(), 'cli-sysfs-'));
 afterAll(() => rmSync(root, { recursive: true }));
@@ -164,6 +165,22 @@ test('EFA gets one finding, which fails only if the machine has nothing else', a
   expect(await findingsOf(efa)).toMatchObject([{ ...finding, status: 'fail' }]);
   const mixed = { ...efa, 'class/infiniband/mlx5_9/node_type': '1: CA' };
   expect(await findingsOf(mixed)).toMatchObject([{ ...finding, status: 'warn' }]);
+});
+
+test('a stable release of rdma-core has a fix from its backport on', () => {
+  const releases = [
+    [36, 9],
+    [39, 2],
+    [39, 3],
+    [40, 0],
+    [44, 0],
+    [50, 0],
+  ];
+  expect(releases.filter((release) => lacksFix(44, { 39: 3, 40: 2 }, release))).toEqual([
+    [36, 9],
+    [39, 2],
+    [40, 0],
+  ]);
 });
 
 test('a kernel without copy-on-fork is a warning', () => {

@@ -1,7 +1,7 @@
 /** What makes a process unsafe although every transfer works. */
 import { native } from '../../core/native';
+import { rdmaCoreRelease } from '../../drivers/rdma-core';
 import { ok, type Verdict, warn } from './finding';
-import { rdmaCoreVersion } from './software';
 
 /** From this release on, libibverbs ignores the variables where the kernel does not need them. */
 const IGNORES_FORK_SAFE_FROM = 51;
@@ -20,7 +20,7 @@ export function checkFork(copiesOnFork = native().copiesOnFork()): Verdict {
 export function checkEnvironment(
   env = process.env,
   copiesOnFork = native().copiesOnFork(),
-  [major = 0] = rdmaCoreVersion() ?? [],
+  [major] = rdmaCoreRelease() ?? [0, 0],
 ): Verdict {
   const obeysForkSafe = !copiesOnFork || major < IGNORES_FORK_SAFE_FROM;
   const harms = ['RDMAV_FORK_SAFE', 'IBV_FORK_SAFE']

@@ -61,16 +61,15 @@ async function examinePort(
 /** Says whether it got as far as a transfer. */
 async function examineDevice(name: string, machine: Machine, note: Note): Promise<boolean> {
   const { sysfs } = machine;
-  const device = machine.inventory.find((each) => each.name === name);
+  const ports = machine.inventory.find((device) => device.name === name)?.ports ?? [];
   const opens = note('device-node', checkVerbsNode(name, sysfs));
   const hasProvider =
-    opens && machine.hasLibraries && note('provider', checkProvider(name, device?.ports, sysfs));
+    opens && machine.hasLibraries && note('provider', checkProvider(name, ports, sysfs));
   const hasRoom = note('cgroup', checkCgroup(name, sysfs));
   const tidRdma = checkTidRdma(name, sysfs);
   if (tidRdma !== undefined) note('tid-rdma', tidRdma);
   if (!hasProvider || !hasRoom) return false;
 
-  const ports = device?.ports ?? [];
   if (ports.length === 0) {
     const look = [`ibv_devinfo -d ${name}`, `${asRoot('dmesg')} | tail`];
     note('port', fail(`${name} cannot be opened.`, look, 'These look for the cause.'));

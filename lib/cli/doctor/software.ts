@@ -1,13 +1,13 @@
 /** The libraries in this process, and the kernel beneath them. */
 import { existsSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
-import { basename } from 'node:path';
 import type { RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import { diagnoseDevice } from '../../core/no-device';
 import { listFolder, readText } from '../../core/sysfs';
 import { driverOf } from '../../drivers/driver';
-import { misreportsImmediateSends } from '../../drivers/providers';
+import { quirksOf } from '../../drivers/quirks';
+import { loadedLibraries } from '../../drivers/rdma-core';
 import type { Port } from '../inventory';
 import { listOf } from '../suggest';
 import { asRoot, fail, install, ok, type Verdict, warn } from './finding';
@@ -29,18 +29,6 @@ const RDMA_MODULES = new Map([
   ['qede', 'qedr'],
   ['cxgb4', 'iw_cxgb4'],
 ]);
-
-/** The file names of libibverbs and librdmacm, once the addon has loaded them. */
-function loadedLibraries(): string[] {
-  const mapped = readText('/proc/self/maps')?.match(/\S*\/lib(ibverbs|rdmacm)\.so\S*/g) ?? [];
-  return [...new Set(mapped.map((path) => basename(path)))].sort();
-}
-
-/** Major and minor, which end the name of the library, as in libibverbs.so.1.14.44.0. */
-export function rdmaCoreVersion(): number[] | undefined {
-  const version = /libibverbs\.so\.\d+\.\d+\.(\d+)\.(\d+)/.exec(loadedLibraries().join());
-  return version?.slice(1).map(Number);
-}
 
 export function checkLibraries(): Verdict {
   try {
@@ -101,21 +89,16 @@ export function checkDevicesExist(names: string[], sysfs: string): Verdict {
   );
 }
 
-export function checkProvider(
-  device: string,
-  ports: Port[] = [],
-  sysfs = '/sys',
-  version = rdmaCoreVersion(),
-): Verdict {
+export function checkProvider(device: string, ports: Port[], sysfs: string): Verdict {
   if (diagnoseDevice(device)?.reason === 'no-provider') {
     const fix = install({ debian: 'ibverbs-providers', fedora: 'libibverbs', suse: 'libibverbs' });
     return fail(`libibverbs has no provider for ${device}.`, [fix]);
   }
   const hasImmediateData = ports.some(({ transport }) => transport !== 'iwarp');
-  if (hasImmediateData && version && misreportsImmediateSends(driverOf(device, sysfs), version)) {
+  if (hasImmediateData && quirksOf(driverOf(device, sysfs)).reportsImmediateSendAsWrite) {
     return warn(
-      `The provider of rdma-core ${version.join('.')} reports a send with immediate data as a ` +
-        'write, so messages() leaves its bytes out.',
+      'This release of the provider makes recv() and postRecv() report a send with immediate ' +
+        'data as a write.',
       [],
       'Install rdma-core 44 or later, unless your distribution has patched it: --thorough tells.',
     );

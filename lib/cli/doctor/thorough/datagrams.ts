@@ -1,15 +1,22 @@
 /** Queue pairs that are joined by hand, and datagrams. */
 import { randomBytes, randomInt } from 'node:crypto';
 import { isIPv4 } from 'node:net';
-import { createDatagramEndpoint, type DatagramEndpoint } from '../../..';
+import { createDatagramEndpoint, type DatagramEndpoint, type Message } from '../../..';
 import { listOf } from '../../suggest';
 import { moveSizes, read, send, write } from './transfers';
-import { nextMessage, NotTried, type SelfCheck, type Trial, verify, verifyBytes } from './trial';
+import { NotTried, type SelfCheck, type Trial, verify, verifyBytes } from './trial';
 
 const SIZES = [1, 100, 10_000];
 
+async function nextMessage(from: { messages(): AsyncIterator<Message> }): Promise<Message> {
+  const next = await from.messages().next();
+  verify(next.done !== true, 'The queue pair closed before a message arrived.');
+  return next.value;
+}
+
 function byHand(type: 'rc' | 'uc'): SelfCheck {
   return async (trial) => {
+    trial.need(type === 'uc' ? 'unreliableConnected' : 'unreliable');
     const ends = await trial.joined(type);
     for (const move of [send, write]) await moveSizes(ends, move, SIZES);
     if (type === 'uc') return 'sends and writes';
@@ -19,6 +26,7 @@ function byHand(type: 'rc' | 'uc'): SelfCheck {
 }
 
 async function unreliableDatagrams(trial: Trial): Promise<string> {
+  trial.need('unreliableDatagram');
   const { mtu } = trial.context.queryPort(trial.target.port);
   const queuePair = { messages: { size: mtu, count: 4 } };
   const { near, far } = await trial.joined('ud', { near: queuePair, far: queuePair });
@@ -38,7 +46,7 @@ async function endpointAt(trial: Trial, host: string): Promise<DatagramEndpoint>
 
 /** Two endpoints in the wrong partition would agree, so a connection says which is right. */
 async function datagramEndpoints(trial: Trial): Promise<string> {
-  trial.need('unreliable');
+  trial.need('unreliableDatagram');
   const { hosts } = trial;
   for (const host of hosts) {
     await using near = await endpointAt(trial, host);

@@ -4,8 +4,8 @@ import { type Capabilities, openDevice, type Transport } from '../../..';
 import { readText } from '../../../core/sysfs';
 import { driverOf } from '../../../drivers/driver';
 import { quirksOf } from '../../../drivers/quirks';
+import { rdmaCoreRelease } from '../../../drivers/rdma-core';
 import { packageVersion } from '../../version';
-import { rdmaCoreVersion } from '../software';
 
 export interface DeviceFacts {
   name: string;
@@ -29,7 +29,7 @@ export function versions(): Record<string, string> {
     node: `${process.versions.node} on ${process.arch}`,
     system: system ?? process.platform,
     kernel: release(),
-    'rdma-core': rdmaCoreVersion()?.join('.') ?? 'unknown',
+    'rdma-core': rdmaCoreRelease()?.join('.') ?? 'unknown',
   };
 }
 

@@ -1,11 +1,9 @@
 /** Sends, writes and reads between two reliable queue pairs. */
-import { randomBytes } from 'node:crypto';
 import { setImmediate as nextRound, setTimeout as sleep } from 'node:timers/promises';
 import { type MemorySlice, type QueuePair, Status } from '../../..';
 import { formatSize } from '../../units';
 import type { Ends } from '../self-connection';
 import {
-  nextMessage,
   NotTried,
   randomRegion,
   READ_WRITE,
@@ -113,23 +111,26 @@ async function emptySend(trial: Trial): Promise<string> {
 
 async function immediateData(trial: Trial): Promise<string> {
   trial.need('immediateData');
-  const { near, far } = await trial.pair({ far: { messages: { size: 256, count: 4 } } });
-  const [bytes, sink] = [randomBytes(100), far.pd.allocate(100, READ_WRITE)];
-  const expectNext = async (what: string, wanted: string): Promise<Buffer> => {
-    const { kind, immediate, data } = await nextMessage(far);
-    verify(kind === wanted, `${what} with immediate data arrived as a ${kind}.`);
-    verify(immediate === IMMEDIATE, `${what} brought the immediate ${immediate} for ${IMMEDIATE}.`);
-    return data;
-  };
-  await near.send(bytes, { immediate: IMMEDIATE });
-  verifyBytes('A send with immediate data', await expectNext('A send', 'send'), bytes);
-  await near.write(Buffer.alloc(0), sink.remote, { immediate: IMMEDIATE });
-  await expectNext('An empty write', 'write');
-  verifyUntouched('An empty write', sink);
-  await near.write(bytes, sink.remote, { immediate: IMMEDIATE });
-  await expectNext('A write', 'write');
-  verifyBytes('A write with immediate data', sink.buffer, bytes);
-  return 'on a send, a write and an empty write';
+  const { near, far } = await trial.pair();
+  const source = randomRegion(near.pd, 100);
+  const options = { immediate: IMMEDIATE };
+  for (const [wanted, size] of [
+    ['write', 100],
+    ['write', 0],
+    ['send', 100],
+  ] as const) {
+    const what = `A ${wanted} of ${size} bytes with immediate data`;
+    const [from, sink] = [source.slice(0, size), far.pd.allocate(100, READ_WRITE)];
+    const [{ kind, immediate }] = await Promise.all([
+      far.recv(sink),
+      wanted === 'send' ? near.send(from, options) : near.write(from, sink.remote, options),
+    ]);
+    verify(immediate === IMMEDIATE, `${what} brought ${immediate} for ${IMMEDIATE}.`);
+    verifyBytes(what, sink.slice(0, size).buffer, from.buffer);
+    verifyUntouched(what, sink.slice(size));
+    verify(kind === wanted, `${what} arrived as a ${kind}.`);
+  }
+  return 'on a write, an empty write and a send';
 }
 
 async function lists(trial: Trial): Promise<string> {

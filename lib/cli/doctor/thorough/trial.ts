@@ -7,7 +7,6 @@ import {
   type Context,
   type MemoryRegion,
   type MemorySlice,
-  type Message,
   openDevice,
   type ProtectionDomain,
   type QueuePair,
@@ -93,7 +92,6 @@ export class Trial {
     type: QueuePairType,
     options: Partial<Ends<QueuePairOptions>> = {},
   ): Promise<Ends<QueuePair>> {
-    this.need('unreliable');
     const create = (end: 'near' | 'far'): Promise<QueuePair> =>
       this.domains[end].createQueuePair({ ...options[end], type, port: this.target.port });
     const ends = { near: await create('near'), far: await create('far') };
@@ -138,12 +136,6 @@ export function verifyUntouched(what: string, { buffer }: MemorySlice): void {
     buffer.equals(Buffer.alloc(buffer.length)),
     `${what} changed bytes that were not its own.`,
   );
-}
-
-export async function nextMessage(from: { messages(): AsyncIterator<Message> }): Promise<Message> {
-  const next = await from.messages().next();
-  verify(next.done !== true, 'The queue pair closed before a message arrived.');
-  return next.value;
 }
 
 /** Gives the error that `operation` must fail with. */
