@@ -21,6 +21,8 @@ import {
 
 const KEEP_ALIVE_MS = 100;
 const LAST_MESSAGES = 8;
+/** Time for a close to reach the other end. */
+const CLOSE_MS = 50;
 const STREAM_BYTES = 2 ** 20;
 
 async function everyAddress(trial: Trial): Promise<string> {
@@ -90,19 +92,23 @@ async function keepAlive(trial: Trial): Promise<string> {
   return `a connection outlives probes every ${KEEP_ALIVE_MS} ms`;
 }
 
-/** The reader takes its time, so that it posts receives again while the peer is leaving. */
+/** Keeps the event loop from hearing of anything, while the device goes on. */
+function holdLoop(milliseconds: number): void {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
+}
+
+/** The reader reposts after the device has seen the peer leave, and before the library has. */
 async function orderlyClose(trial: Trial): Promise<string> {
   const messages = { size: 100, count: LAST_MESSAGES };
   const { near, far } = await trial.connection({ far: { messages } });
   const sent = Array.from({ length: LAST_MESSAGES }, () => randomBytes(messages.size));
+  await Promise.all(sent.map((bytes) => near.send(bytes)));
+  while (far.stats().receiveCompletions < LAST_MESSAGES) await sleep(1);
+  void near.close();
+  await new Promise((resolve) => process.nextTick(resolve));
+  holdLoop(CLOSE_MS);
   const arrived: Buffer[] = [];
-  const reading = async (): Promise<void> => {
-    for await (const { data } of far.messages()) {
-      arrived.push(data);
-      await sleep(1);
-    }
-  };
-  await Promise.all([reading(), ...sent.map((bytes) => near.send(bytes)), near.close()]);
+  for await (const { data } of far.messages()) arrived.push(data);
   verifyBytes('A close after sends', Buffer.concat(arrived), Buffer.concat(sent));
   for (const failure of await Promise.all([near.closed, far.closed])) if (failure) throw failure;
   return 'the last messages arrive, and neither end fails';
