@@ -16,7 +16,7 @@ const DEVICES = Object.entries(NAMES).filter(
 const BOND = '198.18.9.1';
 const POD = '198.18.3.2';
 
-const batch = (tool, lines) => `${tool} -batch - << END\n${lines.join('\n')}\nEND`;
+const batch = (tool, lines) => `${tool} -b - << END\n${lines.join('\n')}\nEND`;
 const vlan = (link, id) => [
   `link add link ${link} name ${link}.${id} up type vlan id ${id}`,
   `address add 198.18.${id}.1/24 dev ${link}.${id}`,
