@@ -18,7 +18,7 @@ export interface Recipe {
 }
 
 const MODULES = [
-  ...['virtio_pci', 'virtio_console', '9pnet_virtio', '9p', 'overlay'],
+  ...['virtio_pci', 'virtio_console', 'virtio_net', '9pnet_virtio', '9p', 'overlay'],
   // The RDMA drivers ask for their checksums at run time, so depmod does not list them.
   ...['crc32_generic', 'crc32c_generic', 'rdma_rxe', 'rdma_ucm'],
   ...['dummy', 'veth', 'sch_netem', '8021q', 'macvlan', 'bonding'],
