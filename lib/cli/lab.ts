@@ -1,5 +1,5 @@
 import { runInLab } from '../lab';
-import { ACCELERATORS, FABRICS, KERNELS, LONGEST_DELAY } from '../lab/options';
+import { ACCELERATORS, FABRICS, KERNELS, type LabOptions, LONGEST_DELAY } from '../lab/options';
 import type { Command } from './command';
 import { UsageError } from './exit';
 import type { Options } from './options';
@@ -18,11 +18,21 @@ function readMemory(text: string): number {
   return Math.ceil(size(256 * MIB, MIB * MIB)(/^\d+$/.test(text) ? `${text}M` : text) / MIB);
 }
 
+function readKernels(text: string): LabOptions['kernel'] {
+  const [first, second, ...more] = text.split(',').map((each) => choice(KERNELS)(each.trim()));
+  if (more.length > 0) throw new UsageError(`'${text}' names more than the lab's two hosts.`);
+  return second === undefined ? first : [first, second];
+}
+
 const options = {
+  hosts: {
+    value: { name: 'N', read: (text) => count(1, 2)(text) as 1 | 2 },
+    help: '2 runs the command in each of two guests on one wire (default: 1)',
+  },
   kernel: {
     short: 'k',
-    value: { name: 'SERIES', read: choice(KERNELS) },
-    help: '6.12, or 6.1, which has only rxe0 (default: RDMA_LAB_KERNEL, or 6.12)',
+    value: { name: 'SERIES', read: readKernels },
+    help: '6.12, or 6.1, which has only rxe0; 6.1,6.12 for two hosts (default: RDMA_LAB_KERNEL, or 6.12)',
   },
   fabric: {
     value: { name: 'KIND', read: choice(FABRICS) },
@@ -43,12 +53,12 @@ const options = {
   },
   cpus: {
     value: { name: 'N', read: count(1, 255) },
-    help: "The guest's processors (default: the host's, up to 4)",
+    help: "Each guest's processors (default: its share of this machine's, up to 4)",
   },
   memory: {
     short: 'm',
     value: { name: 'SIZE', read: readMemory },
-    help: "The guest's memory (default: 4GiB)",
+    help: "Each guest's memory (default: 4GiB)",
   },
   accelerator: {
     value: { name: 'NAME', read: choice(ACCELERATORS) },
@@ -64,7 +74,12 @@ export const lab: Command<typeof options> = {
     'and Soft-iWARP (siw0, 198.51.100.1). It needs Debian on x64, but no root and no RDMA hardware.',
   usage: ['[options] -- COMMAND [ARG...]'],
   options,
-  examples: ['-- npm test', '--loss 2% --delay 10ms -- node --test', '--kernel 6.1 -- rdma link'],
+  examples: [
+    '-- npm test',
+    '--loss 2% --delay 10ms -- node --test',
+    '--kernel 6.1 -- rdma link',
+    '--hosts 2 -- node both-ends.js',
+  ],
   exitStatuses:
     "The command's own, or 128 + n if signal n ended it. 126 or 127 if it could not be run.\n" +
     '125 for a wrong option, a failure of the lab, a kernel crash or the timeout.',

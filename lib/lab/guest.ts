@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { spawnDependent } from './host';
 import type { Accelerator } from './options';
+import { macAddress } from './wire';
 
 export interface Machine {
   image: string;
@@ -12,11 +13,14 @@ export interface Machine {
   memory: number;
   /** The host folder that the guest may write to. */
   sharedFolder?: string;
+  /** Which of two hosts it is. A guest on its own has no number, and no network card. */
+  host?: number;
 }
 
 // The guest's init relies on control being last.
-const PORTS = ['job', 'stdin', 'stdout', 'stderr', 'control'] as const;
-const CHANNELS = ['console', ...PORTS] as const;
+const PORTS = ['job', 'stdin', 'stdout', 'stderr', 'power', 'control'] as const;
+export const CARDS = ['eth0', 'eth1'] as const;
+const CHANNELS = ['console', ...PORTS, ...CARDS] as const;
 const FIRST_CHANNEL_FD = 3;
 const LOG_LIMIT = 4 << 20;
 // After these QEMU pauses the guest for ever instead of exiting.
@@ -35,6 +39,15 @@ const PROCESSORS: Record<Accelerator, string[]> = {
   tcg: ['-accel', 'tcg,thread=multi', '-cpu', 'max,-pku,-erms,-la57'],
 };
 
+const fdOf = (channel: Channel): number => FIRST_CHANNEL_FD + CHANNELS.indexOf(channel);
+
+function networkCards(host: number): string[] {
+  return CARDS.flatMap((id, index) => [
+    ...['-netdev', `socket,id=${id},fd=${fdOf(id)}`],
+    ...['-device', `virtio-net-pci,netdev=${id},mac=${macAddress(index, host)},romfile=`],
+  ]);
+}
+
 export function qemuArguments(machine: Machine): string[] {
   const share = (tag: string, folder: string, access: string): string[] => [
     '-fsdev',
@@ -48,11 +61,12 @@ export function qemuArguments(machine: Machine): string[] {
     ['-smp', String(machine.cpus), '-m', String(machine.memory)],
     ['-kernel', join(machine.image, 'vmlinuz'), '-initrd', join(machine.image, 'initrd')],
     ['-append', KERNEL_PARAMETERS],
-    ...CHANNELS.map((id, index) => ['-chardev', `socket,id=${id},fd=${FIRST_CHANNEL_FD + index}`]),
+    ...(['console', ...PORTS] as const).map((id) => ['-chardev', `socket,id=${id},fd=${fdOf(id)}`]),
     ['-serial', 'chardev:console', '-device', 'virtio-serial-pci'],
     ...PORTS.map((id) => ['-device', `virtserialport,chardev=${id},name=${id}`]),
     share('root', '/', 'readonly=on'),
     machine.sharedFolder === undefined ? [] : share('work', machine.sharedFolder, 'readonly=off'),
+    machine.host === undefined ? [] : networkCards(machine.host),
   ].flat();
 }
 

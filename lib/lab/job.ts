@@ -1,15 +1,13 @@
 import { type Fabric, fabricScript } from './fabric';
 import { programPath } from './host';
-import { networkScript } from './network';
+import { type Network, networkScript } from './network';
+import { INSTALL_POWER_COMMAND } from './power';
 import { quote, scriptBytes } from './shell';
-import type { Impairment } from './wire';
 
-export interface Job {
+export interface Job extends Network {
   command: string[];
   environment: Buffer[];
   cwd: string;
-  hasSiw: boolean;
-  impairment?: Impairment;
   fabric?: Fabric;
 }
 
@@ -86,6 +84,8 @@ bytes_relayed() {
   sed -n 's/^bytes_sent: //p' /sys/kernel/debug/virtio-ports/$(readlink /dev/lab-$2)
 }
 
+echo ready >&3
+read -r start <&3
 relay_signals &
 # The command runs in the foreground, since a shell makes background jobs ignore SIGINT.
 { cat; cat; } < /dev/lab-stdin | {
@@ -100,16 +100,17 @@ relay_signals &
 `;
 
 /**
- * The script that the guest's init runs. On the control port it says `started`, takes signal
- * names, and says `ended STATUS STDOUT_BYTES STDERR_BYTES`; or it says `failed`.
+ * The script that the guest's init runs. On the control port it says `ready`, waits for `start`, says
+ * `started`, takes signal names, and says `ended STATUS STDOUT_BYTES STDERR_BYTES`; or it says `failed`.
  */
 export function jobScript(job: Job): Buffer {
-  const { command, environment, cwd, hasSiw, impairment, fabric } = job;
+  const { command, environment, cwd, fabric, host } = job;
   const launch = ['env', '-i', '--', ...environment, programPath('setsid'), '--', ...command];
   const supervisor = `${REPORT_FAILURE}
 mkdir -p /tmp
 chmod 1777 /tmp
-${networkScript(hasSiw, impairment)}
+${networkScript(job)}
+${host === undefined ? '' : INSTALL_POWER_COMMAND}
 ${fabric ? fabricScript(fabric) : ''}
 mkdir -p ${quote(cwd)}
 ${isShareable(cwd) ? `mount -t 9p -o ${NINE_P} work ${quote(cwd)}` : ''}

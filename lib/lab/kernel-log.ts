@@ -18,6 +18,12 @@ export function findCrash(log: string): string | undefined {
   return lines.slice(Math.max(0, start - CONTEXT_LINES), start + REPORT_LINES).join('\n');
 }
 
+/** What the guest said that it was doing as it stopped, if it stopped of its own accord. */
+export function findPowerOff(log: string): 'off' | 'reboot' | undefined {
+  if (/\] reboot: Power down/.test(log)) return 'off';
+  return /\] (reboot: Restarting system|sysrq: Resetting)/.test(log) ? 'reboot' : undefined;
+}
+
 export function findWarnings(log: string): string[] {
   const lines = linesOf(log);
   return lines.flatMap((line, start) => {

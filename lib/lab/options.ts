@@ -15,15 +15,20 @@ export type KernelSeries = (typeof KERNELS)[number];
 export type Accelerator = 'kvm' | 'tcg';
 
 export interface LabOptions {
-  /** '6.12' has rxe and siw, '6.1' only rxe. Default: RDMA_LAB_KERNEL, or '6.12'. */
-  kernel?: KernelSeries;
-  /** Adds a device of this kind. It needs the kernel '6.12'. Default: RDMA_LAB_FABRIC, or none. */
+  /** With 2, the command runs in each of two guests, which are joined only to each other. Default: 1. */
+  hosts?: 1 | 2;
+  /**
+   * '6.12' has rxe and siw, '6.1' only rxe. A pair gives each of two hosts its own.
+   * Default: RDMA_LAB_KERNEL, or '6.12'.
+   */
+  kernel?: KernelSeries | [KernelSeries, KernelSeries];
+  /** Adds a device of this kind. It needs one host and the kernel '6.12'. Default: RDMA_LAB_FABRIC, or none. */
   fabric?: Fabric;
   /** 'tcg' is emulation. Default: RDMA_LAB_ACCELERATOR, or 'auto'. */
   accelerator?: Accelerator | 'auto';
-  /** Default: as many as the host has, up to 4. */
+  /** For each guest. Default: its share of this machine's, up to 4. */
   cpus?: number;
-  /** In MiB. Default: 4096. */
+  /** In MiB, for each guest. Default: 4096. */
   memory?: number;
   /** The percentage of packets that the devices' links drop, in each direction. Default: none. */
   loss?: number;
@@ -37,7 +42,7 @@ export interface LabOptions {
   env?: NodeJS.ProcessEnv;
   /** The working folder, shared read-write. Default: this process's. */
   cwd?: string;
-  /** Default: this process's; null gives the command an empty input. */
+  /** Default: this process's; null gives the command an empty input, as host 2 always has. */
   stdin?: Readable | null;
   /** Default: this process's. It is not ended. */
   stdout?: Writable;
@@ -45,7 +50,11 @@ export interface LabOptions {
   stderr?: Writable;
 }
 
-export type Settings = Required<Omit<LabOptions, 'timeout' | 'loss' | 'delay' | 'fabric'>> & {
+export type Settings = Required<
+  Omit<LabOptions, 'hosts' | 'kernel' | 'timeout' | 'loss' | 'delay' | 'fabric'>
+> & {
+  /** One for each host. */
+  kernels: KernelSeries[];
   fabric: Fabric | undefined;
   timeout: number | undefined;
   impairment: Impairment | undefined;
@@ -61,21 +70,19 @@ export function checkCommand(command: string[]): void {
 }
 
 export function resolveOptions(options: LabOptions): Settings {
-  const { RDMA_LAB_KERNEL, RDMA_LAB_ACCELERATOR, RDMA_LAB_FABRIC } = process.env;
-  const { timeout, fabric = RDMA_LAB_FABRIC || undefined } = options;
-  const kernel = oneOf('kernel', options.kernel ?? (RDMA_LAB_KERNEL || '6.12'), KERNELS);
-  if (fabric !== undefined && kernel === '6.1') {
-    throw new RangeError("A fabric needs the kernel '6.12'; got '6.1'");
-  }
+  const { RDMA_LAB_ACCELERATOR } = process.env;
+  const { timeout } = options;
+  const kernels = kernelsOf(options);
+  const cpuShare = Math.max(1, Math.floor(availableParallelism() / kernels.length));
   return {
-    kernel,
-    fabric: fabric === undefined ? undefined : oneOf('fabric', fabric, FABRICS),
+    kernels,
+    fabric: fabricOf(options, kernels),
     accelerator: oneOf(
       'accelerator',
       options.accelerator ?? (RDMA_LAB_ACCELERATOR || 'auto'),
       ACCELERATORS,
     ),
-    cpus: integer('cpus', options.cpus ?? Math.min(availableParallelism(), 4), 1, 255),
+    cpus: integer('cpus', options.cpus ?? Math.min(cpuShare, 4), 1, 255),
     memory: integer('memory (MiB)', options.memory ?? 4096, 256, 2 ** 20),
     impairment: impairmentOf(options),
     timeout: timeout === undefined ? undefined : integer('timeout', timeout, 1, LONGEST_TIMER),
@@ -86,6 +93,25 @@ export function resolveOptions(options: LabOptions): Settings {
     stdout: options.stdout ?? process.stdout,
     stderr: options.stderr ?? process.stderr,
   };
+}
+
+function kernelsOf(options: LabOptions): KernelSeries[] {
+  const hosts = integer('hosts', options.hosts ?? 1, 1, 2);
+  const kernel = options.kernel ?? (process.env.RDMA_LAB_KERNEL || '6.12');
+  const kernels: unknown[] = Array.isArray(kernel) ? kernel : Array(hosts).fill(kernel);
+  if (kernels.length !== hosts) {
+    throw new RangeError(`kernel names ${kernels.length} kernels, but hosts is ${hosts}`);
+  }
+  return Array.from(kernels, (each) => oneOf('kernel', each, KERNELS));
+}
+
+function fabricOf(options: LabOptions, kernels: KernelSeries[]): Fabric | undefined {
+  const given = options.fabric ?? (process.env.RDMA_LAB_FABRIC || undefined);
+  if (given === undefined) return undefined;
+  const fabric = oneOf('fabric', given, FABRICS);
+  if (kernels.length > 1) throw new RangeError('A fabric lies within one guest, but hosts is 2');
+  if (kernels[0] !== '6.12') throw new RangeError(`A fabric needs Linux 6.12; got ${kernels[0]}`);
+  return fabric;
 }
 
 function impairmentOf({ loss, delay }: LabOptions): Impairment | undefined {

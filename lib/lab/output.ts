@@ -1,22 +1,31 @@
 import type { Socket } from 'node:net';
-import type { Writable } from 'node:stream';
+import type { Readable, Writable } from 'node:stream';
+import { finished } from 'node:stream/promises';
+import { labelLines } from './labels';
 
 /** Copies one of the command's output streams to the host, with back-pressure. */
 export class OutputRelay {
   readonly #source: Socket;
+  readonly #output: Readable;
   readonly #destination: Writable;
   readonly #onBroken: () => void;
 
   /** `onBroken` is called if the destination fails, as a pipe does when its reader leaves. */
-  constructor(source: Socket, destination: Writable, onBroken: () => void) {
+  constructor(source: Socket, destination: Writable, onBroken: () => void, label?: string) {
     this.#source = source;
+    this.#output = source;
+    if (label !== undefined) {
+      const lines = (this.#output = source.pipe(labelLines(label), { end: false }));
+      // A guest that is killed may break its channel rather than end it.
+      source.on('close', () => lines.end());
+    }
     this.#destination = destination;
     this.#onBroken = () => {
-      source.unpipe(destination).resume();
+      this.#output.unpipe(destination).resume();
       onBroken();
     };
     destination.on('error', this.#onBroken);
-    source.pipe(destination, { end: false });
+    this.#output.pipe(destination, { end: false });
   }
 
   /** Resolves when `bytes` have left the guest, after which stopping it loses nothing. */
@@ -30,9 +39,10 @@ export class OutputRelay {
     });
   }
 
-  /** Waits until the destination has taken everything, and lets go of it. */
+  /** Once the guest has gone: waits until the destination has taken everything, and lets go of it. */
   async close(): Promise<void> {
-    this.#source.unpipe(this.#destination);
+    if (this.#output !== this.#source) await finished(this.#output);
+    this.#output.unpipe(this.#destination);
     if (this.#destination.writableLength > 0 && this.#destination.writable) {
       await new Promise((resolve) => this.#destination.write('', resolve));
       // A failed write emits its error after its callback.

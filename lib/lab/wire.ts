@@ -28,7 +28,7 @@ const DETOUR_TABLE = 4791;
 // netem's default of 1,000 would drop packets on a link that was asked only to delay them.
 const QUEUE_PACKETS = 1_000_000;
 
-const macAddress = (index: number, end: number): string => `02:00:00:00:0${index}:0${end}`;
+export const macAddress = (index: number, end: number): string => `02:00:00:00:0${index}:0${end}`;
 
 /** Routes `addresses` out of `link`, to a neighbour that need not answer for them. */
 function routeTo(mac: string, { link, addresses }: WiredLink, table: number | 'main'): string[] {
@@ -50,7 +50,7 @@ export function createWiredLinks(links: WiredLink[]): string[] {
 }
 
 /** Shell commands for once the links are up and have their addresses. */
-export function wireScript(links: WiredLink[], { loss, delay }: Impairment): string {
+export function wireScript(links: WiredLink[]): string {
   const router = links.flatMap((wired, index) => [
     `link set ${wired.link} addrgenmode none`,
     `link set ${wired.link} up`,
@@ -69,7 +69,6 @@ for setting in ipv4/conf/*/send_redirects; do echo 0 > $setting; done`;
   const detours = links.flatMap((wired, index) =>
     routeTo(macAddress(index, 2), wired, DETOUR_TABLE),
   );
-  const netem = `netem limit ${QUEUE_PACKETS} loss ${loss.toFixed(6)}% delay ${Math.round(delay * 1000)}us`;
   const ip = quote(programPath('ip'));
 
   return `
@@ -77,9 +76,12 @@ ${ip} netns exec ${ROUTER} /run/lab/busybox sh -ec ${quote(routerSettings)}
 ${batch(`${ip} -n ${ROUTER}`, router)}
 ${links.map(({ link }) => `echo 1 > /proc/sys/net/ipv4/conf/${link}/accept_local`).join('\n')}
 ${batch(ip, [...detours, ...rules])}
-${batch(`${ip} -6`, rules)}
-${batch(
-  quote(programPath('tc')),
-  links.map(({ link }) => `qdisc add dev ${link} root ${netem}`),
-)}`;
+${batch(`${ip} -6`, rules)}`;
+}
+
+/** A shell command that loses and delays what these links send. */
+export function impairmentScript(links: string[], { loss, delay }: Impairment): string {
+  const netem = `netem limit ${QUEUE_PACKETS} loss ${loss.toFixed(6)}% delay ${Math.round(delay * 1000)}us`;
+  const commands = links.map((link) => `qdisc add dev ${link} root ${netem}`);
+  return batch(quote(programPath('tc')), commands);
 }
