@@ -97,12 +97,12 @@ export function resolveOptions(options: LabOptions): Settings {
 
 function kernelsOf(options: LabOptions): KernelSeries[] {
   const hosts = integer('hosts', options.hosts ?? 1, 1, 2);
-  const kernel = options.kernel ?? (process.env.RDMA_LAB_KERNEL || '6.12');
-  const kernels: unknown[] = Array.isArray(kernel) ? kernel : Array(hosts).fill(kernel);
+  const given = [options.kernel ?? (process.env.RDMA_LAB_KERNEL || '6.12').split(',')].flat();
+  const kernels: unknown[] = given.length === 1 ? Array(hosts).fill(given[0]) : given;
   if (kernels.length !== hosts) {
     throw new RangeError(`kernel names ${kernels.length} kernels, but hosts is ${hosts}`);
   }
-  return Array.from(kernels, (each) => oneOf('kernel', each, KERNELS));
+  return kernels.map((each) => oneOf('kernel', each, KERNELS));
 }
 
 function fabricOf(options: LabOptions, kernels: KernelSeries[]): Fabric | undefined {

@@ -1,14 +1,11 @@
 const support = require('../support');
-const { eachDevice, eachDeviceWith, eventually, own, rdma, shell, start } = support;
+const { eachDevice, eachDeviceWith, own, rdma, startPeer, untilPeerListens } = support;
 
 // What ucmatose, udaddy and mckey exchange by default.
 const [COUNT, SIZE] = [10, 100];
 const queuePair = { messages: { size: SIZE, count: COUNT } };
 const SUCCESS = { code: 0, stdout: expect.stringContaining('return status 0') };
 let nextPort = 7700;
-
-const listening = (port) =>
-  eventually(() => RegExp(`LISTEN.*:${port}\\b`).test(shell('rdma res show cm_id')));
 
 async function receiveAll(source) {
   const messages = [];
@@ -23,15 +20,15 @@ async function sendAll(send) {
 
 /** Where the device has two ports, Node takes the first and the stock program the second. */
 function inEachPartition(defineTests) {
-  return ({ host, partitions }) =>
-    partitions ? describe.each(partitions)('%s and %s', defineTests) : defineTests(host, host);
+  return ({ host, peerHost, partitions }) =>
+    partitions ? describe.each(partitions)('%s and %s', defineTests) : defineTests(host, peerHost);
 }
 
 eachDevice(
   inEachPartition((host, peerHost) => {
     test('Node serves ucmatose, and sends first', async () => {
       const listener = own(await rdma.listen({ host, port: 0, queuePair }));
-      const peer = start([
+      const peer = startPeer([
         'ucmatose',
         '-s',
         host,
@@ -50,8 +47,8 @@ eachDevice(
 
     test('Node is a client of ucmatose', async () => {
       const port = nextPort++;
-      const peer = start(['ucmatose', '-b', peerHost, '-p', String(port)]);
-      await listening(port);
+      const peer = startPeer(['ucmatose', '-b', peerHost, '-p', String(port)]);
+      await untilPeerListens(port);
       const conn = own(
         await rdma.connect({ host: peerHost, sourceAddress: host, port, queuePair }),
       );
@@ -76,7 +73,7 @@ eachDeviceWith(
 
     test('Node serves udaddy', async () => {
       const endpoint = own(await rdma.createDatagramEndpoint({ host, port }));
-      const peer = start(['udaddy', '-s', host, '-b', peerHost]);
+      const peer = startPeer(['udaddy', '-s', host, '-b', peerHost]);
       const [{ sender, immediate }] = await receiveAll(endpoint);
       expect(sender.qpNumber).toBe(immediate);
       await sendAll((bytes) => endpoint.send(bytes, sender));
@@ -84,8 +81,8 @@ eachDeviceWith(
     });
 
     test('Node is a client of udaddy', async () => {
-      const peer = start(['udaddy', '-b', peerHost]);
-      await listening(port);
+      const peer = startPeer(['udaddy', '-b', peerHost]);
+      await untilPeerListens(port);
       const endpoint = own(await rdma.createDatagramEndpoint({ host }));
       const to = await endpoint.resolve({ host: peerHost, port });
       await sendAll((bytes) => endpoint.send(bytes, to, { immediate: endpoint.qp.number }));
@@ -104,7 +101,7 @@ eachDeviceWith(
       const endpoint = own(await rdma.createDatagramEndpoint({ host }));
       await endpoint.join(group);
       const env = { ...process.env, LD_PRELOAD: require.resolve('../../build/late_leave.node') };
-      const peer = start(['mckey', '-s', '-m', group, '-b', peerHost], { env });
+      const peer = startPeer(['mckey', '-s', '-m', group, '-b', peerHost], { env });
       await receiveAll(endpoint);
       peer.child.stdin.end();
       expect(await peer.exited).toMatchObject(SUCCESS);
@@ -113,7 +110,7 @@ eachDeviceWith(
     test('mckey receives from Node', async () => {
       const endpoint = own(await rdma.createDatagramEndpoint({ host }));
       const to = await endpoint.join(group);
-      const peer = start(['stdbuf', '-oL', 'mckey', '-m', group, '-b', peerHost]);
+      const peer = startPeer(['stdbuf', '-oL', 'mckey', '-m', group, '-b', peerHost]);
       await peer.printed(/receiving data/);
       await sendAll((bytes) => endpoint.send(bytes, to));
       expect(await peer.exited).toMatchObject(SUCCESS);

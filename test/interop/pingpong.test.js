@@ -2,7 +2,8 @@
 // turns to send. The client sends first.
 const { once } = require('node:events');
 const net = require('node:net');
-const { eachDeviceWith, eventually, own, rdma, shell, start } = require('../support');
+const support = require('../support');
+const { eachDeviceWith, eventually, hasSecondHost, own, rdma, startPeer, untilPeerShows } = support;
 
 const [ROUNDS, SIZE, RECORD] = [20, 1024, 52];
 const hex = (value, digits) => value.toString(16).padStart(digits, '0');
@@ -40,7 +41,9 @@ async function readBytes(socket, count) {
   return String(bytes);
 }
 
-eachDeviceWith('unreliable', ({ device, peerPort }) => {
+eachDeviceWith('unreliable', ({ device, host, peerHost, peerPort }) => {
+  const [here, there] = hasSecondHost ? [host, peerHost] : ['127.0.0.1', '127.0.0.1'];
+
   describe.each(['rc', 'uc', 'ud', 'srq'])('ibv_%s_pingpong', (kind) => {
     const type = kind === 'srq' ? 'rc' : kind;
     const messages = { size: SIZE, count: 16 };
@@ -93,9 +96,9 @@ eachDeviceWith('unreliable', ({ device, peerPort }) => {
     }
 
     test('as the server of a Node client', async () => {
-      const peer = start(command);
-      await eventually(() => shell(`ss -Htln sport = :${port}`) !== '');
-      const socket = net.connect(port, '127.0.0.1');
+      const peer = startPeer(command);
+      await untilPeerShows(`ss -Htln sport = :${port}`, /LISTEN/);
+      const socket = net.connect(port, there);
       tell(socket);
       await hear(socket);
       socket.end('done\0').resume();
@@ -103,9 +106,9 @@ eachDeviceWith('unreliable', ({ device, peerPort }) => {
     });
 
     test('as the client of a Node server', async () => {
-      const server = net.createServer().listen(port, '127.0.0.1');
+      const server = net.createServer().listen(port, here);
       await once(server, 'listening');
-      const peer = start([...command, '127.0.0.1']);
+      const peer = startPeer([...command, here]);
       const [socket] = await once(server, 'connection');
       server.close();
       await hear(socket);

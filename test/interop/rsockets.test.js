@@ -7,7 +7,7 @@ const {
   eachDevice,
   rdmaNet,
   sized,
-  start,
+  startPeer,
   startStockServer,
   toolEnvironment,
 } = require('../support');
@@ -52,7 +52,7 @@ async function expectPassed(program) {
   expect(stdout).toMatch(/^custom /m); // printed only after every byte was verified
 }
 
-eachDevice(({ host }) => {
+eachDevice(({ host, peerHost }) => {
   const { connect, serve } = streamKit(rdmaNet, host);
 
   test('curl under librspreload fetches 3 MB from node:http', async () => {
@@ -60,7 +60,8 @@ eachDevice(({ host }) => {
     const web = http.createServer((request, response) => response.end(body));
     const { port } = await serve((socket) => web.emit('connection', socket));
     const fetch = `LD_PRELOAD=${PRELOAD} curl -sS --noproxy '*' http://${host}:${port}/ | sha256sum`;
-    const { stdout, stderr } = await start(['sh', '-c', fetch], { env: toolEnvironment }).exited;
+    const { stdout, stderr } = await startPeer(['sh', '-c', fetch], { env: toolEnvironment })
+      .exited;
     expect(stderr).toBe('');
     expect(stdout).toContain(createHash('sha256').update(body).digest('hex'));
   });
@@ -72,14 +73,14 @@ eachDevice(({ host }) => {
   ])('rstream verifies %s', (_, run) => {
     test('as the client of Node', async () => {
       const { server, port } = await serve();
-      const client = start(['rstream', '-s', host, '-p', String(port), ...flagsOf(run)]);
+      const client = startPeer(['rstream', '-s', host, '-p', String(port), ...flagsOf(run)]);
       await playRstream((await once(server, 'connection'))[0], false, run);
       await expectPassed(client);
     });
 
     test('as the server of Node', async () => {
-      const { server, port } = await startStockServer(['rstream', '-b', host, ...flagsOf(run)]);
-      await playRstream(connect(port), true, run);
+      const { server, port } = await startStockServer(['rstream', '-b', peerHost, ...flagsOf(run)]);
+      await playRstream(connect(port, { host: peerHost }), true, run);
       await expectPassed(server);
     });
   });

@@ -1,38 +1,42 @@
 const { join } = require('node:path');
-const { anyDevice, own, rdma, start, startStockServer, targets } = require('../support');
+const { anyDevice, own, rdma, start, startPeer, startStockServer, targets } = require('../support');
 const { cli, startServer, stopClis } = require('../support/cli-runner');
 
-const example = (name, ...args) =>
-  start([process.execPath, join(__dirname, `../../dist/examples/${name}.js`), ...args]);
+const example = (name, role, ...args) =>
+  start([process.execPath, join(__dirname, `../../dist/examples/${name}.js`), role, ...args], {
+    asPeer: role === 'client',
+  });
 const portOf = async (server) => (await server.printed(/listening on port (\d+)/))[1];
 const succeeded = (stdout) => ({ code: 0, stdout: expect.stringMatching(stdout) });
 
-anyDevice(({ host }) => {
+anyDevice(({ host, peerHost }) => {
   afterEach(stopClis);
 
   test('ping --listen serves stock rping -c -V', async () => {
     const server = await startServer('ping', host, '--once');
     const flags = ['-c', '-V', '-v', '-C', '20', '-S', '1000'];
-    const client = start(['rping', ...flags, '-a', host, '-p', String(server.port)]);
+    const client = startPeer(['rping', ...flags, '-a', host, '-p', String(server.port)]);
     expect(await client.exited).toMatchObject(succeeded(/ping data: rdma-ping-19: /));
     expect(await server.exited).toMatchObject(succeeded(/left after 20 pings/));
   });
 
   test('ping is a client of stock rping -s', async () => {
-    const { server, port } = await startStockServer(['rping', '-s', '-v', '-a', host]);
-    expect(await cli(`ping ${host}:${port} -c 20 -i 0`)).toMatchObject(succeeded(/20 came back/));
+    const { server, port } = await startStockServer(['rping', '-s', '-v', '-a', peerHost]);
+    expect(await cli(`ping ${peerHost}:${port} -c 20 -i 0`)).toMatchObject(
+      succeeded(/20 came back/),
+    );
     expect((await server.exited).stdout).toContain('server ping data: rdma-ping-19: ');
   });
 
   test("a ping that is too large for rping's buffer names rping's option", async () => {
-    const { port } = await startStockServer(['rping', '-s', '-a', host]);
-    const { code, stderr } = await cli(`ping ${host}:${port} -s 1k`);
+    const { port } = await startStockServer(['rping', '-s', '-a', peerHost]);
+    const { code, stderr } = await cli(`ping ${peerHost}:${port} -s 1k`);
     expect([code, stderr]).toEqual([1, expect.stringContaining('-S 1024')]);
   });
 
   test('Node serves stock rdma_client', async () => {
     const listener = own(await rdma.listen({ host, port: 0 }));
-    const client = start(['rdma_client', '-s', host, '-p', String(listener.address().port)]);
+    const client = startPeer(['rdma_client', '-s', host, '-p', String(listener.address().port)]);
     const conn = own(await listener.getRequest());
     const [received] = await Promise.all([conn.recv(conn.pd.allocate(64)), conn.accept()]);
     await conn.send(Buffer.alloc(16));
@@ -41,8 +45,8 @@ anyDevice(({ host }) => {
   });
 
   test('Node is a client of stock rdma_server', async () => {
-    const { server, port } = await startStockServer(['rdma_server', '-s', host]);
-    const conn = own(await rdma.connect({ host, port }));
+    const { server, port } = await startStockServer(['rdma_server', '-s', peerHost]);
+    const conn = own(await rdma.connect({ host: peerHost, port }));
     const [received] = await Promise.all([
       conn.recv(conn.pd.allocate(64)),
       conn.send(Buffer.alloc(16)),

@@ -86,7 +86,9 @@ test('both devices are ready from the start, and carry traffic', () => {
 });
 
 test('the links have their addresses and names, and there is no network card', () => {
-  const links = JSON.parse(found('links')).filter(({ ifname }) => !/^(lo|dummy0)$/.test(ifname));
+  const links = JSON.parse(found('links')).filter(
+    ({ ifname }) => !/^(lo|dummy0|bond0)$/.test(ifname),
+  );
   const summary = links.map(({ ifname, mtu, addr_info }) =>
     [ifname, mtu, ...addr_info.map(({ local, prefixlen }) => `${local}/${prefixlen}`)].join(' '),
   );
@@ -105,7 +107,7 @@ test('the links have their addresses and names, and there is no network card', (
 test('cgroups and the modules for fault injection are there', () => {
   expect(found('cgroup')).toBe('cgroup2fs');
   expect(found('modules').split('\n')).toEqual(
-    expect.arrayContaining(['veth', 'dummy', 'sch_netem']),
+    expect.arrayContaining(['veth', 'dummy', 'sch_netem', '8021q', 'macvlan', 'bonding']),
   );
 });
 

@@ -32,7 +32,7 @@ function findTargets() {
       { device: 'rxe0', host: '192.0.2.1', host6: '2001:db8:1::1', linkLocal: 'fe80::1%roce0' },
       { device: 'siw0', host: '198.51.100.1', host6: '2001:db8:2::1', linkLocal: 'fe80::2%iwarp0' },
     ];
-    return process.env.RDMA_LAB_KERNEL === '6.1' ? all.slice(0, 1) : all;
+    return process.env.RDMA_LAB_KERNEL?.split(',').includes('6.1') ? all.slice(0, 1) : all;
   }
   const host = process.env.RDMA_TEST_ADDRESS;
   if (!host) throw new Error('Device tests need the lab (npm test) or RDMA_TEST_ADDRESS.');
@@ -51,7 +51,9 @@ const targets = findTargets().map((target) => {
   const context = rdma.openDevice(target.device);
   opened.push(context.close());
   const { transport, capabilities } = context;
-  return { ...target, transport, capabilities, iwarp: transport === 'iwarp' };
+  const onPeer = (address) => (processes.hasSecondHost ? address.replace(/1$/, '2') : address);
+  const peer = { peerHost: onPeer(target.host), peerHost6: target.host6 && onPeer(target.host6) };
+  return { ...target, ...peer, transport, capabilities, iwarp: transport === 'iwarp' };
 });
 
 /** Under emulation, only a full run has the time to repeat what no driver affects. */

@@ -4,10 +4,13 @@ const { eventually, shell, toolEnvironment } = require('./toolkit');
 
 const running = new Set();
 
+const hasSecondHost = process.env.RDMA_LAB_HOST === '1';
+
 /** `exited` gives { code, signal, stdout, stderr }. */
-function start(command, options) {
+function start(command, { asPeer, ...options } = {}) {
+  const launch = asPeer && hasSecondHost ? require('./second-host').spawnOnSecondHost : spawn;
   const env = command.includes(process.execPath) ? process.env : toolEnvironment;
-  const child = spawn(command[0], command.slice(1), { env, ...options });
+  const child = launch(command[0], command.slice(1), { env, ...options });
   const output = { stdout: '', stderr: '' };
   for (const name of Object.keys(output)) child[name].on('data', (data) => (output[name] += data));
   const exited = once(child, 'close').then(([code, signal]) => ({ code, signal, ...output }));
@@ -33,6 +36,20 @@ function start(command, options) {
   return started;
 }
 
+/** Starts the other end: on the second host if the lab has one, and otherwise here. */
+const startPeer = (command, options) => start(command, { ...options, asPeer: true });
+
+/** Waits until the output of a command on the peer's host matches. */
+function untilPeerShows(script, pattern) {
+  const output = async () =>
+    hasSecondHost ? (await startPeer(['sh', '-c', script]).exited).stdout : shell(script);
+  return eventually(async () => pattern.test(await output()));
+}
+
+/** Asks the kernel, because probing the port by TCP can kill a siw listener. */
+const untilPeerListens = (port) =>
+  untilPeerShows('rdma res show cm_id', RegExp(`LISTEN.*:${port}\\b`));
+
 /** Source that calls `scenario(toolkit, input)`. The function can use nothing from around it. */
 function sourceOf(scenario, input) {
   const toolkit = `require(${JSON.stringify(require.resolve('./toolkit'))})`;
@@ -49,11 +66,10 @@ function inChild(scenario, input, options) {
 
 let nextPort = 7600 + 200 * Number(process.env.JEST_WORKER_ID ?? 0);
 
-/** Asks the kernel, because probing the port by TCP can kill a siw listener. */
 async function startStockServer(command) {
   const port = nextPort++;
-  const server = start([...command, '-p', String(port)]);
-  await eventually(() => RegExp(`LISTEN.*:${port}\\b`).test(shell('rdma res show cm_id')));
+  const server = startPeer([...command, '-p', String(port)]);
+  await untilPeerListens(port);
   return { server, port };
 }
 
@@ -62,4 +78,15 @@ async function stopProcesses() {
   await Promise.all([...running].map(({ exited }) => exited));
 }
 
-module.exports = { inChild, sourceOf, start, startScenario, startStockServer, stopProcesses };
+module.exports = {
+  hasSecondHost,
+  inChild,
+  sourceOf,
+  start,
+  startPeer,
+  startScenario,
+  startStockServer,
+  stopProcesses,
+  untilPeerListens,
+  untilPeerShows,
+};

@@ -14,6 +14,12 @@ test.each([
   [['a\0b'], {}, /without NUL/],
   [['true'], { kernel: '5.4' }, /kernel must be one of '6.12', '6.1'; got '5.4'/],
   [['true'], { accelerator: 'hvf' }, /accelerator must be one of/],
+  [['true'], { hosts: 3 }, /hosts must be an integer from 1 to 2/],
+  [['true'], { kernel: ['6.1', '6.12'] }, /kernel names 2 kernels, but hosts is 1/],
+  [['true'], { hosts: 2, kernel: ['6.1', '5.4'] }, /kernel must be one of/],
+  [['true'], { fabric: 'roce' }, /fabric must be one of 'infiniband', 'omnipath'/],
+  [['true'], { fabric: 'omnipath', kernel: '6.1' }, /fabric needs Linux 6.12/],
+  [['true'], { fabric: 'infiniband', hosts: 2 }, /fabric lies within one guest/],
   [['true'], { cpus: 0 }, /cpus must be an integer/],
   [['true'], { memory: '4G' }, /memory \(MiB\) must be an integer/],
   [['true'], { timeout: Infinity }, /timeout must be an integer/],
@@ -67,6 +73,21 @@ test('QEMU gets the root read-only, and commas in the shared folder doubled', ()
     expect.stringMatching(/path=\/,.*readonly=on/),
     expect.stringMatching(/path=\/a,,b,.*readonly=off/),
   ]);
+});
+
+test.each([
+  [undefined, []],
+  [
+    2,
+    [
+      expect.stringMatching(/^socket,id=eth0,fd=\d+$/),
+      expect.stringMatching(/^socket,id=eth1,fd=\d+$/),
+    ],
+  ],
+])('host %s reaches no network but inherited sockets', (host, expected) => {
+  const words = qemuArguments({ image: '/image', accelerator: 'tcg', cpus: 1, memory: 256, host });
+  expect(words.filter((_, index) => words[index - 1] === '-netdev')).toEqual(expected);
+  expect(words[words.indexOf('-nic') + 1]).toBe('none');
 });
 
 test('only an emulated processor goes without protection keys', () => {
