@@ -25,7 +25,7 @@ import {
 } from './waiting';
 
 /** @internal */
-export const DEFAULT_CLOSE_TIMEOUT = 5000;
+const DEFAULT_CLOSE_TIMEOUT = 5000;
 
 export interface CloseOptions {
   /**

@@ -4,6 +4,9 @@
  */
 import { Work, type WorkOwner, WorkState } from './work';
 
+/** Keeps a generation a small integer, which V8 is quickest with. */
+export const GENERATION_MASK = 0x3fff_ffff;
+
 const works: (Work | undefined)[] = [];
 const vacant: { slot: number; generation: number }[] = [];
 

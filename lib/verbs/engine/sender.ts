@@ -160,6 +160,11 @@ export class Sender extends SendQueue {
     }).catch(ignore);
   }
 
+  /** Receives are permitted from creation until a close begins. */
+  private get isOpen(): boolean {
+    return this.owner.permits.receives;
+  }
+
   private checkTarget(
     opcode: number,
     length: number,
@@ -173,7 +178,7 @@ export class Sender extends SendQueue {
 
   /** A closed queue pair gives false. One that is not yet connected is misused. */
   private refusePost(): false {
-    if (this.owner.permits.receives) throw this.owner.refusal();
+    if (this.isOpen) throw this.owner.refusal();
     return false;
   }
 
@@ -188,8 +193,7 @@ export class Sender extends SendQueue {
     details.variant = this.route!(undefined);
     const work = this.begin(SEND, registration, start + offset, length, undefined, 0, immediate);
     work.id = id;
-    this.addDetails(work, details);
-    this.commit();
+    this.submit(work, details);
     return true;
   }
 
@@ -199,7 +203,7 @@ export class Sender extends SendQueue {
     remote: RemoteRegion | undefined,
     outcome: Outcome,
   ): void {
-    if (this.owner.permits.receives === false) throw this.owner.refusal();
+    if (this.isOpen === false) throw this.owner.refusal();
     const memory = this.operands.slice(opcode, local);
     const { start, length } = local;
     this.checkTarget(opcode, length, remote, 0);
@@ -253,7 +257,7 @@ export class Sender extends SendQueue {
     this.submit(work, details, outcome);
   }
 
-  private submit(work: Work, details: WorkDetails, outcome: Outcome): void {
+  private submit(work: Work, details: WorkDetails, outcome?: Outcome): void {
     work.outcome = outcome;
     this.addDetails(work, details);
     this.commit();
@@ -272,7 +276,7 @@ export class Sender extends SendQueue {
       throw wrongValue('Only a UD queue pair takes the option to.');
     }
     details.signal = liveSignal(signal);
-    if (!this.owner.permits.receives) throw this.owner.refusal();
+    if (!this.isOpen) throw this.owner.refusal();
     if (opcode === SEND && this.route !== undefined) details.variant = this.route(to);
     return checked;
   }

@@ -10,7 +10,7 @@ import type { MemorySlice } from '../memory/memory-region';
 import type { Registration } from '../memory/registration';
 import type { Described } from './completion-errors';
 import { encodeStreak, encodeStreakEntry, postStreak } from './encoder';
-import { createWork } from './ledger';
+import { createWork, GENERATION_MASK } from './ledger';
 import { fits, isUint32, type Operands } from './operands';
 import { type Outcome, type Work, WorkState } from './work';
 import type { WorkQueue } from './work-queue';
@@ -19,7 +19,6 @@ const shared = sharedArrays();
 
 /** Keeps offsets small integers, which V8 is quickest with. Larger ones become Works. */
 const MAX_EXTENT = 2 ** 31 - 1;
-const GENERATION_MASK = 0x3fff_ffff;
 /** An idle streak gives up its ring and its slices within this time. */
 const SWEEP_MS = 20;
 

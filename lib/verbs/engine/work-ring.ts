@@ -1,8 +1,7 @@
-import { createWork, discardWork } from './ledger';
+import { createWork, discardWork, GENERATION_MASK } from './ledger';
 import { type Completion, type Work, type WorkOwner, WorkState } from './work';
 
 const MIN_LENGTH = 4;
-const GENERATION_MASK = 0x3fff_ffff;
 
 /**
  * The Works of one queue, in the order of their operations. They are used again and again, so
