@@ -8,7 +8,7 @@ import { buildHelperAddon } from '../helper-addon';
 import { type Outcome, runStage, type Stage } from './stage';
 import { type Tier, tierNamed } from './tiers';
 
-const FIXTURES = ['fork', 'kernel_objects', 'late_leave'];
+const FIXTURES = ['fork', 'kernel_objects', 'late_leave', 'unplugged'];
 
 /** Takes the names of stages from the front of `words`, and gives the tier with those alone. */
 function selectStages({ first, second, onRequest }: Tier, words: string[]): [Stage[], Stage[]] {

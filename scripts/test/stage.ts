@@ -5,11 +5,13 @@ import { constants, setPriority } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { ROOT } from '../helper-addon';
+import { bundle } from './bundles';
 
 const JEST = join(ROOT, 'node_modules/jest/bin/jest.js');
 const LAB = join(__dirname, '../lab.js');
+const SECOND_HOST = join(ROOT, 'test/support/second-host.js');
 /** It only ends a step that hangs. */
-const STEP_TIMEOUT_MS = 20 * 60_000;
+const STEP_TIMEOUT_MS = 60 * 60_000;
 /** Jest kills a worker that the tests keep from exiting, says this, and passes. */
 const LEAKING_WORKER = 'has failed to exit gracefully';
 
@@ -23,6 +25,10 @@ export interface Step {
   prepares?: boolean;
   env?: NodeJS.ProcessEnv;
   inLab?: boolean;
+  /** In the lab: on host 1, with the peers on host 2. */
+  twoHosts?: boolean;
+  /** With `jest`: runs the files as this many, unless they are filtered. */
+  bundles?: number;
 }
 
 export interface Stage {
@@ -47,7 +53,7 @@ export interface Settings {
   signal: AbortSignal;
 }
 
-function hasTests({ args, env, inLab }: Step, jestArguments: string[]): boolean {
+function testFiles({ args, env, inLab }: Step, jestArguments: string[]): string[] {
   const filters = jestArguments.filter((word) => !word.startsWith('--outputFile'));
   const files = execFileSync(
     process.execPath,
@@ -57,14 +63,24 @@ function hasTests({ args, env, inLab }: Step, jestArguments: string[]): boolean 
       env: { ...process.env, ...env, ...(inLab && { RDMA_LAB: '1' }) },
     },
   );
-  return String(files).trim() !== '[]';
+  return JSON.parse(String(files)) as string[];
+}
+
+function nodeArguments(step: Step, jestArguments: string[]): string[] {
+  const { args, bundles } = step;
+  const isBundled = bundles !== undefined && jestArguments.length === 0;
+  const files = isBundled ? bundle(testFiles(step, []), bundles) : args;
+  const program = step.jest ? [JEST, ...jestArguments, ...files] : args;
+  if (!step.inLab) return program;
+  const command = [process.execPath, ...program];
+  return step.twoHosts
+    ? [LAB, '--hosts', '2', '--', process.execPath, SECOND_HOST, ...command]
+    : [LAB, '--', ...command];
 }
 
 async function runStep(name: string, step: Step, settings: Settings): Promise<boolean> {
   const { jestArguments, inBackground, signal } = settings;
-  const args = step.jest ? [JEST, ...jestArguments, ...step.args] : step.args;
-  const inLab = step.inLab ? [LAB, '--', process.execPath] : [];
-  const child = spawn(process.execPath, [...inLab, ...args], {
+  const child = spawn(process.execPath, nodeArguments(step, jestArguments), {
     cwd: ROOT,
     // Node parses these certificates at every start, which is slow. No test needs them.
     env: { ...process.env, ...step.env, NODE_EXTRA_CA_CERTS: undefined },
@@ -102,7 +118,7 @@ export async function runStage(stage: Stage, settings: Settings): Promise<Outcom
     for (const step of await stage.steps()) {
       if (signal.aborted) break;
       const isFiltered = jestArguments.length > 0 && !step.prepares;
-      if (isFiltered && !(step.jest && hasTests(step, jestArguments))) continue;
+      if (isFiltered && !(step.jest && testFiles(step, jestArguments).length > 0)) continue;
       const name = [stage.name, step.label].filter(Boolean).join(' ');
       record(name, await runStep(name, step, settings));
     }

@@ -1,17 +1,18 @@
 // Node on both hosts. Stock peers on the second host are the files of test/interop.
 const { createHash, randomBytes } = require('node:crypto');
 const { once } = require('node:events');
-const support = require('../support');
 const { CLI, cliJson, startServer, stopClis } = require('../support/cli-runner');
 const { readAll, streamKit } = require('../support/streams');
+const support = require('../support');
+
 const { eachDevice, eachDeviceWith, own, rdma, sized, startPeer, startScenario } = support;
 
 const digest = (bytes) => createHash('sha256').update(bytes).digest('hex');
 const onPeer = (scenario, input) => startScenario(scenario, input, { asPeer: true });
 
-afterEach(stopClis);
-
 eachDevice(({ device, host, peerHost, peerHost6 }) => {
+  afterEach(stopClis);
+
   const peerCli = (line) => startPeer([process.execPath, CLI, ...line.split(' ')]);
 
   async function peerServer(command) {
