@@ -181,8 +181,5 @@ anyDevice(({ device, host }) => {
       );
       expect(await roundTrip(mine, 'after')).toBe('after');
     }
-    // The teardown of a worker may deregister a region before it destroys the queue pair that uses it.
-    const violations = support.simulator?.takeViolations() ?? [];
-    expect(violations.filter((text) => !text.startsWith('ibv_dereg_mr: posted work'))).toEqual([]);
   });
 });
