@@ -27,6 +27,7 @@
         "native/shared_listener.cc",
         "native/shared_receive_queue.cc",
         "native/socket_address.cc",
+        "native/teardown.cc",
         "native/thread_pool.cc",
         "native/watcher.cc",
         "native/work_requests.cc",

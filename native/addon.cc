@@ -14,6 +14,7 @@
 #include "queue_pair.h"
 #include "shared_listener.h"
 #include "shared_receive_queue.h"
+#include "teardown.h"
 #include "work_requests.h"
 
 namespace rdma {
@@ -41,25 +42,11 @@ Napi::Value HoldProcess(Addon& addon, const Napi::CallbackInfo& info) {
   return info.Env().Undefined();
 }
 
-// Runs when the environment ends, however it ends, and when JavaScript can no longer run.
-void TearDown(napi_async_cleanup_hook_handle hook, void* data) {
-  auto* addon = static_cast<Addon*>(data);
-  AddonSlot::For(addon->env).Leave(addon->env);
-  auto resources =
-      std::make_shared<std::vector<std::shared_ptr<Resource>>>(addon->handles.RemoveAll());
-  addon->budget.RefundAll();
-  addon->shared_buffer.Reset();
-  addon->pool.Close(
-      [resources] {
-        for (auto& resource : *resources) resource.reset();
-      },
-      [addon, hook] {
-        delete addon;
-        napi_remove_async_cleanup_hook(hook);
-      });
-}
-
 Napi::Object Initialize(Napi::Env env, Napi::Object object) {
+  // N-API's promise of a stable ABI does not cover libuv, whose handles the addon embeds.
+  if (uv_version() >> 16 != UV_VERSION_MAJOR) {
+    throw Napi::Error::New(env, "The addon was compiled for another major version of libuv.");
+  }
   InstallForkGuard();
   uv_loop_t* loop = nullptr;
   NAPI_THROW_IF_FAILED(env, napi_get_uv_event_loop(env, &loop), object);

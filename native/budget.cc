@@ -61,7 +61,7 @@ BudgetCounters& CountersOfFirstCopy() {
   return node_rdma_budget_v1;
 }
 
-// Set when the first environment loads the addon.
+// Set when the first share is made.
 BudgetCounters* counters = nullptr;
 
 // The other threads do not exist in a child. Each share that does adds its charges again.
@@ -124,6 +124,14 @@ Napi::Value Memlock(Addon&, const Napi::CallbackInfo& info) {
 
 }  // namespace
 
+BudgetShare::BudgetShare() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    counters = &CountersOfFirstCopy();
+    pthread_atfork(nullptr, nullptr, ClearCountersInChild);
+  });
+}
+
 bool BudgetShare::Charge(size_t account, int64_t amount, double limit) {
   int64_t before = UsedByProcess(account);
   do {
@@ -151,11 +159,6 @@ void BudgetShare::ChargeAgainIfForked() {
 }
 
 void ExportBudget(Exports& exports) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    counters = &CountersOfFirstCopy();
-    pthread_atfork(nullptr, nullptr, ClearCountersInChild);
-  });
   exports.Function<Charge>("charge");
   exports.Function<Used>("used");
   exports.Function<ChosenLimit>("chosenLimit");

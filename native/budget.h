@@ -18,6 +18,8 @@ class BudgetShare {
  public:
   static constexpr size_t kAccounts = 3;
 
+  BudgetShare();
+
   // Adds `amount`, unless it is positive and would take the account past `limit`.
   bool Charge(size_t account, int64_t amount, double limit);
   int64_t UsedByProcess(size_t account);

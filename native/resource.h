@@ -11,14 +11,15 @@
 
 namespace rdma {
 
-// In the order of teardown at exit. Memory goes first, because the later steps can block.
+// In the order of teardown at exit. A bound window keeps its queue pair from being destroyed, as
+// an identifier does on iWARP, and regions outlast the queues whose work names them.
 enum class Kind : uint8_t {
   kMemoryWindow,
-  kMemoryRegion,
   kSharedListener,
   kCmId,
   kQueuePair,
   kSharedReceiveQueue,
+  kMemoryRegion,
   kAddressHandle,
   kCompletionQueue,
   kProtectionDomain,
@@ -86,6 +87,17 @@ class HandleTable {
     if (found == nullptr) throw SystemError{"handle", EBADF};
     if (found->Inherited()) throw SystemError{"handle", ESTALE};
     return std::static_pointer_cast<T>(EntryOf(handle)->resource);
+  }
+
+  template <typename T>
+  std::vector<std::shared_ptr<T>> All() const {
+    std::vector<std::shared_ptr<T>> all;
+    for (const Entry& entry : entries_) {
+      if (entry.resource && entry.kind == T::kKind) {
+        all.push_back(std::static_pointer_cast<T>(entry.resource));
+      }
+    }
+    return all;
   }
 
   // Never 0. It changes whenever an object that was found may have become unusable.

@@ -11,6 +11,7 @@
 #include <optional>
 #include <vector>
 
+#include "environment.h"
 #include "fork_guard.h"
 #include "system_error.h"
 
@@ -23,8 +24,12 @@ constexpr size_t kMaxThreads = 1024;
 constexpr uint64_t kStallMs = 20;
 constexpr size_t kStackBytes = 1 << 20;
 constexpr auto kIdleLifetime = std::chrono::seconds(2);
-// A worker's exit waits this long for its teardown, which then goes on unwatched.
+// An environment's exit waits this long for running calls, and then for its teardown. What is left
+// of either goes on unwatched.
+constexpr auto kStopWait = std::chrono::seconds(1);
 constexpr auto kExitWait = std::chrono::seconds(2);
+// A signal that arrives just before its system call is lost.
+constexpr auto kInterruptInterval = std::chrono::milliseconds(20);
 
 // The thread starts with every signal blocked, leaving them to Node.
 bool StartThread(std::function<void()> body) {
@@ -76,15 +81,21 @@ struct ThreadPool::Shared : std::enable_shared_from_this<Shared> {
 
   std::mutex mutex;
   std::condition_variable wake;
+  std::condition_variable none_running;
   std::deque<Job> queued;
   std::vector<Job> finished;
   uv_async_t* finished_signal;
   uint64_t generation = 0;  // Only threads of the present generation take work and are counted.
   size_t threads = 0;
   size_t idle = 0;
+  size_t running = 0;  // in threads of every generation
   uint64_t started = 0;
 
-  // Both are called with the mutex held.
+  // These are called with the mutex held, or while there is no thread.
+  void Fail(uint64_t id, SystemError error) {
+    finished.push_back({id, nullptr, nullptr, error});
+    uv_async_send(finished_signal);
+  }
   void AddThread() {
     if (StartThread(
             [self = shared_from_this(), generation = generation] { self->Serve(generation); }))
@@ -111,9 +122,11 @@ struct ThreadPool::Shared : std::enable_shared_from_this<Shared> {
       Job job = std::move(queued.front());
       queued.pop_front();
       ++started;
+      ++running;
       lock.unlock();
       job.Execute();
       lock.lock();
+      if (--running == 0) none_running.notify_one();
       if (finished_signal == nullptr) {
         lock.unlock();  // Dropping the result may destroy a kernel object.
         return;
@@ -145,8 +158,11 @@ Napi::Promise ThreadPool::Run(Work work) {
     std::lock_guard lock(shared_->mutex);
     waits = shared_->queued.size() >= shared_->idle;
     if (waits && shared_->threads < kEagerThreads) shared_->AddThread();
-    if (shared_->threads == 0) throw SystemError{"pthread_create", EAGAIN};
-    shared_->queued.push_back({next_job_, std::move(work), nullptr, std::nullopt});
+    if (shared_->threads > 0) {
+      shared_->queued.push_back({next_job_, std::move(work), nullptr, std::nullopt});
+    } else {
+      shared_->Fail(next_job_, {"pthread_create", EAGAIN});  // Only settling frees a deferred.
+    }
   }
   shared_->wake.notify_one();
   promises_.emplace(next_job_++, deferred);
@@ -188,13 +204,11 @@ void ThreadPool::AbandonIfForked() {
   if (fork_generation_ == fork_generation) return;
   fork_generation_ = fork_generation;
   new std::shared_ptr<Shared>(std::exchange(shared_, std::make_shared<Shared>(&finished_signal_)));
-  for (const auto& promise : promises_) {
-    shared_->finished.push_back({promise.first, nullptr, nullptr, SystemError{"fork", ESTALE}});
-  }
-  uv_async_send(&finished_signal_);
+  for (const auto& promise : promises_) shared_->Fail(promise.first, {"fork", ESTALE});
 }
 
 void ThreadPool::SettleFinished() {
+  if (!CanRunJavaScript(env_)) return;
   AbandonIfForked();
   std::vector<Job> jobs;
   {
@@ -237,12 +251,22 @@ void ThreadPool::UpdateRef() {
   }
 }
 
-void ThreadPool::Close(std::function<void()> last, std::function<void()> closed) {
+void ThreadPool::Stop(const std::function<void()>& interrupt) {
   AbandonIfForked();
+  std::unique_lock lock(shared_->mutex);
+  shared_->RetireThreads();
+  const auto deadline = std::chrono::steady_clock::now() + kStopWait;
+  while (shared_->running > 0 && std::chrono::steady_clock::now() < deadline) {
+    interrupt();
+    shared_->none_running.wait_for(lock, kInterruptInterval);
+  }
+}
+
+void ThreadPool::Close(std::function<void()> last, std::function<void()> closed) {
   {
     auto done = std::make_shared<bool>(false);
     auto finish = [shared = shared_, last = std::move(last), done] {
-      // The threads are gone, so these are ours. Dropping a job drops its references.
+      // No thread touches these any more. Dropping a job drops its references.
       shared->queued.clear();
       shared->finished.clear();
       last();
@@ -252,7 +276,6 @@ void ThreadPool::Close(std::function<void()> last, std::function<void()> closed)
     };
     std::unique_lock lock(shared_->mutex);
     shared_->finished_signal = nullptr;
-    shared_->RetireThreads();
     if (StartThread(finish)) {
       shared_->wake.wait_for(lock, kExitWait, [&] { return *done; });
     } else {

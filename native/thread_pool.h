@@ -30,7 +30,11 @@ class ThreadPool {
   // Work in progress keeps the process alive, and so does each hold.
   void Hold(int change);
 
-  // Stops reporting, runs `last` off the loop, and calls `closed` when the loop has let go.
+  // Starts no more work, and waits a while for what is running, calling `interrupt` repeatedly.
+  void Stop(const std::function<void()>& interrupt);
+
+  // Follows Stop. Stops reporting, runs `last` off the loop, and calls `closed` when the loop has
+  // let go.
   void Close(std::function<void()> last, std::function<void()> closed);
 
  private:

@@ -1,5 +1,6 @@
 #include "watcher.h"
 
+#include "environment.h"
 #include "fork_guard.h"
 #include "system_error.h"
 
@@ -22,27 +23,42 @@ Watcher::Owner Watcher::Start(int fd, Napi::Function on_readable) {
 }
 
 void Watcher::Stop::operator()(Watcher* watcher) const {
+  watcher->context_.reset();
   watcher->on_readable_.Reset();
   uv_close(reinterpret_cast<uv_handle_t*>(&watcher->poll_),
            [](uv_handle_t* handle) { delete static_cast<Watcher*>(handle->data); });
   UnshieldDescriptor(watcher->fd_);
 }
 
-// Raw N-API, because in a terminating worker any of these calls may fail, and that is no error.
 void Watcher::OnPoll(uv_poll_t* poll, int status, int) {
   auto* watcher = static_cast<Watcher*>(poll->data);
-  napi_env env = watcher->on_readable_.Env();
-  napi_handle_scope scope;
-  if (napi_open_handle_scope(env, &scope) != napi_ok) return;
-  napi_value callback, failed, thrown;
-  if (napi_get_reference_value(env, watcher->on_readable_, &callback) == napi_ok &&
-      napi_get_boolean(env, status < 0, &failed) == napi_ok &&
-      napi_make_callback(env, nullptr, callback, callback, 1, &failed, nullptr) ==
-          napi_pending_exception &&
+  const Napi::Env env = watcher->on_readable_.Env();
+  Napi::HandleScope scope(env);
+  if (watcher->Report(env, status < 0) || CanRunJavaScript(env)) return;
+  // Nobody will read the descriptor, and the loop would spin until the cleanup hook runs.
+  if (!uv_is_closing(reinterpret_cast<uv_handle_t*>(poll))) uv_poll_stop(poll);
+}
+
+// Raw N-API, because in a terminating worker these calls may fail, and that is no error.
+bool Watcher::Report(Napi::Env env, bool failed) {
+  napi_value callback, argument, thrown;
+  if (napi_get_reference_value(env, on_readable_, &callback) != napi_ok ||
+      napi_get_boolean(env, failed, &argument) != napi_ok) {
+    return false;
+  }
+  if (!context_) {
+    // Made here, it inherits nothing from whichever caller opened a descriptor that many share.
+    if (!CanRunJavaScript(env)) return false;
+    context_ = std::make_shared<Napi::AsyncContext>(env, "RDMA", Napi::Object(env, callback));
+  }
+  const auto context = context_;  // The callback may stop the watcher.
+  const napi_status status =
+      napi_make_callback(env, *context, callback, callback, 1, &argument, nullptr);
+  if (status == napi_pending_exception &&
       napi_get_and_clear_last_exception(env, &thrown) == napi_ok) {
     napi_fatal_exception(env, thrown);
   }
-  napi_close_handle_scope(env, scope);
+  return status == napi_ok;
 }
 
 }  // namespace rdma

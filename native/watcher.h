@@ -22,10 +22,13 @@ class Watcher {
  private:
   Watcher(int fd, Napi::Function on_readable);
   static void OnPoll(uv_poll_t* poll, int status, int events);
+  // Returns whether the callback ran to its end.
+  bool Report(Napi::Env env, bool failed);
 
   uv_poll_t poll_;
   int fd_;
   Napi::FunctionReference on_readable_;
+  std::shared_ptr<Napi::AsyncContext> context_;
 };
 
 }  // namespace rdma
