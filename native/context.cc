@@ -1,5 +1,7 @@
 #include "context.h"
 
+#include <unistd.h>
+
 #include "addon.h"
 #include "device.h"
 
@@ -88,8 +90,10 @@ void Context::Detach() {
 }
 
 void Context::Destroy() {
-  // EBUSY if a queue could not be destroyed. Closing the device reclaims that too.
-  if (channel != nullptr) ibv_destroy_comp_channel(std::exchange(channel, nullptr));
+  // A queue that could not be destroyed, as none can be once the device is unplugged, stays counted
+  // by its channel. libibverbs then leaves the channel's descriptor open.
+  if (channel != nullptr && ibv_destroy_comp_channel(channel) == EBUSY) close(channel->fd);
+  channel = nullptr;
   DestroyOnce("ibv_close_device", ibv_close_device, verbs);
 }
 

@@ -20,6 +20,27 @@ anyDevice(({ device, host }) => {
     expect([result.text, result.after]).toEqual(['b', result.before]);
   });
 
+  // The simulated device does not close while it has a queue.
+  if (!support.simulator) {
+    test('a context whose device was unplugged closes its descriptors', async () => {
+      const preloaded = [process.env.LD_PRELOAD, require.resolve('../../build/unplugged.node')];
+      const counts = await inChild(
+        async ({ rdma }, device) => {
+          const count = () => require('node:fs').readdirSync('/proc/self/fd').length;
+          rdma.listDevices();
+          const before = count();
+          const context = rdma.openDevice(device);
+          context.createCompletionQueue();
+          await context.close();
+          return { before, after: count() };
+        },
+        device,
+        { env: { ...process.env, LD_PRELOAD: preloaded.filter(Boolean).join(':') } },
+      );
+      expect(counts.after).toBe(counts.before);
+    });
+  }
+
   test('idle contexts and whatever is unref()ed let the process exit', async () => {
     const state = await inChild(
       async ({ connectedPair, rdma }, { host, device }) => {
