@@ -14,14 +14,15 @@ size_t Size(const Napi::Value& value) {
 }
 
 Napi::Value BufferOver(Napi::Env env, const MemoryRegion& region) {
-  auto reference = std::make_unique<std::shared_ptr<Mapping>>(region.mapping);
+  auto* reference = new std::shared_ptr<Mapping>(region.mapping);
   auto drop = [](napi_env, void*, void* hint) {
     delete static_cast<std::shared_ptr<Mapping>*>(hint);
   };
   napi_value buffer;
-  // If this fails Node may or may not have called `drop`, so the reference is given up either way.
-  napi_status status = napi_create_external_buffer(env, region.length, region.data, drop,
-                                                   reference.release(), &buffer);
+  napi_status status =
+      napi_create_external_buffer(env, region.length, region.data, drop, reference, &buffer);
+  // After any other failure Node may or may not have called `drop`.
+  if (status == napi_no_external_buffers_allowed) delete reference;
   NAPI_THROW_IF_FAILED(env, status, Napi::Value());
   return Napi::Value(env, buffer);
 }
