@@ -14,6 +14,9 @@
 
 namespace rdma {
 
+// The most requests that wait for one member, whose thread may be busy for long.
+constexpr size_t kMaxDealt = 32;
+
 class SharedPort {
  public:
   // Addresses after the first are left out if the machine lacks them.
@@ -40,10 +43,11 @@ class SharedPort {
     if (channel != nullptr) rdma_destroy_event_channel(channel);
   }
 
-  // The rest is used with the mutex held.
+  // The rest is used with the mutex held. Only a member with nothing left to take reads, so there
+  // is room for all that it reads. What nobody reads counts against the kernel's backlog.
   void ReadEvents() {
     rdma_cm_event* event;
-    for (int count = 0; count < 64 && rdma_get_cm_event(channel, &event) == 0; ++count) {
+    for (size_t count = 0; count < kMaxDealt && rdma_get_cm_event(channel, &event) == 0; ++count) {
       if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
         const auto* data = static_cast<const uint8_t*>(event->param.conn.private_data);
         const size_t length = data == nullptr ? 0 : event->param.conn.private_data_len;
@@ -58,13 +62,23 @@ class SharedPort {
   }
 
   void Deal() {
-    for (; !unclaimed.empty() && !members.empty(); unclaimed.pop_front()) {
-      SharedListener* member = members[next_member++ % members.size()];
+    for (; !unclaimed.empty(); unclaimed.pop_front()) {
+      SharedListener* member = NextWithRoom();
+      if (member == nullptr) return;
       member->dealt.push_back(std::move(unclaimed.front()));
       eventfd_write(member->doorbell, 1);
     }
   }
 
+  SharedListener* NextWithRoom() {
+    for (size_t tried = 0; tried < members.size(); ++tried) {
+      SharedListener* member = members[next_member++ % members.size()];
+      if (member->dealt.size() < kMaxDealt) return member;
+    }
+    return nullptr;
+  }
+
+  std::string key;
   std::mutex mutex;
   rdma_event_channel* channel = nullptr;
   std::vector<rdma_cm_id*> ids;
@@ -104,6 +118,7 @@ Napi::Value JoinSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
     if (!port) {
       registry.ports.erase(key);
       port = std::make_shared<SharedPort>();
+      port->key = key;
       port->Open(addresses);
       registry.ports[key] = port;
     }
@@ -137,7 +152,8 @@ Napi::Value TakeSharedRequest(Addon& addon, const Napi::CallbackInfo& info) {
   if (member->Refused()) throw SystemError{"rdma_get_cm_event", EACCES};
   SharedPort& port = *member->port;
   std::unique_lock lock(port.mutex);
-  port.ReadEvents();
+  port.Deal();
+  if (member->dealt.empty()) port.ReadEvents();
   if (port.device_removed) throw SystemError{"rdma_get_cm_event", ENODEV};
   if (member->dealt.empty()) {
     eventfd_t rings;
@@ -178,7 +194,9 @@ void SharedListener::Destroy() {
     if (*fd >= 0) close(std::exchange(*fd, -1));
   }
   if (!port) return;
-  std::lock_guard lock(TheRegistry().mutex);
+  Registry& registry = TheRegistry();
+  std::lock_guard lock(registry.mutex);
+  if (port.use_count() == 1) registry.ports.erase(port->key);
   port.reset();
 }
 

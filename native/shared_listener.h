@@ -1,8 +1,8 @@
 // One listening port that several threads of a process serve.
 //
 // The port has an event channel of its own, which every member watches. Whoever reads a request
-// deals it to the next member in rotation, who moves it to their own channel. No thread owns the
-// port, so it lasts as long as any member does.
+// deals it to the next member in rotation who has room, and who moves it to their own channel. No
+// thread owns the port, so it lasts as long as any member does.
 #pragma once
 
 #include <deque>

@@ -1,3 +1,4 @@
+const { AsyncLocalStorage, createHook, executionAsyncId } = require('node:async_hooks');
 const { once } = require('node:events');
 const { Worker } = require('node:worker_threads');
 const support = require('../support');
@@ -117,6 +118,50 @@ anyDevice(({ device, host, iwarp }) => {
     expect((await failureOf(rdma.connect({ host, port }))).reason).toBe('no-listener');
     const again = own(await echoServer(undefined, { port, shared: true }));
     expect(await roundTrip(own(await rdma.connect({ host, port: again.port })), 'new')).toBe('new');
+  });
+
+  // Under emulation, only a full run has the time for this many handshakes.
+  if (support.isFullRun || support.simulator) {
+    test('32 requests at most wait for a stalled thread, and the others answer the rest', async () => {
+      const place = { host, port: 7555, shared: true };
+      const stall = async ({ rdma }, place) => {
+        const { parentPort, workerData } = require('node:worker_threads');
+        const listener = await rdma.listen({ ...place, admit: () => false });
+        parentPort.postMessage('listening');
+        Atomics.wait(workerData, 0, 0);
+        await listener.closed;
+      };
+      const workerData = new Int32Array(new SharedArrayBuffer(4));
+      const worker = new Worker(support.sourceOf(stall, place), { eval: true, workerData });
+      own({ close: () => worker.terminate() });
+      await once(worker, 'message');
+      const listener = own(await rdma.listen({ ...place, maxPending: 1 }));
+      const errors = [];
+      listener.on('requestError', ({ code }) => errors.push(code));
+
+      const dial = () => failureOf(rdma.connect({ host, port: place.port, timeout: 60_000 }));
+      const attempts = Array.from({ length: 72 }, dial);
+      await eventually(() => errors.length === 39);
+      await listener.close();
+      expect(errors).toEqual(Array(39).fill('ERR_RDMA_QUEUE_FULL'));
+      Atomics.store(workerData, 0, 1);
+      Atomics.notify(workerData, 0);
+      for (const attempt of attempts) expect((await attempt).reason).toBe('rejected');
+    });
+  }
+
+  test("callbacks have an async context, which is not that of the device's first user", async () => {
+    const storage = new AsyncLocalStorage();
+    const types = new Map();
+    const hook = createHook({ init: (id, type) => types.set(id, type) }).enable();
+    own({ close: () => [hook.disable(), storage.disable()] });
+    const { client, server } = await storage.run('first user', () => pair(host));
+    const seen = new Promise((resolve) => {
+      server.qp.onCompletion = () => resolve([types.get(executionAsyncId()), storage.getStore()]);
+    });
+    server.qp.postRecv(1, server.pd.allocate(1), 0, 1);
+    await client.send(Buffer.of(1));
+    expect(await seen).toEqual(['RDMA', undefined]);
   });
 });
 
