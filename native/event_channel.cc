@@ -92,6 +92,7 @@ void ExportEventChannel(Exports& exports) {
                                 {"established", RDMA_CM_EVENT_ESTABLISHED},
                                 {"disconnected", RDMA_CM_EVENT_DISCONNECTED},
                                 {"multicastJoin", RDMA_CM_EVENT_MULTICAST_JOIN},
+                                {"addressChange", RDMA_CM_EVENT_ADDR_CHANGE},
                                 {"deviceRemoval", RDMA_CM_EVENT_DEVICE_REMOVAL}});
 }
 

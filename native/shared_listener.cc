@@ -54,11 +54,18 @@ class SharedPort {
         unclaimed.push_back({event->id, event->param.conn, {data, data + length}});
       } else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         device_removed = true;
-        for (SharedListener* member : members) eventfd_write(member->doorbell, 1);
+        WakeMembers();
+      } else if (event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
+        ++address_changes;
+        WakeMembers();
       }
       rdma_ack_cm_event(event);
     }
     Deal();
+  }
+
+  void WakeMembers() {
+    for (SharedListener* member : members) eventfd_write(member->doorbell, 1);
   }
 
   void Deal() {
@@ -86,6 +93,7 @@ class SharedPort {
   std::deque<DealtRequest> unclaimed;
   size_t next_member = 0;
   bool device_removed = false;
+  uint32_t address_changes = 0;
 };
 
 namespace {
@@ -143,6 +151,21 @@ Napi::Value WatchSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
     port.Deal();
   }
   return SocketAddressToJs(info.Env(), rdma_get_local_addr(port.ids.back()));
+}
+
+// Where the port is bound, and how often the kernel has said that its address may have moved.
+Napi::Value DescribeSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
+  auto member = addon.handles.Get<SharedListener>(info[0]);
+  SharedPort& port = *member->port;
+  std::unique_lock lock(port.mutex);
+  const uint32_t address_changes = port.address_changes;
+  lock.unlock();
+  const rdma_cm_id* id = port.ids.back();
+  Napi::Object result = Napi::Object::New(info.Env());
+  if (id->verbs != nullptr) result["device"] = ibv_get_device_name(id->verbs->device);
+  result["port"] = id->port_num;
+  result["addressChanges"] = address_changes;
+  return result;
 }
 
 // (member, channel). The next request dealt to this member, moved to its channel, or undefined.
@@ -205,6 +228,7 @@ bool SharedListener::Refused() const { return RefusesThisThread(port->channel->f
 void ExportSharedListener(Exports& exports) {
   exports.Function<JoinSharedPort>("joinSharedPort");
   exports.Function<WatchSharedPort>("watchSharedPort");
+  exports.Function<DescribeSharedPort>("describeSharedPort");
   exports.Function<TakeSharedRequest>("takeSharedRequest");
 }
 
