@@ -14,6 +14,9 @@
 
 namespace rdma {
 
+// The most requests that wait for one member, whose thread may be busy for long.
+constexpr size_t kMaxDealt = 32;
+
 class SharedPort {
  public:
   // Addresses after the first are left out if the machine lacks them.
@@ -40,31 +43,49 @@ class SharedPort {
     if (channel != nullptr) rdma_destroy_event_channel(channel);
   }
 
-  // The rest is used with the mutex held.
+  // The rest is used with the mutex held. Only a member with nothing left to take reads, so there
+  // is room for all that it reads. What nobody reads counts against the kernel's backlog.
   void ReadEvents() {
     rdma_cm_event* event;
-    for (int count = 0; count < 64 && rdma_get_cm_event(channel, &event) == 0; ++count) {
+    for (size_t count = 0; count < kMaxDealt && rdma_get_cm_event(channel, &event) == 0; ++count) {
       if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
         const auto* data = static_cast<const uint8_t*>(event->param.conn.private_data);
         const size_t length = data == nullptr ? 0 : event->param.conn.private_data_len;
         unclaimed.push_back({event->id, event->param.conn, {data, data + length}});
       } else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         device_removed = true;
-        for (SharedListener* member : members) eventfd_write(member->doorbell, 1);
+        WakeMembers();
+      } else if (event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
+        ++address_changes;
+        WakeMembers();
       }
       rdma_ack_cm_event(event);
     }
     Deal();
   }
 
+  void WakeMembers() {
+    for (SharedListener* member : members) eventfd_write(member->doorbell, 1);
+  }
+
   void Deal() {
-    for (; !unclaimed.empty() && !members.empty(); unclaimed.pop_front()) {
-      SharedListener* member = members[next_member++ % members.size()];
+    for (; !unclaimed.empty(); unclaimed.pop_front()) {
+      SharedListener* member = NextWithRoom();
+      if (member == nullptr) return;
       member->dealt.push_back(std::move(unclaimed.front()));
       eventfd_write(member->doorbell, 1);
     }
   }
 
+  SharedListener* NextWithRoom() {
+    for (size_t tried = 0; tried < members.size(); ++tried) {
+      SharedListener* member = members[next_member++ % members.size()];
+      if (member->dealt.size() < kMaxDealt) return member;
+    }
+    return nullptr;
+  }
+
+  std::string key;
   std::mutex mutex;
   rdma_event_channel* channel = nullptr;
   std::vector<rdma_cm_id*> ids;
@@ -72,6 +93,7 @@ class SharedPort {
   std::deque<DealtRequest> unclaimed;
   size_t next_member = 0;
   bool device_removed = false;
+  uint32_t address_changes = 0;
 };
 
 namespace {
@@ -104,6 +126,7 @@ Napi::Value JoinSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
     if (!port) {
       registry.ports.erase(key);
       port = std::make_shared<SharedPort>();
+      port->key = key;
       port->Open(addresses);
       registry.ports[key] = port;
     }
@@ -130,6 +153,21 @@ Napi::Value WatchSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
   return SocketAddressToJs(info.Env(), rdma_get_local_addr(port.ids.back()));
 }
 
+// Where the port is bound, and how often the kernel has said that its address may have moved.
+Napi::Value DescribeSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
+  auto member = addon.handles.Get<SharedListener>(info[0]);
+  SharedPort& port = *member->port;
+  std::unique_lock lock(port.mutex);
+  const uint32_t address_changes = port.address_changes;
+  lock.unlock();
+  const rdma_cm_id* id = port.ids.back();
+  Napi::Object result = Napi::Object::New(info.Env());
+  if (id->verbs != nullptr) result["device"] = ibv_get_device_name(id->verbs->device);
+  result["port"] = id->port_num;
+  result["addressChanges"] = address_changes;
+  return result;
+}
+
 // (member, channel). The next request dealt to this member, moved to its channel, or undefined.
 Napi::Value TakeSharedRequest(Addon& addon, const Napi::CallbackInfo& info) {
   auto member = addon.handles.Get<SharedListener>(info[0]);
@@ -137,7 +175,8 @@ Napi::Value TakeSharedRequest(Addon& addon, const Napi::CallbackInfo& info) {
   if (member->Refused()) throw SystemError{"rdma_get_cm_event", EACCES};
   SharedPort& port = *member->port;
   std::unique_lock lock(port.mutex);
-  port.ReadEvents();
+  port.Deal();
+  if (member->dealt.empty()) port.ReadEvents();
   if (port.device_removed) throw SystemError{"rdma_get_cm_event", ENODEV};
   if (member->dealt.empty()) {
     eventfd_t rings;
@@ -178,7 +217,9 @@ void SharedListener::Destroy() {
     if (*fd >= 0) close(std::exchange(*fd, -1));
   }
   if (!port) return;
-  std::lock_guard lock(TheRegistry().mutex);
+  Registry& registry = TheRegistry();
+  std::lock_guard lock(registry.mutex);
+  if (port.use_count() == 1) registry.ports.erase(port->key);
   port.reset();
 }
 
@@ -187,6 +228,7 @@ bool SharedListener::Refused() const { return RefusesThisThread(port->channel->f
 void ExportSharedListener(Exports& exports) {
   exports.Function<JoinSharedPort>("joinSharedPort");
   exports.Function<WatchSharedPort>("watchSharedPort");
+  exports.Function<DescribeSharedPort>("describeSharedPort");
   exports.Function<TakeSharedRequest>("takeSharedRequest");
 }
 
