@@ -2,7 +2,6 @@ import type { CmEvent } from '../binding';
 import { options } from '../core/arguments';
 import { channels } from '../core/diagnostics';
 import { RdmaError } from '../core/errors';
-import { native } from '../core/native';
 import { abortable, liveSignal, type WaitOptions } from '../core/waiting';
 import { createLinkedQueuePair, type LinkedQueuePair, type QueuePairSettings } from '../verbs';
 import type {
@@ -29,7 +28,7 @@ import {
   type HandshakeOptions,
 } from './handshake';
 import { ConnectionLink } from './connection-link';
-import { QueuePairOwner } from './queue-pair-owner';
+import { initializeFrom, QueuePairOwner } from './queue-pair-owner';
 
 export type ConnectionState =
   'resolved' | 'requested' | 'connecting' | 'connected' | 'closing' | 'closed';
@@ -57,12 +56,10 @@ export class Connection extends QueuePairOwner {
     request?: CmEvent,
   ): Promise<Connection> {
     const description = id.describe();
-    const state = native().qpState.init;
     const qp = await createLinkedQueuePair(settings, {
       device: description.device!,
       port: description.port,
-      initialize: (created) =>
-        id.run('initialize it', (handle) => native().transition(handle, created.handle, { state })),
+      initialize: (created) => initializeFrom(id, created),
     });
     if (id.isOpen && qp.isOpen) return new Connection(id, qp, description, defaults, request);
     const error = id.isOpen ? qp.closedError() : (id.failure ?? id.closedError());

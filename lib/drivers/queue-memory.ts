@@ -68,8 +68,7 @@ function sendQueueBytes(model: MemoryModel, capacity: NativeCapacity): number {
   if (model === 'rxe') return rxeRing(depth, 208 + payload);
   if (model === 'siw') return pages(powerOfTwo(depth) * 120);
   if (model === 'default') return pages(powerOfTwo(depth) * powerOfTwo(64 + payload));
-  const slot = HFI1_SEND + HFI1_SEND_SGE * maxSendSge + (model === 'hfi1' ? 0 : HFI1_TID_REQUEST);
-  return pages((depth + HFI1_RESERVED_SLOTS) * slot);
+  return pages((depth + HFI1_RESERVED_SLOTS) * (HFI1_SEND + HFI1_SEND_SGE * maxSendSge));
 }
 
 export function queuePairMemory(
@@ -87,6 +86,7 @@ export function queuePairMemory(
   const parts = {
     queues:
       PAGE +
+      (tidPerSlot > 0 ? tidSlots * HFI1_TID_REQUEST : 0) +
       sendQueueBytes(model, capacity) +
       receiveQueueBytes(model, capacity.maxRecvWr, capacity.maxRecvSge),
     completionQueue: completionEntries > 0 ? completionQueueBytes(model, completionEntries) : 0,
