@@ -350,7 +350,9 @@ export class Socket extends Duplex {
       if (this.#unfinished !== done) return;
       this.#unfinished = undefined;
       this.#touch();
-      done(error);
+      // node:http corks for a tick, and waits for a 'drain' if this write counted as pending then.
+      if (this.writableCorked > 0) process.nextTick(done, error);
+      else done(error);
     };
     if (this.connecting) this.#deferred = () => start(this.#open, finish);
     else start(this.#open, finish);

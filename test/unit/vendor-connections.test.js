@@ -50,6 +50,7 @@ describe("cxgb4: a post after the peer's FIN", () => {
 test('irdma-iwarp: close() waits for a slow peer to close too, and resets nothing', async () => {
   const resets = await onProfile('irdma-iwarp', async (toolkit, { device, host }) => {
     const { connectedPair, rdma, simulator } = toolkit;
+    simulator.configure({ delays: false });
     const { client, server } = await connectedPair(host);
     const { number } = server.qp;
     simulator.silence(number);
