@@ -1,13 +1,16 @@
 /** The libraries in this process, and the kernel beneath them. */
 import { existsSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
-import { basename } from 'node:path';
 import type { RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import { diagnoseDevice } from '../../core/no-device';
 import { listFolder, readText } from '../../core/sysfs';
+import { driverOf } from '../../drivers/driver';
+import { quirksOf } from '../../drivers/quirks';
+import { loadedLibraries } from '../../drivers/rdma-core';
+import type { Port } from '../inventory';
 import { listOf } from '../suggest';
-import { asRoot, fail, install, ok, type Verdict } from './finding';
+import { asRoot, fail, install, ok, type Verdict, warn } from './finding';
 
 /** By what each module adds to sysfs, which also shows one that is built into the kernel. */
 const CORE_MODULES = {
@@ -42,8 +45,7 @@ export function checkLibraries(): Verdict {
     });
     return fail(problem, [fix], 'rdma-core must be 35 or later.');
   }
-  const mapped = readText('/proc/self/maps')?.match(/\S*\/lib(ibverbs|rdmacm)\.so\S*/g) ?? [];
-  return ok(listOf([...new Set(mapped.map((path) => basename(path)))].sort()) || 'loaded');
+  return ok(listOf(loadedLibraries()) || 'loaded');
 }
 
 export function checkModules(sysfs: string): Verdict {
@@ -87,8 +89,19 @@ export function checkDevicesExist(names: string[], sysfs: string): Verdict {
   );
 }
 
-export function checkProvider(device: string): Verdict {
-  if (diagnoseDevice(device)?.reason !== 'no-provider') return ok('libibverbs has one');
-  const fix = install({ debian: 'ibverbs-providers', fedora: 'libibverbs', suse: 'libibverbs' });
-  return fail(`libibverbs has no provider for ${device}.`, [fix]);
+export function checkProvider(device: string, ports: Port[], sysfs: string): Verdict {
+  if (diagnoseDevice(device)?.reason === 'no-provider') {
+    const fix = install({ debian: 'ibverbs-providers', fedora: 'libibverbs', suse: 'libibverbs' });
+    return fail(`libibverbs has no provider for ${device}.`, [fix]);
+  }
+  const hasImmediateData = ports.some(({ transport }) => transport !== 'iwarp');
+  if (hasImmediateData && quirksOf(driverOf(device, sysfs)).reportsImmediateSendAsWrite) {
+    return warn(
+      'This release of the provider makes recv() and postRecv() report a send with immediate ' +
+        'data as a write.',
+      [],
+      'Install rdma-core 44 or later, unless your distribution has patched it: --thorough tells.',
+    );
+  }
+  return ok('libibverbs has one');
 }
