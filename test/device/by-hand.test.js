@@ -5,7 +5,7 @@ const viaJson = (value) => JSON.parse(JSON.stringify(value));
 const BUFFERS = { size: 64, count: 8 };
 const nextOf = async (source) => (await source.messages().next()).value;
 
-eachDeviceWith('unreliable', ({ device, host, host6, peerPort, transport }) => {
+eachDeviceWith('unreliable', ({ capabilities, device, host, host6, peerPort, transport }) => {
   const domain = () => own(rdma.openDevice(device)).createProtectionDomain();
   const two = (options) =>
     Promise.all(
@@ -109,15 +109,18 @@ eachDeviceWith('unreliable', ({ device, host, host6, peerPort, transport }) => {
     expect(a.state).toBe('closed');
   });
 
-  test('UC sends and writes, and refuses reads', async () => {
-    const [a, b] = await joined({ type: 'uc' });
-    const target = b.pd.allocate(2, { remoteWrite: true });
-    await a.write(Buffer.from('uc'), target.remote, { immediate: 3 });
-    expect([(await nextOf(b)).immediate, String(target.buffer)]).toEqual([3, 'uc']);
-    expect((await failureOf(a.read(a.pd.allocate(1), target.remote))).code).toBe(
-      'ERR_RDMA_UNSUPPORTED',
-    );
-  });
+  (capabilities.unreliableConnected ? test : test.skip)(
+    'UC sends and writes, and refuses reads',
+    async () => {
+      const [a, b] = await joined({ type: 'uc' });
+      const target = b.pd.allocate(2, { remoteWrite: true });
+      await a.write(Buffer.from('uc'), target.remote, { immediate: 3 });
+      expect([(await nextOf(b)).immediate, String(target.buffer)]).toEqual([3, 'uc']);
+      expect((await failureOf(a.read(a.pd.allocate(1), target.remote))).code).toBe(
+        'ERR_RDMA_UNSUPPORTED',
+      );
+    },
+  );
 
   test('a datagram comes without its header, and its sender takes the reply', async () => {
     const [a, b] = await two({ type: 'UD', messages: undefined });

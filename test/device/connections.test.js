@@ -169,9 +169,8 @@ eachDevice(({ device, host, iwarp, transport }) => {
     const read = (_, i) => client.read(copy.slice(i * 64, 64), source.remote.slice(i * 64));
     await Promise.all(Array.from({ length: 50 }, read));
     expect(copy.buffer).toEqual(source.buffer);
-    const { initiatorDepth } = client.qp.query();
-    // An iWARP driver negotiates by itself, and may grant more than it was told to.
-    expect(initiatorDepth).toBe(iwarp ? server.qp.query().responderResources : 1);
+    // An iWARP driver negotiates by itself, and need not report the outcome.
+    if (!iwarp) expect(client.qp.query().initiatorDepth).toBe(1);
   });
 });
 

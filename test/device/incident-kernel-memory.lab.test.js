@@ -50,27 +50,26 @@ anyDevice(({ device }) => {
   if (fabric !== 'omnipath') return;
 
   test("with TID RDMA on, the incident's queue pair is refused before the kernel has it", async () => {
+    const deep = { maxSendWr: 8448 };
+    const queueBytes = 64 << 20;
+    rdma.budget.set({ queueBytes });
+    await own(rdma.openDevice(device)).createProtectionDomain().createQueuePair(deep);
+
     // What an out-of-tree hfi1 shows in sysfs, for the child alone.
     const script = `mount -t tmpfs none /sys/module; mkdir -p /sys/module/hfi1/parameters
-      echo O > /sys/module/hfi1/taint; exec "$@"`;
-    const { without, refusal, created } = await inChild(
-      async ({ failureOf, kernelObjects, rdma }, device) => {
-        const context = rdma.openDevice(device);
-        const pd = context.createProtectionDomain();
-        const create = () => pd.createQueuePair({ maxSendWr: 8448 });
-        rdma.budget.set({ queueBytes: 64 << 20 });
-        const without = (await create()).state;
-        require('node:fs').writeFileSync('/sys/module/hfi1/parameters/cap_mask', '0x20');
+      echo O > /sys/module/hfi1/taint; echo 0x20 > /sys/module/hfi1/parameters/cap_mask; exec "$@"`;
+    const refusal = await inChild(
+      async ({ failureOf, kernelObjects, rdma }, { device, deep, queueBytes }) => {
+        rdma.budget.set({ queueBytes });
+        const pd = rdma.openDevice(device).createProtectionDomain();
         const before = kernelObjects().qp;
-        const { code, message } = await failureOf(create());
-        const created = kernelObjects().qp - before;
-        await context.close();
-        return { without, refusal: { code, message }, created };
+        const { code, message } = await failureOf(pd.createQueuePair(deep));
+        return { code, message, created: kernelObjects().qp - before };
       },
-      device,
+      { device, deep, queueBytes },
       { prefix: ['unshare', '-m', 'sh', '-ec', script, 'sh'] },
     );
-    expect([without, refusal.code, created]).toEqual(['init', 'ERR_RDMA_BUDGET', 0]);
+    expect(refusal).toMatchObject({ code: 'ERR_RDMA_BUDGET', created: 0 });
     expect(refusal.message).toContain('turn TID RDMA off');
     expect(Number(/costs (\d+) bytes/.exec(refusal.message)[1])).toBeGreaterThan(182 << 20);
   });

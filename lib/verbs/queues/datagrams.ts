@@ -109,8 +109,11 @@ export class RouteHeaders implements DatagramHeaders {
 
   senderOf(offset: number, completion: Completion): Destination {
     const { sourceQpNumber, sourceLid, serviceLevel, pathBits, flags } = completion;
-    const sender: Destination = { qpNumber: sourceQpNumber, lid: sourceLid, serviceLevel };
-    if (!this.#ethernet) sender.pathBits = pathBits;
+    // On Ethernet a completion leaves these undefined.
+    const link = this.#ethernet
+      ? { lid: 0, serviceLevel: 0 }
+      : { lid: sourceLid, serviceLevel, pathBits };
+    const sender: Destination = { qpNumber: sourceQpNumber, ...link };
     if ((flags & shared.completionFlag.globalRoute) === 0) return sender;
     const header = this.memory.buffer.subarray(offset, offset + HEADER_BYTES);
     const [source, destination] = gidsIn(header, this.#ethernet);
