@@ -34,6 +34,11 @@ export function kindOfInterface(name: string, sysfs = '/sys'): string | undefine
   return /^DEVTYPE=(.*)$/m.exec(readText(`${sysfs}/class/net/${name}/uevent`) ?? '')?.[1];
 }
 
+/** `active` or `backup`. Undefined unless it is a member of a bond. */
+export function stateInBond(name: string, sysfs: string): string | undefined {
+  return readText(`${sysfs}/class/net/${name}/bonding_slave/state`);
+}
+
 /** All that are stacked on it, at any height. */
 export function interfacesAbove(name: string, sysfs = '/sys'): string[] {
   return listFolder(`${sysfs}/class/net/${name}`)
@@ -71,7 +76,10 @@ function iwarpInterfacesAbove(name: string, sysfs: string): string[] {
 
 function interfacesOf(device: string, port: Port, sysfs: string): string[] {
   const named = port.gids.flatMap((gid) => gid.interface ?? []);
-  const own = named.length > 0 ? named : physicalInterfaces(device, port.port, sysfs);
+  const physical = physicalInterfaces(device, port.port, sysfs);
+  // The GIDs of a bond's member can name only the bond.
+  const members = physical.filter((name) => stateInBond(name, sysfs) !== undefined);
+  const own = named.length > 0 ? [...members, ...named] : physical;
   if (port.transport === 'roce') return own;
   if (port.transport !== 'iwarp') return [...own, ...ipoibInterfaces(port, sysfs)];
   return own.flatMap((name) => [name, ...iwarpInterfacesAbove(name, sysfs)]);

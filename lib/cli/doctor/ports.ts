@@ -1,7 +1,6 @@
 import { plural } from '../../core/format';
-import { interfacesAbove, kindOfInterface } from '../../core/interfaces';
+import { interfacesAbove, kindOfInterface, stateInBond } from '../../core/interfaces';
 import { isLinkLocal } from '../../core/ip';
-import { readText } from '../../core/sysfs';
 import type { Port } from '../inventory';
 import { listOf } from '../suggest';
 import { asRoot, fail, ok, skip, type Verdict, warn } from './finding';
@@ -50,10 +49,8 @@ export function checkGids(port: Port): Verdict {
 
 /** Undefined unless the port lacks addresses because its bond has another member active. */
 export function checkStandby(port: Port, sysfs: string): Verdict | undefined {
-  const member = port.interfaces.find(
-    (name) => readText(`${sysfs}/class/net/${name}/bonding_slave/state`) === 'backup',
-  );
-  if (member === undefined || port.addresses.length > 0) return undefined;
+  const member = port.interfaces.find((name) => stateInBond(name, sysfs) === 'backup');
+  if (member === undefined || !port.addresses.every(isLinkLocal)) return undefined;
   const [bond] = interfacesAbove(member, sysfs);
   const message = `${member} stands by in ${bond}, whose addresses it gets when that fails over`;
   // Only on InfiniBand and Omni-Path can a port move bytes without an address.
