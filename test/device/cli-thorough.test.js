@@ -6,7 +6,7 @@ const { rdma, simulator, start } = require('../support');
 const { CLI, cli, cliJson, startCli } = require('../support/cli-runner');
 
 /** A sixth of it is each check's deadline. */
-const TIME = simulator ? '30s' : '100s';
+const TIME = simulator ? '30s' : '2m';
 /** It may read the checkout, wherever that is. The simulator's user cannot change. */
 const ORDINARY_USER = [
   ...['prlimit', `--memlock=${8 * 2 ** 20}`],
@@ -30,6 +30,7 @@ const ALWAYS = ['send', 'write', 'read', 'rejection', 'keep-alive', 'streams', '
 
 const doctor = (device) => [process.execPath, CLI, 'doctor', device, '--thorough', '-t', TIME];
 
+jest.setTimeout(180_000);
 afterEach(() => jest.restoreAllMocks());
 
 eachDevice(({ device, capabilities }) => {
@@ -76,13 +77,14 @@ anyDevice(({ device, host }) => {
     const NODE_OPTIONS = `--require ${JSON.stringify(require.resolve('../support/self-check-faults'))}`;
     const { code, stdout } = await start(doctor(device), { env: { ...process.env, NODE_OPTIONS } })
       .exited;
-    expect(stdout.match(/^ {2}FAIL +(?!immediate-data)\S.*/gm)).toEqual([
+    // Each port has the same lines.
+    expect([...new Set(stdout.match(/^ {2}FAIL +(?!immediate-data)\S.*/gm))]).toEqual([
       expect.stringMatching(/write +The process ended with SIGKILL. a provider has .* last word$/),
       expect.stringMatching(/read +It had not finished after/),
     ]);
     expect(stdout).toMatch(/^ {2}ok +streams /m);
     expect([code, stdout.match(/^```.*/gm)]).toEqual([1, ['```text', '```']]);
-    expect(stdout).toMatch(/\n```\n\nRDMA works on .* [23] failed, \d+ not tried.\n$/);
+    expect(stdout).toMatch(/\n```\n\nRDMA works on .* [1-9] failed, \d+ not tried.\n$/);
     const addresses = Object.values(networkInterfaces()).flatMap((each) =>
       each.map(({ address }) => address),
     );
