@@ -66,8 +66,10 @@ withoutFabric(() => {
     expect(findings.filter(({ device, status }) => device in NAMES && status === 'fail')).toEqual(
       [],
     );
-    expect(finding('rxe10', 'address')).toMatch(/^ok: 198.18.1.1 and 198.18.2.1 on .*trunk0.2/);
-    expect(finding('rxe11', 'address')).toMatch(/^ok: 198.18.9.1 on .*bond9/);
+    expect(finding('rxe10', 'address')).toMatch(
+      /^ok: 198.18.1.1 and 198.18.2.1 on trunk0.1 and trunk0.2$/,
+    );
+    expect(finding('rxe11', 'address')).toMatch(/^ok: 198.18.9.1 on bond9$/);
     expect(finding('rxe12', 'address')).toMatch(/^skip: member1 stands by in bond9/);
     expect(finding('rxe13', 'port')).toMatch(/^warn: Port 1 is down/);
     const expected = DEVICES.map(([name]) => name).filter(

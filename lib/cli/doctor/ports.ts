@@ -1,6 +1,6 @@
 import { plural } from '../../core/format';
 import { interfacesAbove, kindOfInterface, stateInBond } from '../../core/interfaces';
-import { isLinkLocal } from '../../core/ip';
+import { assignedAddresses, isLinkLocal } from '../../core/ip';
 import type { Port } from '../inventory';
 import { listOf } from '../suggest';
 import { asRoot, fail, ok, skip, type Verdict, warn } from './finding';
@@ -61,7 +61,11 @@ export function checkAddress(port: Port): Verdict {
   const { interfaces, addresses } = port;
   const names = listOf(interfaces);
   const routable = addresses.filter((address) => !isLinkLocal(address));
-  if (routable.length > 0) return ok(`${listOf(routable)} on ${names}`);
+  if (routable.length > 0) {
+    const holders = assignedAddresses().filter(({ address }) => routable.includes(address));
+    const holds = (name: string): boolean => holders.some((holder) => holder.name === name);
+    return ok(`${listOf(routable)} on ${listOf(interfaces.filter(holds))}`);
+  }
   if (addresses.length > 0) {
     return warn(`${names} has only the link-local address ${addresses[0]}.`, [addAddress(port)]);
   }
