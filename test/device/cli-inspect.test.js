@@ -1,5 +1,7 @@
 const { checkTransfer } = require('../../dist/lib/cli/doctor/transfer');
 const sysfs = require('../../dist/lib/core/sysfs');
+const { driverOf } = require('../../dist/lib/drivers/driver');
+const { quirksOf } = require('../../dist/lib/drivers/quirks');
 const { anyDevice, eachDeviceButIwarp, failureOf, own, rdma } = require('../support');
 const { cli, cliJson } = require('../support/cli-runner');
 
@@ -30,8 +32,10 @@ anyDevice(({ device, host, transport }) => {
     const { code, stdout } = await cli(`doctor ${device}`);
     const passed = Array.from(stdout.matchAll(/^ {2}ok +(\S+)/gm), (match) => match[1]);
     const checks =
-      'libraries modules device-node memlock devices fork environment provider cgroup port address gids transfer';
+      'libraries modules device-node memlock devices fork environment cgroup port address gids transfer';
     expect(passed).toEqual(expect.arrayContaining(checks.split(' ')));
+    const isOld = transport !== 'iwarp' && quirksOf(driverOf(device)).reportsImmediateSendAsWrite;
+    expect(stdout).toMatch(isOld ? /^ {2}warn +provider/m : /^ {2}ok +provider/m);
     expect([code, stdout]).toEqual([0, expect.stringContaining(`RDMA works on ${device}`)]);
   });
 
