@@ -85,6 +85,25 @@ test.each(PLACES)('RDMA traffic to %s is delayed, loses packets, and arrives int
   expect(measured.intact).toBe(true);
 });
 
+test.each([
+  ['infiniband', 'ibloop0'],
+  ['omnipath', 'hfi1_0'],
+])(
+  'an installed package has the fabric %s, with a second partition',
+  (fabric, device) => {
+    const command = [process.execPath, main, 'devices', '--json'];
+    const { stdout } = spawnSync(process.execPath, [main, 'lab', '--fabric', fabric, ...command], {
+      cwd: project,
+      encoding: 'utf8',
+    });
+    const listed = JSON.parse(stdout).devices;
+    const { transport, ports } = listed.find(({ name }) => name === device);
+    expect(transport).toBe(fabric);
+    expect(ports[0].addresses).toEqual(expect.arrayContaining(['203.0.113.1', '203.0.113.17']));
+  },
+  BOOT_TIMEOUT,
+);
+
 test('what is missing to boot and to build the image is named in one command', () => {
   expect(fs.readFileSync(path.join(project, 'missing'), 'utf8')).toMatch(
     /apt-get install --no-install-recommends qemu-system-x86 make\nexit 125\n$/,

@@ -1,5 +1,6 @@
 const fs = require('node:fs');
 const path = require('node:path');
+const { recipeFor } = require('../../dist/lib/lab/recipe');
 const { checkout, stagePackage } = require('./staging');
 
 const stage = stagePackage();
@@ -47,6 +48,12 @@ test.each([
     ...['--typeRoots', path.join(checkout, 'node_modules/@types'), '--types', 'node', ...files],
   ]);
   expect(result).toMatchObject({ status: 0, stdout: '' });
+});
+
+test("the package has the sources of the lab's kernel module", () => {
+  const installed = require(stage.project().file('dist/lib/lab/recipe')).recipeFor('6.12');
+  expect(installed.ibloop).toEqual(recipeFor('6.12').ibloop);
+  expect(Object.keys(installed.ibloop)).toEqual(expect.arrayContaining(['Makefile', 'device.c']));
 });
 
 test.each([
