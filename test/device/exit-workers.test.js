@@ -6,11 +6,13 @@ const { anyDevice, eachDevice, failureOf, kernelObjects, own, rdma, sourceOf } =
 anyDevice(({ device, host }) => {
   test('a worker can end while it loads the addon, or with calls and events to report', async () => {
     const endWhileLoading = async ({ rdma }) => {
-      Object.defineProperty(Object.prototype, 'pageSize', { set: () => process.exit(2) });
+      Object.defineProperty(Object.prototype, 'pageSize', { set: process.exit.bind(process, 2) });
       rdma.listDevices();
     };
     const endWhileBusy = async ({ rdma }, { device, host }) => {
-      require('node:async_hooks').createHook({ init() {} }).enable();
+      require('node:async_hooks')
+        .createHook({ init() {} })
+        .enable();
       const pd = rdma.openDevice(device).createProtectionDomain();
       void pd.allocateAsync(1);
       void rdma.resolve({ host, port: 1 });
