@@ -13,19 +13,17 @@ export function buildSanitizedAddon(): void {
     cpSync(join(ROOT, source), join(FOLDER, source), { recursive: true, preserveTimestamps: true });
   }
   const nodeGyp = [join(ROOT, 'node_modules/node-gyp/bin/node-gyp.js'), '--loglevel=error'];
-  execFileSync(
-    process.execPath,
-    [...nodeGyp, 'configure', 'build', '-j', 'max', ...configureArguments()],
-    {
-      cwd: FOLDER,
-      env: {
-        ...process.env,
-        GYP_DEFINES: 'sanitize=1',
-        MAKEFLAGS: '--silent --no-print-directory',
-      },
-      stdio: 'inherit',
-    },
-  );
+  const env = {
+    ...process.env,
+    GYP_DEFINES: 'sanitize=1',
+    MAKEFLAGS: '--silent --no-print-directory',
+  };
+  for (const args of [
+    ['configure', ...configureArguments()],
+    ['build', '-j', 'max'],
+  ]) {
+    execFileSync(process.execPath, [...nodeGyp, ...args], { cwd: FOLDER, env, stdio: 'inherit' });
+  }
 }
 
 /** The variables that make a process load it. */
