@@ -44,7 +44,7 @@ eachDeviceWith('atomics', ({ device, host }) => {
 });
 
 for (const type of [1, 2]) {
-  eachDeviceWith(`memoryWindowsType${type}`, ({ host }) => {
+  eachDeviceWith(`memoryWindowsType${type}`, ({ host, iwarp }) => {
     async function lend() {
       const { client, server } = await pair(host);
       const region = server.pd.allocate(4096, { windows: true });
@@ -56,7 +56,8 @@ for (const type of [1, 2]) {
       expect(local.buffer.toString()).toBe('public');
       const refused = async (target) =>
         expect((await failureOf(client.read(local, target))).status).toBe(
-          rdma.Status.REM_ACCESS_ERR,
+          // iWARP has no negative answer: the connection ends.
+          iwarp ? rdma.Status.WR_FLUSH_ERR : rdma.Status.REM_ACCESS_ERR,
         );
       return { client, server, region, window, remote, local, refused };
     }

@@ -1,6 +1,7 @@
 const { randomBytes, randomFillSync } = require('node:crypto');
 const support = require('../support');
-const { eachDevice, eachDeviceButIwarp, failureOf, pair, rdma, seededRandom, sized, sleep } =
+const { pinnedForQueues, pinnedForRegions } = require('../support/pinned');
+const { eachDevice, eachDeviceButIwarp, failureOf, own, pair, rdma, seededRandom, sized, sleep } =
   support;
 
 const OPEN = { remoteRead: true, remoteWrite: true };
@@ -11,7 +12,7 @@ function block(milliseconds) {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
 }
 
-eachDevice(({ host, iwarp }) => {
+eachDevice(({ device, host, iwarp, capabilities }) => {
   test('messages of every size around the inline limit arrive intact', async () => {
     const { client, server } = await pair(host);
     const [source, sink] = [client, server].map((conn) => conn.pd.allocate(70_000));
@@ -65,13 +66,13 @@ eachDevice(({ host, iwarp }) => {
     await client.read(client.pd.allocate(1), target.remote); // Earlier writes have landed by now.
     expect(target.buffer.equals(expected)).toBe(true);
     const others = Math.ceil(expected.length / 4096) * 4096 + 2 * 4096;
-    await support.eventually(() => rdma.budget.usage().pinnedBytes.used <= others + 65536);
+    await support.eventually(() => pinnedForRegions(device) <= others + 65536);
   });
 
   test('copies make do with the memory they have when the budget allows no more', async () => {
     const { client, server } = await pair(host);
     const { remote } = server.pd.allocate(8192, OPEN);
-    rdma.budget.set({ pinnedBytes: 8192 + 4096 });
+    rdma.budget.set({ pinnedBytes: pinnedForQueues(device) + 8192 + 4096 });
     await Promise.all(times(200, () => client.write(Buffer.alloc(1000), remote)));
     const refused = await failureOf(client.write(Buffer.alloc(8192), remote));
     expect([refused.code, client.state]).toEqual(['ERR_RDMA_BUDGET', 'connected']);
@@ -103,6 +104,43 @@ eachDevice(({ host, iwarp }) => {
     for (let i = 0; i < 4; i++) await client.read(local.slice(0, 0), source.remote);
     expect(local.buffer).toEqual(Buffer.alloc(64));
   });
+
+  test('an empty write in a chain moves nothing', async () => {
+    const { client, server } = await pair(host);
+    const { buffer, remote } = server.pd.allocate(2000, OPEN);
+    const local = client.pd.allocate(1000);
+    local.buffer.fill(1);
+    const write = (length) => client.write(local.slice(0, length), remote.slice(length));
+    await Promise.all([1000, 0, 1000].map(write));
+    await client.read(local, remote); // The writes have landed by now.
+    expect([buffer.indexOf(1), buffer.lastIndexOf(1)]).toEqual([1000, 1999]);
+  });
+
+  test.each(['its own', ...(capabilities.sharedReceiveQueues ? ['a shared'] : [])])(
+    'an empty receive in %s queue takes an empty message, and no other',
+    async (queue) => {
+      const pd = own(rdma.openDevice(device)).createProtectionDomain();
+      const srq = queue === 'a shared' ? pd.createSharedReceiveQueue() : undefined;
+      const { client, server } = await pair(host, { serverQueuePair: { pd, srq } });
+      const region = pd.allocate(4096);
+      const [first, second] = times(2, () => (srq ?? server).recv(region.slice(0, 0)));
+      await client.send(Buffer.alloc(0));
+      expect(await first).toMatchObject({ byteLength: 0, kind: 'send' });
+      client.send(Buffer.alloc(100, 1)).catch(() => {});
+      expect((await failureOf(second)).message).toMatch(/receive of 0 bytes.*larger than/);
+      expect(region.buffer.includes(1)).toBe(false);
+    },
+  );
+
+  if (capabilities.unreliableDatagram) {
+    test('an empty receive takes an empty datagram', async () => {
+      const pd = own(rdma.openDevice(device)).createProtectionDomain();
+      const qp = await pd.createQueuePair({ type: 'ud' });
+      const received = qp.recv(pd.allocate(1).slice(0, 0));
+      await qp.send(Buffer.alloc(0), { to: qp.endpoint, immediate: 7 });
+      expect(await received).toMatchObject({ byteLength: 0, kind: 'send', immediate: 7 });
+    });
+  }
 
   test('messages are owned copies, in order, and a later loop carries on', async () => {
     const { client, server } = await pair(host);
@@ -301,12 +339,12 @@ eachDeviceButIwarp(({ host }) => {
     const target = server.pd.allocate(8, OPEN);
     const messages = server.messages({ size: 8, count: 4 });
     await client.send(Buffer.from('a'), { immediate: 0 });
-    await client.write(Buffer.from('bcd'), target.remote, { immediate: 0xfffefdfc });
+    await client.write(Buffer.from('a record'), target.remote, { immediate: 0xfffefdfc });
     expect([(await messages.next()).value, (await messages.next()).value]).toEqual([
       { kind: 'send', byteLength: 1, immediate: 0, data: Buffer.from('a') },
-      { kind: 'write', byteLength: 3, immediate: 0xfffefdfc, data: Buffer.alloc(0) },
+      { kind: 'write', byteLength: 8, immediate: 0xfffefdfc, data: Buffer.alloc(0) },
     ]);
-    expect(target.buffer.toString('utf8', 0, 3)).toBe('bcd');
+    expect(String(target.buffer)).toBe('a record');
   });
 
   test('a reader that stalls stops the sender, and loses nothing', async () => {

@@ -28,7 +28,7 @@ function countsOf(...names) {
 
 afterEach(() => jest.restoreAllMocks());
 
-anyDevice(({ host }) => {
+anyDevice(({ host, capabilities }) => {
   test.each([
     ['the same region', (local) => local],
     ['new slices', (local) => local.slice(0)],
@@ -93,7 +93,7 @@ anyDevice(({ host }) => {
         .sort()
         .join(' ');
     const resources = [qp, pd, pd.context, qp.sendCq, local, remote, listener];
-    expect([...resources, pd.createSharedReceiveQueue()].map(keysOf)).toEqual([
+    expect(resources.map(keysOf)).toEqual([
       'capacity onCompletion onDrain pd port recvCq sendCq srq type',
       'context',
       'capabilities name transport',
@@ -101,8 +101,9 @@ anyDevice(({ host }) => {
       'length',
       'address length rkey',
       '',
-      'cq onCompletion pd',
     ]);
+    if (!capabilities.sharedReceiveQueues) return;
+    expect(keysOf(pd.createSharedReceiveQueue())).toBe('cq onCompletion pd');
   });
 });
 

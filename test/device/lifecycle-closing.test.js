@@ -69,7 +69,8 @@ anyDevice(({ device, host }) => {
 });
 
 // These need a send that waits for its receive, and on iWARP none does.
-eachDeviceButIwarp(({ device, host }) => {
+eachDeviceButIwarp(({ device, host, capabilities }) => {
+  const withSrq = (...row) => (capabilities.sharedReceiveQueues ? [row] : []);
   const FEW = { messages: { size: 8, count: 2 } };
 
   test.each(['a reader', 'no reader'])(
@@ -95,7 +96,7 @@ eachDeviceButIwarp(({ device, host }) => {
   test.each([
     ['its domain', 'pd'],
     ['its context', 'context'],
-    ['its shared receive queue', 'srq'],
+    ...withSrq('its shared receive queue', 'srq'),
   ])('a connection that closes with %s goes on receiving too', async (_, parent) => {
     const { port } = own(await echoServer(host, { queuePair: FEW }));
     const pd = domainOn(device);
@@ -123,8 +124,10 @@ eachDeviceButIwarp(({ device, host }) => {
   async function stuck() {
     const pd = domainOn(device);
     const cq = pd.context.createCompletionQueue();
-    const srq = pd.createSharedReceiveQueue({ maxRecvWr: 1 });
-    const { server: conn } = await pair(host, { serverQueuePair: { sendCq: cq, srq } });
+    const srq = capabilities.sharedReceiveQueues
+      ? pd.createSharedReceiveQueue({ maxRecvWr: 1 })
+      : undefined;
+    const { server: conn } = await pair(host, { serverQueuePair: { pd, sendCq: cq, srq } });
     const sent = outcomeOf(conn.send(Buffer.of(1)));
     return { conn, qp: conn.qp, pd, cq, srq, context: pd.context, sent };
   }
@@ -133,7 +136,7 @@ eachDeviceButIwarp(({ device, host }) => {
     ['conn', 'qp'],
     ['conn', 'pd'],
     ['conn', 'cq'],
-    ['conn', 'srq'],
+    ...withSrq('conn', 'srq'),
     ['conn', 'context'],
     ['pd', 'conn'],
     ['pd', 'context'],

@@ -23,7 +23,7 @@ async function expectStopsWaiting(wait) {
 
 const setup = async (conn) => (await conn.connect(), conn);
 
-anyDevice(({ device, host }) => {
+anyDevice(({ device, host, capabilities }) => {
   test('reject() takes a signal', async () => {
     const listener = own(await rdma.listen({ host, port: 0 }));
     const refusal = failureOf(rdma.connect({ host, port: listener.address().port }));
@@ -114,12 +114,14 @@ anyDevice(({ device, host }) => {
       [pd.allocate(8), 'length'],
       [pd.allocate(8).slice(1), 'length'],
       [pd.context.createCompletionQueue(), 'context entries spin manual'],
-      [pd.createSharedReceiveQueue(), 'pd cq onCompletion'],
       [client.qp, 'pd sendCq recvCq srq capacity type port onCompletion onDrain'],
       [client, `qp pd transport device ${addresses}`],
       [listener, ''],
       [own(rdma.reconnect({ host, port: 1, setup: () => new Promise(() => {}) })), ''],
     ];
+    if (capabilities.sharedReceiveQueues) {
+      declared.push([pd.createSharedReceiveQueue(), 'pd cq onCompletion']);
+    }
     const ofEmitters = Object.keys(new (require('node:events'))());
     for (const [resource, names] of declared) {
       const allowed = [...ofEmitters, ...names.split(' ')];
@@ -169,7 +171,9 @@ eachDeviceButIwarp(({ device, host }) => {
     expect(qp.query().access).toEqual(access);
     await expectStopsWaiting((options) => qp.modify({ access }, options));
   });
+});
 
+anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   test('a datagram endpoint refuses a shared receive queue', async () => {
     const srq = domainOn(device).createSharedReceiveQueue({ messages: { size: 4096, count: 2 } });
     const error = await failureOf(

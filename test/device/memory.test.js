@@ -1,10 +1,11 @@
 const { randomBytes } = require('node:crypto');
 const { eachDevice, failureOf, inChild, own, pair, rdma, sleep } = require('../support');
+const { pinnedForRegions } = require('../support/pinned');
 
-const pinned = () => rdma.budget.usage().pinnedBytes.used;
 const PAGE = 4096;
 
 eachDevice(({ device, host, iwarp, testOnce }) => {
+  const pinned = () => pinnedForRegions(device);
   const domain = () => own(rdma.openDevice(device)).createProtectionDomain();
   // An iWARP peer ends the connection, and gives no cause.
   const refusal = iwarp
@@ -152,7 +153,8 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
         const context = rdma.openDevice(device);
         const pd = context.createProtectionDomain();
         const qp = await pd.createQueuePair();
-        const pages = () => rdma.budget.usage().pinnedBytes.used / 4096;
+        const ofQueues = rdma.budget.usage().pinnedBytes.used;
+        const pages = () => (rdma.budget.usage().pinnedBytes.used - ofQueues) / 4096;
         (() => {
           pd.allocate(8 * 4096);
           pd.allocate(4096, { remoteRead: true });

@@ -3,6 +3,7 @@ const { once } = require('node:events');
 const tcp = require('node:net');
 const { echo, errorOf, historyOf, readAll, streamKit } = require('../support/streams');
 const support = require('../support');
+const { pinnedForRegions } = require('../support/pinned');
 const { eachDevice, inChild, own, rdma, rdmaNet, seededRandom, sleep, startScenario } = support;
 const { sized } = support;
 
@@ -34,7 +35,7 @@ async function readWithStalls(socket, random) {
   return hash.digest('hex');
 }
 
-eachDevice(({ host, host6, iwarp, testOnce }) => {
+eachDevice(({ device, host, host6, iwarp, testOnce }) => {
   const { connect, createServer, pair, serve, unusedPort } = streamKit(rdmaNet, host);
 
   test.each([
@@ -122,7 +123,7 @@ eachDevice(({ host, host6, iwarp, testOnce }) => {
   ])('buffers %s', async (_, sizes, pinnedBytes, growth) => {
     rdma.budget.set({ pinnedBytes });
     const { client, peer } = await pair({ ...sizes, client: sizes, allowHalfOpen: true });
-    const pinned = () => rdma.budget.usage().pinnedBytes.used;
+    const pinned = () => pinnedForRegions(device);
     expect(pinned()).toBe(2 * (264 << 10));
     expect((await readAll((client.end(Buffer.alloc(3 << 20)), peer))).length).toBe(3 << 20);
     expect(pinned()).toBe(2 * (264 << 10) + growth);

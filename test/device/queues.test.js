@@ -77,13 +77,16 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
       const local = client.pd.allocate(8);
       const settled = [];
       client.qp.onCompletion = (id) => settled.push(id);
-      const accepted = times(30, (id) => client.qp.postWrite(id, local, 0, 8, remote, 0));
-      expect(accepted).not.toContain(false);
+      // A NIC may grant dozens of slots however few are asked for.
+      const accepted = times(127, (id) => id).filter((id) =>
+        client.qp.postWrite(id, local, 0, 8, remote, 0),
+      );
+      expect(accepted.length).toBeGreaterThanOrEqual(30);
       expect(await client.closed).toMatchObject({
         code: 'ERR_RDMA_SYSTEM',
         syscall: 'ibv_post_send',
       });
-      expect(settled.sort((a, b) => a - b)).toEqual(times(30, (id) => id));
+      expect(settled.sort((a, b) => a - b)).toEqual(accepted);
     },
   );
 

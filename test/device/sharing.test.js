@@ -1,10 +1,9 @@
 const { once } = require('node:events');
 const { Worker } = require('node:worker_threads');
 const support = require('../support');
+const { pinnedForRegions } = require('../support/pinned');
 const { anyDevice, anyDeviceWith, echoServer, eventually, failureOf, own, pair, rdma, roundTrip } =
   support;
-
-const pinned = () => rdma.budget.usage().pinnedBytes.used;
 
 anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   const sharedQueue = (options) =>
@@ -15,7 +14,7 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
     const { port } = own(await echoServer(host, { queuePair: { srq } }));
     const clients = [];
     for (let i = 0; i < 20; i++) clients.push(own(await rdma.connect({ host, port })));
-    expect(pinned()).toBe(4096);
+    expect(pinnedForRegions(device)).toBe(4096);
     for (const round of 'abc') {
       for (const [i, client] of clients.entries())
         expect(await roundTrip(client, round + i)).toBe(round + i);

@@ -29,9 +29,13 @@ function localCopy(end, bytes) {
   return local;
 }
 
+const windowTypes = ({ capabilities }) =>
+  [1, 2].filter((type) => capabilities[`memoryWindowsType${type}`]);
+
 function exposedRegion({ memory, conn, scenario }) {
   if (memory.exposedRegion === undefined) {
-    const { atomics: remoteAtomic, memoryWindowsType2: windows } = conn.capabilities;
+    const remoteAtomic = conn.capabilities.atomics;
+    const windows = windowTypes(conn).length > 0;
     const access = { remoteRead: true, remoteWrite: true, remoteAtomic, windows };
     memory.exposedRegion = conn.pd.allocate(EXPOSED_BYTES, access);
     memory.readable = scenario.newPayload(TRANSFER);
@@ -165,10 +169,10 @@ function read(end, action, remote) {
 
 function bind(end, action) {
   const { conn, memory } = end;
-  const { memoryWindowsType1, memoryWindowsType2 } = conn.capabilities;
-  if (!memoryWindowsType2 || memory.isLending) return;
+  const types = windowTypes(conn);
+  if (types.length === 0 || memory.isLending) return;
   const slice = exposedRegion(end).slice(READABLE, TRANSFER);
-  memory.window ??= conn.pd.createMemoryWindow({ type: memoryWindowsType1 ? action.type : 2 });
+  memory.window ??= conn.pd.createMemoryWindow({ type: types.length > 1 ? action.type : types[0] });
   memory.isLending = true;
   const operation = { kind: 'bind' };
   start(end, action, operation, {

@@ -18,6 +18,12 @@ const SHARED_RECEIVES = 12;
 
 let scenariosMade = 0;
 
+function shareCompletionQueueInstead({ connections }) {
+  for (const end of connections.flatMap(({ client, server }) => [client, server])) {
+    if (end.shares === 'srq') end.shares = 'cq';
+  }
+}
+
 /** What a program's callback throws. It is no Error, and must surface exactly once. */
 class Thrown {
   constructor(scenario) {
@@ -73,6 +79,9 @@ class Scenario {
 
   /** `contextOf(device)` gives a context that outlives the scenario. */
   constructor(plan, { simulator, contextOf }) {
+    if (!contextOf(DEVICES[plan.transport].device).capabilities.sharedReceiveQueues) {
+      shareCompletionQueueInstead(plan);
+    }
     this.plan = plan;
     this.simulator = simulator;
     this.contextOf = contextOf;
