@@ -15,7 +15,7 @@ import { createInterface } from 'node:readline';
 import { parseArgs } from 'node:util';
 import { exitWith } from './devices';
 import { ROOT } from './helper-addon';
-import { VENDOR_PROFILES } from './profiles';
+import { NIC_PROFILES } from './profiles';
 import { simulatorEnvironment } from './simulator';
 import { buildSanitizedAddon, sanitizedAddonEnvironment } from './test/sanitized-addon';
 
@@ -35,7 +35,7 @@ interface Failure extends Pick<Batch, 'first' | 'count'> {
 
 type Totals = Record<'scenarios' | 'programs' | 'connections' | 'operations' | 'messages', number>;
 
-const PROFILES = ['default', 'rxe,siw', ...VENDOR_PROFILES];
+const PROFILES = ['default', 'rxe,siw', ...NIC_PROFILES];
 const LARGEST_BATCH = 4096;
 /** A little under the average, so that a last, small batch is seldom needed. */
 const PROGRAMS_PER_SCENARIO = 30;

@@ -1,7 +1,7 @@
-/** Pairs of a RoCE and an iWARP profile, which between them have every NIC of the simulator. */
-export const VENDOR_PROFILES: readonly string[] = [
-  'mlx5,cxgb4',
-  'mlx4,irdma-iwarp',
-  'irdma-roce,cxgb4',
+/** Values of RDMA_SIMULATOR_PROFILE that between them have every NIC of the simulator. */
+export const NIC_PROFILES: readonly string[] = [
+  'mlx5,irdma-iwarp',
+  'mlx4,cxgb4',
+  'irdma-roce',
   'irdma-roce-39,irdma-iwarp-39',
 ];

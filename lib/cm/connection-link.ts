@@ -186,6 +186,10 @@ export class ConnectionLink implements Link {
       // cxgb4 the other, and erdma not at all. Their servers allow what the request asked for.
       if (this.#request === undefined) this.privateData = event.privateData;
       this.#onEstablished();
+    } else if (type === 'disconnected' && this.#request !== undefined && !this.#iwarp) {
+      // Only a client that was connected disconnects, so its last handshake message was lost.
+      this.#onEstablished();
+      this.#onPeerLeft();
     } else {
       throw handshakeError(this.#action, event, this.#qp.device.quirks);
     }

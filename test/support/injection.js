@@ -27,6 +27,14 @@ function refuseTransitions() {
   return intercept('transition', (transition, id, qp) => transition(id, qp, { state }));
 }
 
+/** As if the last message of each InfiniBand or RoCE handshake were lost. */
+function loseEstablishedEvents() {
+  return intercept('readCmEvent', (read, channel) => {
+    const event = read(channel);
+    return event?.type === native().cmEvent.established ? read(channel) : event;
+  });
+}
+
 /** The device gets a smaller send queue than the library counts on. */
 function shrinkSendQueues(maxSendWr) {
   return intercept('createQueuePair', (create, wanted) => create({ ...wanted, maxSendWr }));
@@ -50,6 +58,7 @@ function prepareDeviceFaults() {
 
 module.exports = {
   intercept,
+  loseEstablishedEvents,
   prepareDeviceFaults,
   refuseTransitions,
   shrinkCompletionQueues,

@@ -70,6 +70,8 @@ export class RsocketChannel implements Channel, WireListener {
   #onIdle: Done | undefined;
   #peer: 'open' | 'ended' | 'closed' = 'open';
   readonly #peerClosed = new Deferred();
+  /** The peer's words can come first. Closing then would fail the handshake, and lose its data. */
+  #hasShakenHands = false;
   #failure: Error | undefined;
   #closing = false;
   /** What may yet be written to a peer that has closed. */
@@ -89,6 +91,8 @@ export class RsocketChannel implements Channel, WireListener {
       if (accepting) channel.#applyPeerRecord(decodeRecord(conn.privateData));
       await (accepting ? conn.accept(handshake) : conn.connect(handshake));
       if (!accepting) channel.#applyPeerRecord(decodeRecord(conn.privateData));
+      channel.#hasShakenHands = true;
+      channel.#closeIfOver();
       return channel;
     } catch (error) {
       conn.destroy();
@@ -213,7 +217,7 @@ export class RsocketChannel implements Channel, WireListener {
     } else if (kind === Kind.CONTROL && value === Control.DISCONNECT) {
       this.#peer = 'closed';
       this.#peerClosed.resolve();
-      void this.#conn.close({ timeout: 0 }); // The ring stays readable.
+      this.#closeIfOver();
     } else if (kind !== Kind.MAPPING && !(kind === Kind.CONTROL && value === Control.KEEP_ALIVE)) {
       throw protocolError(`it sent the unknown word 0x${wordOf(kind, value).toString(16)}`);
     }
@@ -221,8 +225,15 @@ export class RsocketChannel implements Channel, WireListener {
 
   #fail(error: Error): void {
     this.#failure ??= error;
-    this.#conn.destroy(error);
+    this.#closeIfOver();
     this.#schedule();
+  }
+
+  /** The ring stays readable. */
+  #closeIfOver(): void {
+    if (!this.#hasShakenHands) return;
+    if (this.#failure !== undefined) this.#conn.destroy(this.#failure);
+    else if (this.#peer === 'closed') void this.#conn.close({ timeout: 0 });
   }
 
   #onClosed(error: Error | undefined): void {
