@@ -401,8 +401,11 @@ EXPORT int rdma_disconnect(rdma_cm_id* handle) {
   if (id->state < CmState::kRequestSent || IsLookup(*id)) return MinusOneWith(EINVAL);
   if (id->IsIwarp()) {
     if (id->driven == nullptr || id->driven->closing) return 0;
-    const bool waits = DeviceOf(id->verbs).Has(kWaitsForPeerToClose);
-    waits && id->state == CmState::kEstablished ? SendFin(*id) : EndStream(*id);
+    if (id->state == CmState::kEstablished && DeviceOf(id->verbs).Has(kWaitsForPeerToClose)) {
+      SendFin(*id);
+    } else {
+      EndStream(*id);
+    }
   } else if (id->state == CmState::kEstablished) {
     Tell(*id, PacketKind::kDisconnect);
     AwaitPeer(*id, CmState::kDisconnectSent, RDMA_CM_EVENT_DISCONNECTED);

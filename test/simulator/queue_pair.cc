@@ -150,8 +150,8 @@ bool CopiesSmallReceives(const Device& device, ibv_qp_type type) {
   return setting == nullptr || strcmp(setting, "0") != 0;
 }
 
-// Returns an errno.
-int FailOnRequest(QueuePair& qp) {
+// For the caller's own move to ERR. Returns an errno.
+int MoveToError(QueuePair& qp) {
   const bool refused = qp.closing && qp.Has(kRefusesWhenClosing);
   if (qp.id != nullptr && qp.state == IBV_QPS_RTS && !refused) ++host().tcp_resets_sent;
   EnterError(qp);
@@ -276,7 +276,7 @@ EXPORT int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
     ApplyChange(*qp, *wanted, mask);
     qp->state = qp->IsIwarp() ? IBV_QPS_INIT : to;
   } else if (qp->state != IBV_QPS_ERR) {
-    return FailOnRequest(*qp);
+    return MoveToError(*qp);
   } else if (!qp->Has(kKeepsSendsAfterError)) {
     FlushSoon(*qp);
   }

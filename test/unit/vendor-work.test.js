@@ -1,7 +1,20 @@
 // Sends and receives, on the profiles of the providers that would encode or complete them wrongly.
+const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
+const { tmpdir } = require('node:os');
+const { join } = require('node:path');
 const { onProfile } = require('../simulator/vendors');
 
 const IRDMA = ['irdma-roce', 'irdma-iwarp'];
+
+const folder = mkdtempSync(join(tmpdir(), 'dma-buf-'));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+/** The path of a zeroed file, which a simulated device takes for a dma-buf. */
+function newDmaBuf() {
+  const path = join(folder, 'memory');
+  writeFileSync(path, Buffer.alloc(4096));
+  return path;
+}
 
 test.each(IRDMA)("%s: an empty write does not carry the next one's memory", async (profile) => {
   const landed = await onProfile(profile, async ({ connectedPair }, { host }) => {
@@ -156,12 +169,9 @@ test.each([
 
 describe('a short message for a dma-buf', () => {
   /** Gives what the dma-buf holds afterwards, or the code of the refusal. */
-  async function receive({ connectedPair, rdma }, { device, host, how }) {
+  async function receive({ connectedPair, rdma }, { device, host, how, path }) {
     const fs = require('node:fs');
-    const path = `${require('node:os').tmpdir()}/dma-buf-${process.pid}`;
-    const fd = fs.openSync(path, 'wx+');
-    fs.rmSync(path);
-    fs.ftruncateSync(fd, 4096);
+    const fd = fs.openSync(path, 'r+');
     const context = rdma.openDevice(device);
     const pd = context.createProtectionDomain();
     const srq = how === 'shared' ? pd.createSharedReceiveQueue() : undefined;
@@ -191,7 +201,8 @@ describe('a short message for a dma-buf', () => {
   test.each(['awaited', 'posted', 'shared', 'behind 8 bytes'])(
     'mlx5: is refused when the receive is %s, since the CPU would copy it',
     async (how) => {
-      expect(await onProfile('mlx5', receive, { input: { how } })).toBe('ERR_RDMA_UNSUPPORTED');
+      const input = { how, path: newDmaBuf() };
+      expect(await onProfile('mlx5', receive, { input })).toBe('ERR_RDMA_UNSUPPORTED');
     },
   );
 
@@ -200,6 +211,35 @@ describe('a short message for a dma-buf', () => {
     ['mlx5', 'awaited', { MLX5_SCATTER_TO_CQE: '0' }],
     ['irdma-roce', 'awaited', {}],
   ])('%s: arrives when the receive is %s, with the variables %j', async (profile, how, env) => {
-    expect(await onProfile(profile, receive, { input: { how }, env })).toBe('hello');
+    const input = { how, path: newDmaBuf() };
+    expect(await onProfile(profile, receive, { input, env })).toBe('hello');
   });
+});
+
+test('irdma-iwarp: a read fills a dma-buf only if that has remote write access', async () => {
+  const outcomes = await onProfile(
+    'irdma-iwarp',
+    async ({ connectedPair }, { host, path }) => {
+      const fs = require('node:fs');
+      const fd = fs.openSync(path, 'r+');
+      const { client, server } = await connectedPair(host);
+      const source = server.pd.allocate(5, { remoteRead: true });
+      source.buffer.write('hello');
+      const outcomes = [];
+      for (const remoteWrite of [false, true]) {
+        const region = await client.pd.registerDmaBuf({ fd, length: 5 }, { remoteWrite });
+        const read = client.read(region, source.remote);
+        outcomes.push(
+          await read.then(
+            () => fs.readFileSync(fd, 'latin1').slice(0, 5),
+            ({ hint }) => hint,
+          ),
+        );
+      }
+      await Promise.all([client.close(), server.close()]);
+      return outcomes;
+    },
+    { input: { path: newDmaBuf() } },
+  );
+  expect(outcomes).toEqual(['Register it with remoteWrite: true.', 'hello']);
 });
