@@ -60,6 +60,8 @@ export function fabricScript(fabric: Fabric): string {
   ];
 
   return `
+# rdmavt waits for a grace period whenever a queue pair or a region goes.
+echo 1 > /sys/kernel/rcu_expedited
 insmod /run/lab/ibloop.ko omnipath=${Number(fabric === 'omnipath')}
 ${printLines([`${parents[0].address} ${DEVICES[fabric]}.lab`])} >> /etc/hosts
 ${batch(quote(programPath('ip')), commands)}

@@ -58,10 +58,18 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     }
   });
 
+  // rdmavt grants no inline data, and refuses no amount of it.
+  const tooMuchInline = [
+    'too much inline data',
+    { maxInlineData: 4096 },
+    'queue pair',
+    /maxInlineData 4096.*EINVAL/,
+  ];
+
   testOnce.each([
     ['a depth past the limit', { maxSendWr: 2 ** 24 }, 'limits', /maxSendWr is 16777216/],
     ['too many segments', { maxRecvSge: 1000 }, 'limits', /maxRecvSge is 1000/],
-    ['too much inline data', { maxInlineData: 4096 }, 'queue pair', /maxInlineData 4096.*EINVAL/],
+    ...(support.fabric ? [] : [tooMuchInline]),
     ['no room for the buffers', { ...MESSAGES, maxRecvWr: 2 }, 'receive buffers', /maxRecvWr is 2/],
   ])('%s', async (_, options, step, message) => {
     const error = await errorOfRequest(() => (queuePair = options));

@@ -1,6 +1,7 @@
 // Ceph on iWARP: a daemon forked, its child used the parent's device contexts, and got EACCES.
 const { Worker } = require('node:worker_threads');
 const { once } = require('node:events');
+const { driverOf } = require('../../dist/lib/drivers/driver');
 const support = require('../support');
 const { anyDevice, echoServer, eventually, inChild, kernelObjects, own, rdma, roundTrip } = support;
 
@@ -71,7 +72,7 @@ anyDevice(({ device, host }) => {
     const { port } = own(await echoServer(host));
     const result = await inChild(
       async ({ connectedPair, failureOf, rdma, roundTrip, MESSAGES }, input) => {
-        const { device, host, port } = input;
+        const { device, host, port, refusesSends } = input;
         const codeOf = async (use) => (await failureOf(use)).code;
         // Becoming the same user again changes the credentials just as much.
         const dropPrivileges = () => process.setuid(process.getuid() || 1000);
@@ -82,6 +83,7 @@ anyDevice(({ device, host }) => {
         const context = rdma.openDevice(device);
         const reader = old.messages().next();
         dropPrivileges();
+        if (!refusesSends) await failureOf(() => context.query());
         codes.send = await codeOf(old.send(Buffer.of(1)));
         codes.reader = await codeOf(reader);
         codes.closed = (await old.closed).code;
@@ -100,7 +102,8 @@ anyDevice(({ device, host }) => {
         await Promise.all([client.close(), server.close(), (await untouched).close()]);
         return { codes: Object.values(codes), replies };
       },
-      { device, host, port },
+      // Only these ring their doorbell by a write(), which the kernel checks.
+      { device, host, port, refusesSends: ['rxe', 'siw'].includes(driverOf(device)) },
     );
     expect(result).toEqual({ codes: Array(5).fill(STALE), replies: ['reopened', 'b', 'a'] });
   });
