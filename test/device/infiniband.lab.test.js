@@ -7,14 +7,16 @@ const { eventually, failureOf, MESSAGES, onFabric, own, pair, rdma, shell } = su
 onFabric(({ device, host, partitions }) => {
   test('doctor finds a port whose only address is on a child interface', async () => {
     const [parent, child] = partitions.map((hosts) => hosts[1]);
+    // These go with the address.
+    const routes = shell('ip route show table 258').trim().split('\n');
     shell(`ip address delete ${parent}/28 dev ib1`);
     try {
       const { code, stdout } = await cli(`doctor ${device}`);
       expect([code, stdout]).toEqual([0, expect.stringMatching(RegExp(`ok +address .*${child}`))]);
       expect(stdout).not.toContain('by hand');
     } finally {
-      shell(`ip address add ${parent}/28 dev ib1
-        ip route replace ${parent} dev ib0 src ${parent} table 258`);
+      shell(`ip address add ${parent}/28 dev ib1`);
+      shell(routes.map((route) => `ip route replace ${route} table 258`).join('\n'));
     }
   });
 

@@ -4,13 +4,13 @@ const { eachDevice, failureOf, inChild, outcomeOf, own, pair, rdma } = support;
 const { MESSAGES, ownUntilDestroyed, shell, sleep, soon, withoutFabric } = support;
 
 eachDevice((target) => {
-  const { host, inSilence } = cableTo(target);
+  const { host, inSilence, patient } = cableTo(target);
 
   /** With a retry count of 7, rxe never gives up by itself. */
   async function connect(options, queuePair = MESSAGES) {
     const { client, server } = await pair(host, {
       queuePair,
-      connect: { retryCount: 7, ...options },
+      connect: { retryCount: 7, ...patient, ...options },
     });
     const { remote } = server.pd.allocate(8, { remoteRead: true });
     const local = ownUntilDestroyed(client).pd.allocate(8);

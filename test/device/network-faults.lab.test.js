@@ -5,7 +5,7 @@ const { eachDevice, eachDeviceButIwarp, echoServer, eventually, failureOf, own, 
 const { rdma, roundTrip, sleep, withoutFabric } = support;
 
 eachDevice((target) => {
-  const { host, inSilence, packetsSent, withLoss } = cableTo(target);
+  const { host, inSilence, packetsSent, patient, withLoss } = cableTo(target);
 
   test("poll() does not count the library's own probes", async () => {
     const options = { queuePair: { manual: true }, connect: { keepAlive: 50 } };
@@ -48,7 +48,7 @@ eachDevice((target) => {
 
   test('keepAlive finds a silent peer, and leaves a quiet one alone', async () => {
     const { port } = own(await echoServer(host));
-    const watched = own(await rdma.connect({ host, port, keepAlive: 100 }));
+    const watched = own(await rdma.connect({ host, port, keepAlive: 100, ...patient }));
     const unwatched = own(await rdma.connect({ host, port }));
     await sleep(3500);
     expect(await roundTrip(watched, 'alive')).toBe('alive');

@@ -48,11 +48,15 @@ async function withFault(name, value, run) {
   }
 }
 
-/** A connection to `host` crosses it. The fabric has no packets, and so no `withLoss`. */
+/**
+ * A connection to `host` crosses it, and with the options in `patient` keeps retrying for longer
+ * than keep-alive waits. The fabric has no packets, and so no `withLoss`.
+ */
 function cableTo({ device, host, iwarp }) {
   if (!fabric) return iwarp ? ethernetCable(host, 'lo') : ethernetCable('203.0.113.2', 'va');
   const packetsSent = counter(`infiniband/${device}/ports/2/counters/port_xmit_packets`);
-  return { host, packetsSent, inSilence: (run) => withFault('silent', 1, run) };
+  const patient = { ackTimeout: 22 };
+  return { host, packetsSent, patient, inSilence: (run) => withFault('silent', 1, run) };
 }
 
 module.exports = { cableTo, withFault };
