@@ -1,6 +1,7 @@
 /** What each test command runs. */
 import { randomInt } from 'node:crypto';
 import { FABRICS } from '../../lib/lab/options';
+import { NIC_PROFILES } from '../profiles';
 import { simulatorEnvironment } from '../simulator';
 import { sanitizedAddonEnvironment } from './sanitized-addon';
 import type { Stage, Step } from './stage';
@@ -30,12 +31,6 @@ export interface Tier {
 const LAB_PROFILE = 'rxe,siw';
 /** Both transports as they are specified. */
 const STRICT_PROFILE = 'default';
-const NIC_PROFILES = [
-  'mlx5,irdma-iwarp',
-  'mlx4,cxgb4',
-  'irdma-roce',
-  'irdma-roce-39,irdma-iwarp-39',
-];
 const MODEL_PROGRAMS = 20_000;
 /** The files that reach furthest into a driver. */
 const OLD_KERNEL_SLICE = 'device/(connections|data-path|atomics-and-windows|by-hand|sharing)\\.';
