@@ -26,7 +26,7 @@ function readKernels(text: string): LabOptions['kernel'] {
 
 const options = {
   hosts: {
-    value: { name: 'N', read: (text) => count(1, 2)(text) as 1 | 2 },
+    value: { name: 'N', read: (text: string) => count(1, 2)(text) as 1 | 2 },
     help: '2 runs the command in each of two guests on one wire (default: 1)',
   },
   kernel: {

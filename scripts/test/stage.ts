@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { ROOT } from '../helper-addon';
 import { bundle } from './bundles';
+import { withFilesInMemory } from './files-in-memory';
 
 const JEST = join(ROOT, 'node_modules/jest/bin/jest.js');
 const LAB = join(__dirname, '../lab.js');
@@ -72,10 +73,12 @@ function nodeArguments(step: Step, jestArguments: string[]): string[] {
   const files = isBundled ? bundle(testFiles(step, []), bundles) : args;
   const program = step.jest ? [JEST, ...jestArguments, ...files] : args;
   if (!step.inLab) return program;
-  const command = [process.execPath, ...program];
-  return step.twoHosts
-    ? [LAB, '--hosts', '2', '--', process.execPath, SECOND_HOST, ...command]
-    : [LAB, '--', ...command];
+  return [
+    ...[LAB, '--hosts', step.twoHosts ? '2' : '1', '--'],
+    ...(isBundled ? withFilesInMemory() : []),
+    ...(step.twoHosts ? [process.execPath, SECOND_HOST] : []),
+    ...[process.execPath, ...program],
+  ];
 }
 
 async function runStep(name: string, step: Step, settings: Settings): Promise<boolean> {
