@@ -18,6 +18,8 @@ function readMemory(text: string): number {
   return Math.ceil(size(256 * MIB, MIB * MIB)(/^\d+$/.test(text) ? `${text}M` : text) / MIB);
 }
 
+const readHosts = (text: string): LabOptions['hosts'] => (count(1, 2)(text) === 2 ? 2 : 1);
+
 function readKernels(text: string): LabOptions['kernel'] {
   const [first, second, ...more] = text.split(',').map((each) => choice(KERNELS)(each.trim()));
   if (more.length > 0) throw new UsageError(`'${text}' names more than the lab's two hosts.`);
@@ -26,7 +28,7 @@ function readKernels(text: string): LabOptions['kernel'] {
 
 const options = {
   hosts: {
-    value: { name: 'N', read: (text: string) => count(1, 2)(text) as 1 | 2 },
+    value: { name: 'N', read: readHosts },
     help: '2 runs the command in each of two guests on one wire (default: 1)',
   },
   kernel: {
