@@ -5,9 +5,9 @@ import { errno, RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import type { DeviceState, Path, QueuePairAttributes, QueuePairType } from '../api';
 import { mtuInBytes } from '../device/device';
+import { checkPartition } from '../device/partitions';
 import { checkPath, nativePath, noRouteError } from '../device/path';
 import { accessBits, REMOTE_RIGHTS } from '../memory/access';
-import { checkPartition } from './initialization';
 import type { Lifecycle } from './lifecycle';
 
 type Attribute = keyof QueuePairAttributes;
@@ -72,7 +72,7 @@ function toNative(qp: Lifecycle, given: Partial<QueuePairAttributes>): NativeQpA
   for (const key of NUMBERS) {
     if (given[key] !== undefined) change[key] = integer(key, given[key], 0, MAXIMA[key]);
   }
-  checkPartition(qp, change.pkeyIndex);
+  checkPartition(qp.pd.context, qp.port, change.pkeyIndex);
   if (given.state !== undefined) {
     change.state =
       addon.qpState[oneOf('state', given.state, Object.keys(addon.qpState) as DeviceState[])];
