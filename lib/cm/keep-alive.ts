@@ -129,7 +129,10 @@ export class KeepAlive {
       if (status !== -errno.ETIMEDOUT) this.#onAnswer();
     } catch (error) {
       // A question that this side could not ask, for any other reason, says nothing of the peer.
-      if (id?.isOpen && hasCode(error, 'ERR_RDMA_NO_ROUTE')) this.#askedAt ??= performance.now();
+      if (id?.isOpen && hasCode(error, 'ERR_RDMA_NO_ROUTE')) {
+        // The kernel waits for seconds before it gives up on a path, and that was silence too.
+        this.#askedAt ??= error.errno === errno.ETIMEDOUT ? now : performance.now();
+      }
     }
     id?.destroy();
   }

@@ -47,7 +47,9 @@ test('no provider', async () => {
 });
 
 test('no device', async () => {
-  const result = await whileChanged('rdma system set netns exclusive', 'true', () =>
+  // The kernel refuses until it has torn down the child's namespace.
+  const share = "timeout 20 sh -c 'until rdma system set netns shared; do sleep 0.1; done'";
+  const result = await whileChanged('rdma system set netns exclusive', share, () =>
     inChild(diagnoses, 0, inNamespace(['-mn'], 'mount -t sysfs none /sys')),
   );
   expect(result).toEqual(all('no-device'));

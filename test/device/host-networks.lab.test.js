@@ -54,6 +54,7 @@ withoutFabric(() => {
     const devices = DEVICES.map(([name]) => `link delete ${name}`);
     const links = ['bond9', ...Object.values(NAMES)].map((link) => `link delete ${link}`);
     shell(`${batch('rdma', devices)}\n${batch('ip', links)}`);
+    takeBaseline();
   });
 
   test('doctor finds addresses on VLANs and bonds, and passes an uncabled or idle device', async () => {

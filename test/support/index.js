@@ -126,7 +126,7 @@ const holdings = () => ({
 
 let baseline;
 
-/** For after adding a device, which brings kernel objects of its own. */
+/** For after adding or deleting a device, which has kernel objects of its own. */
 function takeBaseline() {
   baseline = holdings();
 }
