@@ -1,7 +1,9 @@
-const { cableTo } = require('../support/cable');
+const { cableTo, useCable } = require('../support/cable');
 const support = require('./lifecycle-support');
 const { eachDevice, failureOf, inChild, outcomeOf, own, pair, rdma } = support;
 const { MESSAGES, ownUntilDestroyed, shell, sleep, soon, withoutFabric } = support;
+
+useCable();
 
 eachDevice((target) => {
   const { host, inSilence, patient } = cableTo(target);

@@ -1,8 +1,10 @@
 const { randomFillSync } = require('node:crypto');
 const support = require('../support');
-const { cableTo } = require('../support/cable');
+const { cableTo, useCable } = require('../support/cable');
 const { eachDevice, eachDeviceButIwarp, echoServer, eventually, failureOf, own, pair } = support;
 const { rdma, roundTrip, sleep, withoutFabric } = support;
+
+useCable();
 
 eachDevice((target) => {
   const { host, inSilence, packetsSent, patient, withLoss } = cableTo(target);

@@ -13,12 +13,15 @@ ip route add 203.0.113.2 dev va table 7; ip route add 203.0.113.1 dev vb table 7
 ip rule add pref 10 iif lo lookup 7
 rdma link add rxe1 type rxe netdev va; rdma link add rxe2 type rxe netdev vb`;
 
-beforeAll(async () => {
-  if (fabric) return;
-  if (!existsSync('/sys/class/net/va')) shell(VETH_PAIR);
-  await eventually(() => JSON.stringify(rdma.listDevices()).includes('::ffff:203.0.113.2'));
-  takeBaseline();
-});
+/** Makes rxe1 and rxe2 for the calling file. */
+function useCable() {
+  beforeAll(async () => {
+    if (fabric) return;
+    if (!existsSync('/sys/class/net/va')) shell(VETH_PAIR);
+    await eventually(() => JSON.stringify(rdma.listDevices()).includes('::ffff:203.0.113.2'));
+    takeBaseline();
+  });
+}
 
 const counter = (path) => () => Number(readFileSync(`/sys/class/${path}`, 'utf8'));
 
@@ -59,4 +62,4 @@ function cableTo({ device, host, iwarp }) {
   return { host, packetsSent, patient, inSilence: (run) => withFault('silent', 1, run) };
 }
 
-module.exports = { cableTo, withFault };
+module.exports = { cableTo, useCable, withFault };
