@@ -48,6 +48,7 @@ export type {
   QueuePairOptions,
   QueuePairState,
   QueuePairType,
+  Ranges,
   ReadOptions,
   ReceiveBuffers,
   Received,

@@ -12,10 +12,11 @@
 #include "memory_window.h"
 #include "protection_domain.h"
 #include "queue_pair.h"
+#include "receive_requests.h"
+#include "send_requests.h"
 #include "shared_listener.h"
 #include "shared_receive_queue.h"
 #include "teardown.h"
-#include "work_requests.h"
 
 namespace rdma {
 namespace {
@@ -75,7 +76,9 @@ Napi::Object Initialize(Napi::Env env, Napi::Object object) {
   ExportSharedReceiveQueue(exports);
   ExportCompletionQueue(exports);
   ExportQueuePair(exports);
-  ExportWorkRequests(exports);
+  ExportLayouts(exports);
+  ExportSendRequests(exports);
+  ExportReceiveRequests(exports);
   ExportEventChannel(exports);
   ExportCmId(exports);
   ExportSharedListener(exports);

@@ -25,7 +25,8 @@ struct Addon {
   SharedArrays* shared = nullptr;
   Napi::Reference<Napi::ArrayBuffer> shared_buffer;
   PollShortcut polled;
-  SendShortcut posted;
+  SendShortcut sender;
+  ReceiveShortcut receiver;
 };
 
 // Finds an environment's addon sooner than N-API or thread-local storage does. Environments may

@@ -13,12 +13,15 @@ namespace {
 // Acknowledging takes a mutex, so it is done for many events at once.
 constexpr unsigned kEventsPerAcknowledgement = 64;
 
+// (context, entries, n) takes the nth completion vector, counting round.
 Napi::Value CreateCompletionQueue(Addon& addon, const Napi::CallbackInfo& info) {
   auto queue = Make<CompletionQueue>();
   queue->context = addon.handles.Get<Context>(info[0]);
   const int entries = info[1].As<Napi::Number>();
+  ibv_context* verbs = queue->context->verbs;
+  const int vector = Uint32(info[2]) % std::max(verbs->num_comp_vectors, 1);
   queue->cq = Create("ibv_create_cq", [&] {
-    return ibv_create_cq(queue->context->verbs, entries, nullptr, queue->context->channel, 0);
+    return ibv_create_cq(verbs, entries, nullptr, queue->context->channel, vector);
   });
   queue->cq->cq_context = AsUserContext(addon.handles.Add(queue));
   return Number(info.Env(), queue->handle);
@@ -60,8 +63,7 @@ int Arm(Addon& addon, uint32_t handle, uint32_t solicited_only) {
   return -ErrnoOf(ibv_req_notify_cq(queue->cq, solicited_only != 0));
 }
 
-// Fills the shared `completions` with up to `limit` entries. Of a successful send, TypeScript
-// knows the rest already.
+// Takes up to `limit` completions, and returns how many. The shared `completions` describe them.
 int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
   PollShortcut& last = addon.polled;
   if (last.handle != handle || last.stamp != addon.handles.Stamp()) {
@@ -73,14 +75,23 @@ int Poll(Addon& addon, uint32_t handle, uint32_t limit) {
   ibv_wc polled[kBatchSize];
   const int count = ibv_poll_cq(last.cq, std::min(limit, kBatchSize), polled);
   if (count < 0) return -EIO;
-  for (int i = 0; i < count; ++i) {
-    const ibv_wc& from = polled[i];
-    Completion& to = addon.shared->completions[i];
+  Completion* next = addon.shared->completions;
+  for (int i = 0; i < count;) {
+    const ibv_wc& from = polled[i++];
+    Completion& to = *next++;
     to.slot = static_cast<uint32_t>(from.wr_id);
-    to.generation = static_cast<uint32_t>(from.wr_id >> 32);
+    to.sequence = static_cast<uint32_t>(from.wr_id >> 32);
     to.status = from.status;
-    // Written with &&, it becomes one wide load of two fresh stores, which stalls the CPU.
-    if ((from.status | (from.opcode & IBV_WC_RECV)) == 0) continue;
+    if (from.status == IBV_WC_SUCCESS && (from.wr_id & kSendFlag) != 0) {
+      // Of a successful send, TypeScript knows the rest already.
+      uint64_t run = 1;
+      for (; i < count && polled[i].status == IBV_WC_SUCCESS; ++i, ++run) {
+        if (polled[i].wr_id != from.wr_id + (run << 32)) break;
+      }
+      to.count = run;
+      continue;
+    }
+    to.count = 1;
     to.opcode = from.opcode;
     to.byte_length = from.byte_len;
     to.flags = from.wc_flags;
@@ -111,10 +122,6 @@ void ExportCompletionQueue(Exports& exports) {
   exports.FastFunction<Arm>("arm");
   exports.FastFunction<Poll>("poll");
   exports.FastFunction<Yield>("yieldProcessor");
-  exports.Constants("completionFlag", {{"withImmediate", IBV_WC_WITH_IMM},
-                                       {"withInvalidate", IBV_WC_WITH_INV},
-                                       {"checksumOk", IBV_WC_IP_CSUM_OK},
-                                       {"globalRoute", IBV_WC_GRH}});
 }
 
 }  // namespace rdma

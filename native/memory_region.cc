@@ -133,7 +133,8 @@ void ExportMemoryRegion(Exports& exports) {
                                {"remoteWrite", IBV_ACCESS_REMOTE_WRITE},
                                {"remoteAtomic", IBV_ACCESS_REMOTE_ATOMIC},
                                {"windows", IBV_ACCESS_MW_BIND},
-                               {"onDemand", IBV_ACCESS_ON_DEMAND}});
+                               {"onDemand", IBV_ACCESS_ON_DEMAND},
+{"relaxedOrdering", IBV_ACCESS_RELAXED_ORDERING}});
 }
 
 }  // namespace rdma

@@ -2,13 +2,23 @@
 
 #include "completion_queue.h"
 #include "protection_domain.h"
+#include "shared_arrays.h"
 #include "shared_receive_queue.h"
 
 namespace rdma {
 
+// The records of a send queue, which TypeScript writes into an array that it shows to nobody.
+struct SendRing {
+  Napi::Reference<Napi::Int32Array> array;
+  const SendRecord* records = nullptr;
+  uint32_t mask = 0;
+  uint32_t slot = 0;
+};
+
 struct QueuePair final : Resource {
   static constexpr Kind kKind = Kind::kQueuePair;
 
+  void Detach() override { send_ring.array.Reset(); }
   void Destroy() override;
 
   std::shared_ptr<ProtectionDomain> domain;
@@ -19,6 +29,7 @@ struct QueuePair final : Resource {
   ibv_qp* qp = nullptr;
   ibv_qp_cap granted{};
   bool reads_need_segment = false;  // even those of no length
+  SendRing send_ring;
 };
 
 // Attributes for ibv_modify_qp, with the mask of those that are set.

@@ -23,7 +23,9 @@ struct RegionShortcut {
   bool may_inline = false;
 };
 
+struct ProtectionDomain;
 struct QueuePair;
+struct SendRecord;
 
 struct SendShortcut {
   uint64_t stamp = 0;
@@ -32,7 +34,20 @@ struct SendShortcut {
   ibv_qp* qp = nullptr;
   uint32_t max_inline = 0;
   bool datagrams = false;
+  const SendRecord* ring = nullptr;
+  uint32_t ring_mask = 0;
+  uint32_t slot = 0;
   RegionShortcut region;  // in that queue pair's domain
+};
+
+struct ReceiveShortcut {
+  uint64_t stamp = 0;
+  uint32_t handle = 0;
+  ibv_qp* qp = nullptr;  // one of these two
+  ibv_srq* srq = nullptr;
+  const ProtectionDomain* domain = nullptr;
+  uint32_t max_segments = 0;
+  RegionShortcut region;  // in that domain
 };
 
 }  // namespace rdma

@@ -12,7 +12,6 @@ export interface NativeError extends Error {
 }
 
 type Constants<Name extends string> = Readonly<Record<Name, number>>;
-type Layout<Member extends string> = Constants<'start' | 'stride' | Member>;
 
 export interface NativeDevice {
   name: string;
@@ -153,70 +152,15 @@ type Registered = NativeRegion | Promise<NativeRegion>;
 export interface Addon {
   readonly sharedArrays: ArrayBuffer;
   readonly pageSize: number;
-  readonly limits: Constants<'batchSize' | 'indexMask' | 'maxSegments'>;
-  readonly callLayout: Constants<'handle' | 'count' | 'streak' | 'first' | 'result'>;
-  readonly streakLayout: Layout<
-    | 'count'
-    | 'bits'
-    | 'length'
-    | 'mask'
-    | 'generation'
-    | 'opcode'
-    | 'region'
-    | 'rkey'
-    | 'addressLow'
-    | 'addressHigh'
-  >;
-  readonly entryLayout: Layout<'id' | 'offset' | 'length' | 'remoteOffset'>;
-  readonly controlShift: Constants<'flags' | 'segments'>;
-  readonly requestLayout: Layout<
-    | 'slot'
-    | 'generation'
-    | 'control'
-    | 'segment'
-    | 'immediate'
-    | 'rkey'
-    | 'addressLow'
-    | 'addressHigh'
-    | 'remoteOffset'
-    | 'target'
-    | 'operand'
-    | 'swap'
-  >;
-  readonly segmentLayout: Layout<'region' | 'length' | 'offset'>;
-  readonly completionLayout: Layout<
-    | 'slot'
-    | 'generation'
-    | 'status'
-    | 'opcode'
-    | 'byteLength'
-    | 'flags'
-    | 'immediate'
-    | 'vendorError'
-    | 'qpNumber'
-    | 'sourceQpNumber'
-    | 'sourceLid'
-    | 'pathBits'
-    | 'serviceLevel'
-  >;
-  readonly wokenLayout: Constants<'start'>;
-  readonly requestOpcode: Constants<
-    | 'send'
-    | 'sendWithImmediate'
-    | 'write'
-    | 'writeWithImmediate'
-    | 'read'
-    | 'compareSwap'
-    | 'fetchAdd'
-    | 'bind'
-    | 'sendWithInvalidate'
-  >;
-  readonly sendFlag: Constants<'fence' | 'solicited'>;
-  readonly completionFlag: Constants<
-    'withImmediate' | 'withInvalidate' | 'checksumOk' | 'globalRoute'
-  >;
+  readonly limits: Constants<'maxSegments'>;
   readonly access: Constants<
-    'localWrite' | 'remoteRead' | 'remoteWrite' | 'remoteAtomic' | 'windows' | 'onDemand'
+    | 'localWrite'
+    | 'remoteRead'
+    | 'remoteWrite'
+    | 'remoteAtomic'
+    | 'windows'
+    | 'onDemand'
+    | 'relaxedOrdering'
   >;
   readonly deviceFlag: Constants<'windowType1' | 'windowType2'>;
   readonly portState: Constants<'down' | 'init' | 'armed' | 'active'>;
@@ -315,7 +259,8 @@ export interface Addon {
   createSharedReceiveQueue(pd: Handle, depth: number, segments: number): Handle;
   setReceiveLimit(srq: Handle, limit: number): void;
 
-  createCompletionQueue(context: Handle, entries: number): Handle;
+  /** `vector` is taken modulo the number of the device's completion vectors. */
+  createCompletionQueue(context: Handle, entries: number, vector: number): Handle;
   resizeCompletionQueue(cq: Handle, entries: number): void;
   readonly readCompletionEvents: FastCall;
   /** A `count` of 1 asks for solicited completions only. */
@@ -330,8 +275,9 @@ export interface Addon {
   modifyQueuePair(qp: Handle, attributes: NativeQpAttributes): Promise<void>;
   queryQueuePair(qp: Handle): Required<NativeQpAttributes>;
   setMulticast(qp: Handle, group: { gid: string; lid: number }, attach: boolean): void;
+  /** From now on `postSend` reads its records there, and marks each `wr_id` with `slot`. */
+  useSendRing(qp: Handle, words: Int32Array, slot: number): void;
   readonly postSend: FastCall;
-  readonly postStreak: FastCall;
   readonly postReceive: FastCall;
 
   createEventChannel(onReadable: OnReadable): Handle;

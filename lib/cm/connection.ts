@@ -7,8 +7,10 @@ import { createLinkedQueuePair, type LinkedQueuePair, type QueuePairSettings } f
 import type {
   Capabilities,
   Local,
+  MemorySlice,
   Message,
   MessagesOptions,
+  Ranges,
   ReadOptions,
   Received,
   RemoteRegion,
@@ -174,6 +176,26 @@ export class Connection extends QueuePairOwner {
   /** See {@link QueuePair.read}. */
   read(local: Local, remote: RemoteRegion, options?: ReadOptions): Promise<void> {
     return this.qp.read(local, remote, options);
+  }
+
+  /** See {@link QueuePair.writeMany}. */
+  writeMany(
+    local: MemorySlice,
+    remote: RemoteRegion,
+    ranges: Ranges,
+    options?: WaitOptions,
+  ): Promise<void> {
+    return this.qp.writeMany(local, remote, ranges, options);
+  }
+
+  /** See {@link QueuePair.readMany}. */
+  readMany(
+    local: MemorySlice,
+    remote: RemoteRegion,
+    ranges: Ranges,
+    options?: WaitOptions,
+  ): Promise<void> {
+    return this.qp.readMany(local, remote, ranges, options);
   }
 
   /** See {@link QueuePair.fetchAdd}. */

@@ -33,6 +33,10 @@ export function integer(name: string, value: unknown, min: number, max: number):
   return value + 0; // turns -0 into 0
 }
 
+export function isUint32(value: unknown): value is number {
+  return typeof value === 'number' && value >>> 0 === value;
+}
+
 export function optionalInteger(
   name: string,
   value: unknown,
@@ -96,8 +100,9 @@ export function options<T extends object>(
   if (typeof value !== 'object' || value === null || Array.isArray(value)) {
     throw wrongType(name, 'an object', value);
   }
-  for (const key of Object.keys(value)) {
-    if (!(known as readonly string[]).includes(key)) {
+  // Unlike Object.keys, this allocates nothing.
+  for (const key in value) {
+    if (!(known as readonly string[]).includes(key) && Object.hasOwn(value, key)) {
       throw wrongValue(`${name} has no option ${show(key)}. It takes ${known.join(', ')}.`);
     }
   }
@@ -106,6 +111,11 @@ export function options<T extends object>(
 
 /** Checks a part of something `total` bytes long, and returns the part's length. */
 export function subrange(what: string, total: number, offset: unknown, length: unknown): number {
+  if (isUint32(offset) && isUint32(length) && offset + length <= total) return length >>> 0;
+  return anySubrange(what, total, offset, length);
+}
+
+function anySubrange(what: string, total: number, offset: unknown, length: unknown): number {
   const start = integer('offset', offset, 0, Number.MAX_SAFE_INTEGER);
   const size = optionalInteger('length', length, 0, Number.MAX_SAFE_INTEGER);
   if (start + (size ?? 0) > total) {

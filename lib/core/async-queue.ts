@@ -1,11 +1,30 @@
-import { AbortError, Deferred, onAbort } from './waiting';
+import { type Linked, LinkedList } from './linked-list';
+import { type Abortable, AbortError, type AbortWatch, watchAbort } from './waiting';
 
 const DONE = { done: true, value: undefined } as const;
 
-class Taker<T> extends Deferred<IteratorResult<T, undefined>> {
-  unwatch: (() => void) | undefined;
-  /** The iterator that it waits for. */
-  iterator: object | undefined;
+class Taker<T> implements Abortable, Linked<Taker<T>> {
+  next: Taker<T> | undefined;
+  previous: Taker<T> | undefined;
+  watch: AbortWatch | undefined;
+  resolve!: (result: IteratorResult<T, undefined>) => void;
+  reject!: (error: Error) => void;
+
+  constructor(
+    private readonly takers: LinkedList<Taker<T>>,
+    /** The iterator that it waits for. */
+    readonly iterator: object | undefined,
+  ) {}
+
+  leave(): this {
+    this.takers.remove(this);
+    this.watch?.stop();
+    return this;
+  }
+
+  onAbort(error: AbortError): void {
+    this.leave().reject(error);
+  }
 }
 
 /**
@@ -14,7 +33,7 @@ class Taker<T> extends Deferred<IteratorResult<T, undefined>> {
  */
 export class AsyncQueue<T> {
   readonly #onDemand: (() => void) | undefined;
-  readonly #takers = new Set<Taker<T>>();
+  readonly #takers = new LinkedList<Taker<T>>();
   #values: (T | undefined)[] = [];
   #oldest = 0;
   #ending: { error: Error | undefined } | undefined;
@@ -31,32 +50,36 @@ export class AsyncQueue<T> {
 
   /** How many takers wait for a value. */
   get takers(): number {
-    return this.#takers.size;
+    return this.#takers.length;
   }
 
   push(value: T): void {
-    for (const taker of this.#takers) return this.#remove(taker).resolve({ done: false, value });
-    this.#values.push(value);
+    const taker = this.#takers.first;
+    if (taker === undefined) this.#values.push(value);
+    else taker.leave().resolve({ done: false, value });
   }
 
   /** Takers get the values that are left, and then `error` or the end. Only the first call counts. */
   end(error?: Error): void {
-    if (this.#takers.size > 0) this.#onDemand?.();
+    if (this.#takers.length > 0) this.#onDemand?.();
     this.#ending ??= { error };
-    for (const taker of this.#takers) this.#finish(taker);
+    for (const taker of this.#takers.toArray()) this.#finish(taker);
   }
 
   next(signal?: AbortSignal, iterator?: object): Promise<IteratorResult<T, undefined>> {
     if (signal?.aborted) return Promise.reject(new AbortError(signal));
     if (this.length > 0) return Promise.resolve({ done: false, value: this.#shift() });
-    const taker = new Taker<T>();
-    taker.iterator = iterator;
-    this.#takers.add(taker);
+    const taker = new Taker(this.#takers, iterator);
+    const promise = new Promise<IteratorResult<T, undefined>>((resolve, reject) => {
+      taker.resolve = resolve;
+      taker.reject = reject;
+    });
+    this.#takers.push(taker);
     this.#onDemand?.();
-    if (!this.#takers.has(taker)) return taker.promise;
+    if (!this.#takers.has(taker)) return promise;
     if (this.#ending !== undefined) this.#finish(taker);
-    else taker.unwatch = onAbort(signal, (error) => this.#remove(taker).reject(error));
-    return taker.promise;
+    else if (signal !== undefined) taker.watch = watchAbort(signal, taker);
+    return promise;
   }
 
   /** Leaving it ends its pending `next()` calls. Another iterator carries on where it stopped. */
@@ -64,8 +87,8 @@ export class AsyncQueue<T> {
     let left = false;
     const leave = (): void => {
       left = true;
-      for (const taker of this.#takers) {
-        if (taker.iterator === iterator) this.#remove(taker).resolve(DONE);
+      for (const taker of this.#takers.toArray()) {
+        if (taker.iterator === iterator) taker.leave().resolve(DONE);
       }
     };
     const iterator: AsyncIterableIterator<T> = {
@@ -85,14 +108,8 @@ export class AsyncQueue<T> {
 
   #finish(taker: Taker<T>): void {
     const { error } = this.#ending!;
-    if (error === undefined) this.#remove(taker).resolve(DONE);
-    else this.#remove(taker).reject(error);
-  }
-
-  #remove(taker: Taker<T>): Taker<T> {
-    this.#takers.delete(taker);
-    taker.unwatch?.();
-    return taker;
+    if (error === undefined) taker.leave().resolve(DONE);
+    else taker.leave().reject(error);
   }
 
   /** Array's own `shift` moves every element of a long array. */

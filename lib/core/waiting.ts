@@ -2,6 +2,7 @@
 import { addAbortListener } from 'node:events';
 import { options, wrongType } from './arguments';
 import { ignore } from './errors';
+import { type Linked, LinkedList } from './linked-list';
 
 export interface WaitOptions {
   signal?: AbortSignal;
@@ -36,31 +37,66 @@ export function signalOf(given: WaitOptions | undefined): AbortSignal | undefine
   return liveSignal(options('options', given, ['signal']).signal);
 }
 
-type OnAbort = (error: AbortError) => void;
+export interface Abortable {
+  onAbort(error: AbortError): void;
+}
 
-// Thousands of operations may share a signal. One listener serves them all.
-const watched = new WeakMap<AbortSignal, { callbacks: Set<OnAbort>; listener: Disposable }>();
+/** Thousands of operations may share a signal. One listener serves them all. */
+class Watches extends LinkedList<AbortWatch> {
+  private readonly listener: Disposable;
+
+  constructor(private readonly signal: AbortSignal) {
+    super();
+    this.listener = addAbortListener(signal, () => {
+      const error = new AbortError(signal);
+      for (let watch; (watch = this.first) !== undefined;) {
+        watch.stop();
+        watch.target.onAbort(error);
+      }
+    });
+    watched.set(signal, this);
+  }
+
+  end(): void {
+    watched.delete(this.signal);
+    this.listener[Symbol.dispose]();
+  }
+}
+
+const watched = new WeakMap<AbortSignal, Watches>();
+
+export class AbortWatch implements Linked<AbortWatch> {
+  next: AbortWatch | undefined;
+  previous: AbortWatch | undefined;
+
+  constructor(
+    private readonly watches: Watches,
+    readonly target: Abortable,
+  ) {}
+
+  stop(): void {
+    const { watches } = this;
+    if (!watches.has(this)) return;
+    watches.remove(this);
+    if (watches.length === 0) watches.end();
+  }
+}
+
+export function watchAbort(signal: AbortSignal, target: Abortable): AbortWatch {
+  const watches = watched.get(signal) ?? new Watches(signal);
+  const watch = new AbortWatch(watches, target);
+  watches.push(watch);
+  return watch;
+}
 
 /** Returns the function that stops watching. */
-export function onAbort(signal: AbortSignal | undefined, callback: OnAbort): () => void {
+export function onAbort(
+  signal: AbortSignal | undefined,
+  callback: Abortable['onAbort'],
+): () => void {
   if (signal === undefined) return ignore;
-  let watch = watched.get(signal);
-  if (watch === undefined) {
-    const callbacks = new Set<OnAbort>();
-    const listener = addAbortListener(signal, () => {
-      watched.delete(signal);
-      const error = new AbortError(signal);
-      for (const each of callbacks) each(error);
-    });
-    watched.set(signal, (watch = { callbacks, listener }));
-  }
-  const { callbacks, listener } = watch;
-  callbacks.add(callback);
-  return () => {
-    if (!callbacks.delete(callback) || callbacks.size > 0) return;
-    watched.delete(signal);
-    listener[Symbol.dispose]();
-  };
+  const watch = watchAbort(signal, { onAbort: callback });
+  return () => watch.stop();
 }
 
 /** A timer for which Infinity means never. Returns the function that cancels it. */

@@ -1,15 +1,30 @@
 /** Benchmark A: the binding's own cost, through the real addon and the public API, on the stand-in. */
+import { spawn } from 'node:child_process';
 import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
 import { GCProfiler } from 'node:v8';
 import { openDevice, type QueuePair, type StandaloneQueuePairOptions } from '../../lib';
-import { alternate, handOver, ratioOf, type Sample, type Table } from './report';
+import { ROOT } from '../helper-addon';
+import * as forms from './forms';
+import { DEPTH, inBatches, inLanes, SIZE } from './forms';
+import { alternate, handOver, ratioOf, type Table } from './report';
 
 const ROUNDS = 101;
 /** Runs are short and many, so that a busy neighbour slows all contenders alike. */
-const OPERATIONS = 256_000;
-const GC_FREE_OPERATIONS = 10_000_000;
-const SIZE = 64;
-const DEPTH = 32;
+const OPERATIONS = 102_400;
+const PYVERBS_OPERATIONS = 6400;
+const GC_FREE_OPERATIONS = 10_240_000;
+const BUSY_QUEUE_PAIRS = 100;
+
+type Run = (operations: number) => void | Promise<void>;
+
+interface Form {
+  run: Run;
+  /** In empty calls. */
+  atMost?: number;
+  allocatesNothing?: boolean;
+}
 
 const { empty, cLoop } = createRequire(__filename)(process.argv[2]) as {
   empty: () => void;
@@ -18,12 +33,12 @@ const { empty, cLoop } = createRequire(__filename)(process.argv[2]) as {
 
 const context = openDevice('stand_in0');
 const pd = context.createProtectionDomain();
-const local = pd.allocate(4096);
-const { remote } = pd.allocate(4096, { remoteWrite: true });
+const memory = forms.allocateMemory(pd);
 
 async function looped(options?: StandaloneQueuePairOptions): Promise<QueuePair> {
   const qp = await pd.createQueuePair(options);
   await qp.connect(qp.endpoint);
+  qp.onCompletion = forms.countCompletion;
   return qp;
 }
 
@@ -31,67 +46,86 @@ function emptyCalls(operations: number): void {
   for (let i = 0; i < operations; i++) empty();
 }
 
-const counter = { completed: 0 };
-
-function countCompletion(_id: number, status: number): void {
-  if (status === 0) counter.completed++;
-}
-
-function postAndPoll(qp: QueuePair, depth: number): void {
-  for (let id = 0; id < depth; id++) qp.postWrite(id, local, 0, SIZE, remote, 0);
-  qp.poll();
-}
-
-function postWrites(qp: QueuePair, depth: number, operations: number): void {
-  qp.onCompletion = countCompletion;
-  counter.completed = 0;
-  for (let posted = 0; posted < operations; posted += depth) postAndPoll(qp, depth);
-  if (counter.completed !== operations)
-    throw new Error(`${counter.completed} of ${operations} completed`);
-}
-
-/** `DEPTH` loops that each await one write after another. */
-async function promiseWrites(qp: QueuePair, polled: boolean, operations: number): Promise<void> {
-  const slice = local.slice(0, SIZE);
-  let running = DEPTH;
-  const lanes = Array.from({ length: DEPTH }, async () => {
-    for (let i = 0; i < operations / DEPTH; i++) await qp.write(slice, remote);
-    running--;
+async function allForms(qp: QueuePair): Promise<Record<string, Form>> {
+  const woken = await looped();
+  const receiving = await looped({ messages: { size: SIZE, count: 2 * DEPTH } });
+  const busy = await Promise.all(
+    Array.from({ length: BUSY_QUEUE_PAIRS }, () => looped({ manual: true })),
+  );
+  const serveAll = (): void => busy.forEach((each) => forms.differentSlices(each, memory));
+  const { local, remote, slices } = memory;
+  const buffer = Buffer.alloc(SIZE);
+  const { signal } = new AbortController();
+  const posted = (atMost: number | undefined, run: Run): Form => ({
+    run,
+    atMost,
+    allocatesNothing: true,
   });
-  while (polled && running > 0) {
-    qp.poll();
-    await Promise.resolve();
-  }
-  await Promise.all(lanes);
-}
-
-/** The same loops on promises that nothing but an array stands behind: V8's share of their cost. */
-async function barePromises(operations: number): Promise<void> {
-  const waiting: (() => void)[] = [];
-  let [count, running] = [0, DEPTH];
-  const write = (): Promise<void> => new Promise((resolve) => (waiting[count++] = resolve));
-  const lanes = Array.from({ length: DEPTH }, async () => {
-    for (let i = 0; i < operations / DEPTH; i++) await write();
-    running--;
+  const awaited = (atMost: number, start: (lane: number) => Promise<void>): Form => ({
+    run: (operations) => inLanes(operations, start),
+    atMost,
   });
-  while (running > 0) {
-    for (let i = 0; i < count; i++) waiting[i]();
-    count = 0;
-    await Promise.resolve();
-  }
-  await Promise.all(lanes);
+  return {
+    'a C loop': { run: cLoop },
+    '`postWrite`, the same slices': posted(
+      3,
+      inBatches(() => forms.sameSlices(qp, memory, DEPTH), DEPTH),
+    ),
+    '`postWrite`, 32 different slices': posted(
+      5,
+      inBatches(() => forms.differentSlices(qp, memory), DEPTH),
+    ),
+    'the same, on 100 queue pairs in turn': posted(
+      undefined,
+      inBatches(serveAll, BUSY_QUEUE_PAIRS * DEPTH),
+    ),
+    '`postWrite` with immediate data': posted(
+      5,
+      inBatches(() => forms.withImmediate(qp, memory), DEPTH),
+    ),
+    '`postWrite`, one at a time': posted(
+      10,
+      inBatches(() => forms.sameSlices(qp, memory, 1), 1),
+    ),
+    '`postRecv` and `postSend`, together': posted(
+      8,
+      inBatches(() => forms.receivesAndSends(qp, memory), DEPTH, 2),
+    ),
+    '`writeMany`, for each of 1,024 ranges': {
+      run: (operations) => forms.manyRanges(woken, memory, operations),
+      atMost: 2,
+    },
+    'a promise, with no binding': { run: forms.barePromises },
+    '`await write(slice, remote)`': awaited(25, (lane) => woken.write(slices[lane], remote)),
+    '`await write(local.slice(…), remote.slice(…))`': awaited(35, (lane) =>
+      woken.write(local.slice(lane * SIZE, SIZE), remote.slice(lane * SIZE, SIZE)),
+    ),
+    '`await write(buffer, remote)`': awaited(35, () => woken.write(buffer, remote)),
+    '`await write(slice, remote, { signal })`': awaited(35, (lane) =>
+      woken.write(slices[lane], remote, { signal }),
+    ),
+    '`send(buffer)`, and its arrival in `messages()`': {
+      run: (operations) => forms.sendsAndMessages(receiving, operations),
+      atMost: 80,
+    },
+  };
 }
 
-/** Neighbours differ, so no two share their checks. */
-function postMixedWrites(qp: QueuePair, operations: number): void {
-  const slices = [local.slice(0), local.slice(0)];
-  for (let posted = 0; posted < operations; posted += DEPTH) {
-    for (let id = 0; id < DEPTH; id++) qp.postWrite(id, slices[id & 1], 0, SIZE, remote, 0);
-    qp.poll();
-  }
+/** It runs on the same stand-in, in a process that waits for its turn. */
+function startPyverbs(): { measure: () => Promise<number>; stop: () => void } {
+  const script = join(ROOT, 'scripts/bench/pyverbs_writes.py');
+  const child = spawn('/usr/bin/python3', [script], { stdio: ['pipe', 'pipe', 'inherit'] });
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  const measure = async (): Promise<number> => {
+    child.stdin.write(`${PYVERBS_OPERATIONS}\n`);
+    const line = await lines.next();
+    if (line.done) throw new Error('pyverbs has ended.');
+    return Number(line.value);
+  };
+  return { measure, stop: () => child.stdin.end() };
 }
 
-function nanosecondsEach(run: (operations: number) => void | Promise<void>): () => Promise<number> {
+function nanosecondsEach(run: Run): () => Promise<number> {
   return async () => {
     const start = performance.now();
     await run(OPERATIONS);
@@ -99,49 +133,36 @@ function nanosecondsEach(run: (operations: number) => void | Promise<void>): () 
   };
 }
 
-function collectionsDuring(run: () => void): number {
+function collectionsDuring(run: Run): number {
   const profiler = new GCProfiler();
   globalThis.gc!();
   profiler.start();
-  run();
+  void run(GC_FREE_OPERATIONS);
   return profiler.stop().statistics.length;
 }
 
 async function ownCost(qp: QueuePair): Promise<Table> {
-  const eventDriven = await looped();
-  const times = await alternate(ROUNDS, {
-    empty: nanosecondsEach(emptyCalls),
-    c: nanosecondsEach(cLoop),
-    batched: nanosecondsEach((operations) => postWrites(qp, DEPTH, operations)),
-    mixed: nanosecondsEach((operations) => postMixedWrites(qp, operations)),
-    bare: nanosecondsEach(barePromises),
-    single: nanosecondsEach((operations) => postWrites(qp, 1, operations)),
-    promises: nanosecondsEach((operations) => promiseWrites(qp, true, operations)),
-    events: nanosecondsEach((operations) => promiseWrites(eventDriven, false, operations)),
+  const all = await allForms(qp);
+  const pyverbs = startPyverbs();
+  const unit = 'an empty N-API call';
+  const times = await alternate<string>(ROUNDS, {
+    [unit]: nanosecondsEach(emptyCalls),
+    ...Object.fromEntries(
+      Object.entries(all).map(([name, { run }]) => [name, nanosecondsEach(run)]),
+    ),
+    'pyverbs, `post_send` and `poll`': pyverbs.measure,
   });
-  const row = (work: string, ns: Sample, atMost?: number, depth?: number): Table['rows'][0] => {
-    const value = ratioOf(ns, times.empty);
-    const row = {
-      '64-byte writes': work,
-      'ns each': ns,
-      'empty calls': atMost ? { value, atMost } : value,
-    };
-    if (depth === undefined) return row;
-    const collections = collectionsDuring(() => postWrites(qp, depth, GC_FREE_OPERATIONS));
-    return { ...row, 'GCs in 10 million': { value: collections, atMost: 0 } };
-  };
+  pyverbs.stop();
+  const rows = Object.entries(times).map(([name, ns]): Table['rows'][0] => {
+    const { run, atMost, allocatesNothing } = all[name] ?? {};
+    const value = ratioOf(ns, times[unit]);
+    const row = { form: name, 'ns each': ns, 'empty calls': atMost ? { value, atMost } : value };
+    if (!allocatesNothing) return row;
+    return { ...row, 'GCs in 10 million': { value: collectionsDuring(run), atMost: 0 } };
+  });
   return {
-    title: `A. The binding's own cost, post to completion: median (range) of ${ROUNDS}`,
-    rows: [
-      row('an empty N-API call', times.empty),
-      row('a C loop, 32 in flight', times.c),
-      row('`postWrite`, 32 in flight', times.batched, 4, DEPTH),
-      row('the same, alternating between two slices', times.mixed),
-      row('`postWrite`, one at a time', times.single, 10, 1),
-      row('promises alone, with no binding', times.bare),
-      row('promises, 32 in flight', times.promises, 15),
-      row('promises, 32 in flight, woken by events', times.events),
-    ],
+    title: `A. The binding's own cost for ${SIZE} bytes, ${DEPTH} in flight: median (range) of ${ROUNDS}`,
+    rows,
   };
 }
 
@@ -149,7 +170,9 @@ async function ownCost(qp: QueuePair): Promise<Table> {
 async function growth(qp: QueuePair): Promise<Table> {
   const withQueuePairs = (count: number) => async (): Promise<number> => {
     const idle = await Promise.all(Array.from({ length: count - 1 }, () => looped()));
-    const time = await nanosecondsEach((operations) => postWrites(qp, DEPTH, operations))();
+    const time = await nanosecondsEach(
+      inBatches(() => forms.sameSlices(qp, memory, DEPTH), DEPTH),
+    )();
     await Promise.all(idle.map((each) => each.close()));
     return time;
   };

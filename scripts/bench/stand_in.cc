@@ -19,32 +19,78 @@ struct Channel : ibv_comp_channel {
   std::deque<ibv_cq*> events;
 };
 
-struct Queue : ibv_cq {
-  uint64_t ids[kEntries];
+struct Entry {
+  uint64_t id;
+  ibv_wc_opcode opcode;
+  uint32_t length;
+};
+
+template <typename T>
+struct Ring {
+  bool Empty() const { return head == tail; }
+  void Push(T item) { items[tail++ % kEntries] = item; }
+  T Pop() { return items[head++ % kEntries]; }
+
+  T items[kEntries];
   uint32_t head, tail;
+};
+
+struct Queue : ibv_cq {
+  Ring<Entry> entries;
   bool armed;
 };
 
+// It is its own peer. A message that finds no receive waits for the next.
+struct Pair : ibv_qp {
+  Ring<uint64_t> receives;
+  uint32_t early_messages, message_length;
+};
+
+void Notify(Queue* queue) {
+  if (!queue->armed) return;
+  queue->armed = false;
+  static_cast<Channel*>(queue->channel)->events.push_back(queue);
+  eventfd_write(queue->channel->fd, 1);
+}
+
+void Deliver(Pair* pair) {
+  auto* queue = static_cast<Queue*>(pair->recv_cq);
+  for (; pair->early_messages > 0 && !pair->receives.Empty(); --pair->early_messages) {
+    queue->entries.Push({pair->receives.Pop(), IBV_WC_RECV, pair->message_length});
+    Notify(queue);
+  }
+}
+
 int PostSend(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr**) {
+  auto* pair = static_cast<Pair*>(qp);
   auto* queue = static_cast<Queue*>(qp->send_cq);
   for (; request != nullptr; request = request->next) {
-    queue->ids[queue->tail++ % kEntries] = request->wr_id;
+    queue->entries.Push({request->wr_id, IBV_WC_RDMA_WRITE, 0});
+    if (request->opcode != IBV_WR_SEND) continue;
+    ++pair->early_messages;
+    pair->message_length = request->sg_list->length;
   }
-  if (queue->armed) {
-    queue->armed = false;
-    static_cast<Channel*>(queue->channel)->events.push_back(queue);
-    eventfd_write(queue->channel->fd, 1);
-  }
+  Notify(queue);
+  if (pair->early_messages > 0) Deliver(pair);
+  return 0;
+}
+
+int PostReceive(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr**) {
+  auto* pair = static_cast<Pair*>(qp);
+  for (; request != nullptr; request = request->next) pair->receives.Push(request->wr_id);
+  if (pair->early_messages > 0) Deliver(pair);
   return 0;
 }
 
 int Poll(ibv_cq* cq, int limit, ibv_wc* completions) {
   auto* queue = static_cast<Queue*>(cq);
   int count = 0;
-  for (; count < limit && queue->head != queue->tail; ++count) {
+  for (; count < limit && !queue->entries.Empty(); ++count) {
+    const Entry entry = queue->entries.Pop();
     completions[count] = {};
-    completions[count].wr_id = queue->ids[queue->head++ % kEntries];
-    completions[count].opcode = IBV_WC_RDMA_WRITE;
+    completions[count].wr_id = entry.id;
+    completions[count].opcode = entry.opcode;
+    completions[count].byte_len = entry.length;
   }
   return count;
 }
@@ -54,7 +100,7 @@ int Arm(ibv_cq* cq, int) {
   return 0;
 }
 
-ibv_device device;
+ibv_device device{{}, IBV_NODE_CA, IBV_TRANSPORT_IB, "stand_in0", {}, {}, {}};
 ibv_device* device_list[] = {&device, nullptr};
 
 template <typename T>
@@ -67,9 +113,12 @@ int Delete(T* object) {
 
 extern "C" {
 
-ibv_device** ibv_get_device_list(int*) { return device_list; }
+ibv_device** ibv_get_device_list(int* count) {
+  if (count != nullptr) *count = 1;
+  return device_list;
+}
 void ibv_free_device_list(ibv_device**) {}
-const char* ibv_get_device_name(ibv_device*) { return "stand_in0"; }
+const char* ibv_get_device_name(ibv_device*) { return device.name; }
 __be64 ibv_get_device_guid(ibv_device*) { return 1; }
 
 ibv_context* ibv_open_device(ibv_device*) {
@@ -78,6 +127,7 @@ ibv_context* ibv_open_device(ibv_device*) {
   context->cmd_fd = -1;
   context->async_fd = eventfd(0, 0);
   context->ops.post_send = PostSend;
+  context->ops.post_recv = PostReceive;
   context->ops.poll_cq = Poll;
   context->ops.req_notify_cq = Arm;
   return context;
@@ -111,6 +161,7 @@ int ibv_query_port(ibv_context*, uint8_t, _compat_ibv_port_attr* result) {
 ibv_pd* ibv_alloc_pd(ibv_context* context) { return new ibv_pd{context, 0}; }
 int ibv_dealloc_pd(ibv_pd* pd) { return Delete(pd); }
 ibv_mr* ibv_reg_mr_iova2(ibv_pd*, void*, size_t, uint64_t, unsigned) { return new ibv_mr{}; }
+ibv_mr* ibv_reg_mr(ibv_pd*, void*, size_t, int) { return new ibv_mr{}; }
 int ibv_dereg_mr(ibv_mr* mr) { return Delete(mr); }
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context*) {
@@ -146,16 +197,17 @@ ibv_cq* ibv_create_cq(ibv_context* context, int, void*, ibv_comp_channel* channe
 int ibv_destroy_cq(ibv_cq*) { return 0; }  // Never freed, since an unread event may name it.
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
-  auto* qp = new ibv_qp{};
+  auto* qp = new Pair{};
   qp->context = pd->context;
   qp->send_cq = wanted->send_cq;
+  qp->recv_cq = wanted->recv_cq;
   qp->qp_type = wanted->qp_type;
   qp->qp_num = 2;
   return qp;
 }
 
 int ibv_modify_qp(ibv_qp*, ibv_qp_attr*, int) { return 0; }
-int ibv_destroy_qp(ibv_qp* qp) { return Delete(qp); }
+int ibv_destroy_qp(ibv_qp* qp) { return Delete(static_cast<Pair*>(qp)); }
 
 }  // extern "C"
 

@@ -33,6 +33,7 @@ const targets = {
     ...targets.start(host),
     ...testTools,
     { debian: 'perftest', fedora: 'perftest', program: 'ib_write_bw' },
+    { debian: 'python3-pyverbs', file: '/usr/lib/python3/dist-packages/pyverbs' },
   ],
 };
 

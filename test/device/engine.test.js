@@ -1,5 +1,6 @@
 /** What no public call can show: how often the addon is called, and what it refuses by itself. */
 const { errno } = require('node:os').constants;
+const { Call } = require('../../dist/lib/binding/layouts');
 const { callNative, sharedArrays } = require('../../dist/lib/binding/shared-arrays');
 const { driverOf } = require('../../dist/lib/drivers/driver');
 const { anyDevice, eachDevice, failureOf, own, pair, rdma } = require('../support');
@@ -19,7 +20,7 @@ function countsOf(...names) {
   for (const name of names) {
     const original = shared[name];
     jest.spyOn(shared, name).mockImplementation(() => {
-      counts.push(shared.words[shared.call.count]);
+      counts.push(shared.words[Call.Count]);
       original();
     });
   }
@@ -35,7 +36,7 @@ anyDevice(({ host, capabilities }) => {
     ['copied bytes', () => Buffer.alloc(8)],
   ])('the first send of a tick is posted at once, and the rest in chains: %s', async (_, pick) => {
     const { client, local, remote } = await writable(host);
-    const chains = countsOf('postSend', 'postStreak');
+    const chains = countsOf('postSend');
     const writes = times(40, () => client.write(pick(local), remote));
     const beforeTickEnd = [...chains];
     await Promise.all(writes);
@@ -57,16 +58,16 @@ anyDevice(({ host, capabilities }) => {
   test('the addon forgets what it last posted and polled once that is released', async () => {
     const { client, server, local, remote } = await writable(host);
     const [qp, cq] = [client.qp.handle, client.qp.sendCq.handle];
-    const { poll, postStreak, words, call } = sharedArrays();
-    const written = client.write(local, remote);
-    const ring = words[call.streak];
-    const postAgain = () => ((words[call.streak] = ring), callNative(postStreak, qp, 1));
-    await written;
+    const { poll, postReceive, postSend } = sharedArrays();
+    const received = client.recv(local);
+    await server.send(Buffer.alloc(1));
+    await Promise.all([received, client.write(Buffer.alloc(1), remote)]);
     await local.close();
-    expect(postAgain()).toBe(-errno.EFAULT);
+    expect(callNative(postReceive, qp, 1)).toBe(-errno.EFAULT);
     await server.close();
     await client.closed;
-    expect([postAgain(), callNative(poll, cq, 1)]).toEqual([-errno.EBADF, -errno.EBADF]);
+    const calls = [callNative(postSend, qp, 1), callNative(postReceive, qp, 1)];
+    expect([...calls, callNative(poll, cq, 1)]).toEqual(times(3, () => -errno.EBADF));
   });
 
   test('a queue that wakes again is polled before its event is read', async () => {
@@ -81,6 +82,20 @@ anyDevice(({ host, capabilities }) => {
     }
     await client.write(local, remote);
     expect(calls.slice(0, 2)).toEqual(['poll', 'readCompletionEvents']);
+  });
+
+  test('what a promise sets off is posted before the queue is armed again', async () => {
+    const { client, local, remote } = await writable(host);
+    await client.write(local, remote);
+    await new Promise(setImmediate);
+    const calls = [];
+    const shared = sharedArrays();
+    for (const name of ['postSend', 'arm', 'readCompletionEvents']) {
+      const original = shared[name];
+      jest.spyOn(shared, name).mockImplementation(() => (calls.push(name), original()));
+    }
+    await client.write(local, remote).then(() => client.write(local, remote));
+    expect(calls.slice(0, 2)).toEqual(['postSend', 'postSend']);
   });
 
   test('no resource shows its internals', async () => {

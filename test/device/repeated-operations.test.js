@@ -1,4 +1,4 @@
-/** Many operations between the same two slices must behave as any others do. */
+/** Long runs of operations, which are posted and completed many at a time. */
 const {
   anyDevice,
   eventually,
@@ -117,6 +117,55 @@ anyDevice(({ host, iwarp }) => {
       }),
     );
     expect(operands.map(([, { buffer }]) => buffer[3])).toEqual(upTo(36));
+  });
+
+  test('operations that are withdrawn from a chain leave the rest in order', async () => {
+    const { client, server } = await pair(host, { queuePair: { maxSendSge: 2 } });
+    const target = server.pd.allocate(80, OPEN);
+    const local = client.pd.allocate(40);
+    local.buffer.set(upTo(40).map((i) => i + 1));
+    const controller = new AbortController();
+    const isWithdrawn = (i) => i > 32 && i % 3 !== 0;
+    const writes = upTo(40).map((i) => {
+      const list = [local.slice(i, 1), local.slice(0, i % 2)];
+      const signal = isWithdrawn(i) ? controller.signal : undefined;
+      return client.write(list, target.remote.slice(2 * i), { signal });
+    });
+    controller.abort();
+    const outcomes = await Promise.allSettled(writes);
+    await client.read(client.pd.allocate(1), target.remote);
+    expect(outcomes.map(({ reason }) => reason?.name)).toEqual(
+      upTo(40).map((i) => (isWithdrawn(i) ? 'AbortError' : undefined)),
+    );
+    expect([...target.buffer]).toEqual(
+      upTo(40).flatMap((i) => (isWithdrawn(i) ? [0, 0] : [i + 1, i % 2])),
+    );
+  });
+
+  test('writes go on behind a long read, which on siw they overtake', async () => {
+    const { client, server } = await pair(host, { queuePair: { maxSendWr: 4 } });
+    const target = server.pd.allocate(1 << 20, OPEN);
+    target.buffer.fill(7);
+    const [sink, local] = [client.pd.allocate(1 << 20), client.pd.allocate(1)];
+    const { remote } = server.pd.allocate(1, OPEN);
+    const read = client.read(sink, target.remote);
+    await Promise.all([read, ...upTo(100).map(() => client.write(local, remote))]);
+    expect([sink.buffer.at(-1), client.stats().sendCompletions]).toEqual([7, 101]);
+  });
+
+  test('a remote offset beyond 4 GiB reaches its byte', async () => {
+    const { client, server } = await pair(host);
+    const target = server.pd.allocate(3, { ...OPEN, relaxedOrdering: true });
+    const { address, rkey } = target.remote;
+    const far = 2 ** 33 + 2 ** 31 + 5;
+    const remote = new rdma.RemoteRegion({ address: address - BigInt(far), length: far + 3, rkey });
+    const local = client.pd.allocate(1);
+    local.buffer.fill(9);
+    client.qp.postWrite(0, local, 0, 1, remote, far);
+    await client.write(local, remote.slice(far + 1));
+    await client.writeMany(local, remote, [0, far + 2, 1]);
+    await client.read(local, target.remote);
+    expect([...target.buffer]).toEqual([9, 9, 9]);
   });
 
   if (iwarp) return; // It reports no cause for a refused write.

@@ -5,6 +5,8 @@ const { serialOf, SPOILED } = require('./payloads');
 
 const LOCAL_BYTES = 1 << 17;
 const TRANSFER = 64;
+/** The ranges of one transfer, backwards so that they do not merge. */
+const PIECES = [56, 48, 40, 32, 24, 16, 8, 0].flatMap((offset) => [offset, offset, 8]);
 /** An exposed region has bytes to read, a counter, the target of bursts, then that of each write. */
 const [READABLE, COUNTER, BURSTS, WRITABLE, EXPOSED_BYTES] = [0, 64, 128, 192, 1 << 15];
 /** Receives beyond the reposted ones. It keeps a program within `maxRecvWr`. */
@@ -127,13 +129,15 @@ function write(end, action) {
     action,
     { kind: 'write', bytes, offset, local },
     {
-      call: (options) => conn.write(local ?? bytes, remote, options),
+      call: (options) =>
+        action.inRanges && local
+          ? conn.writeMany(local, remote, PIECES, options)
+          : conn.write(local ?? bytes, remote, options),
       post: (id) => conn.qp.postWrite(id, local, 0, TRANSFER, remote, 0),
     },
   );
 }
 
-/** The same two slices again and again, which is the library's fastest path. */
 function writeRepeatedly(end, { form, count, onSettled }) {
   const { conn } = end;
   const remote = remoteRegion(end)?.slice(BURSTS, TRANSFER);
@@ -161,7 +165,10 @@ function read(end, action, remote) {
     action,
     { kind: 'read', expected: peer.memory.readable, local, fills: true },
     {
-      call: (options) => conn.read(local, remote, options),
+      call: (options) =>
+        action.inRanges
+          ? conn.readMany(local, remote, PIECES, options)
+          : conn.read(local, remote, options),
       post: (id) => conn.qp.postRead(id, local, 0, TRANSFER, remote, READABLE),
     },
   );

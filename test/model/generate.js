@@ -69,8 +69,11 @@ function action(random, weights) {
       form: random.oneOf('slice', 'post'),
       count: random.chance(0.05) ? 40 : random.between(2, 6),
     }),
-    write: () => ({ form: random.oneOf('buffer', 'slice', 'post', 'signal') }),
-    read: () => ({ form: random.oneOf('slice', 'post', 'signal') }),
+    write: () => ({
+      form: random.oneOf('buffer', 'slice', 'post', 'signal'),
+      inRanges: random.chance(0.3),
+    }),
+    read: () => ({ form: random.oneOf('slice', 'post', 'signal'), inRanges: random.chance(0.3) }),
     receive: () => ({ form: random.oneOf('slice', 'post', 'signal') }),
     bind: () => ({ type: random.oneOf(1, 2) }),
     leave: () => ({ by: random.oneOf('return', 'throw', 'signal'), again: random.chance(0.7) }),

@@ -118,10 +118,11 @@ EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* handle) {
 }
 
 EXPORT ibv_cq* ibv_create_cq(ibv_context* handle, int entries, void* user_context,
-                             ibv_comp_channel* channel, int) {
+                             ibv_comp_channel* channel, int vector) {
   Call call("ibv_create_cq");
   Context* context = call.Find<Context>(handle);
   if (context == nullptr || !FitsDevice(context, entries)) return NullWith(EINVAL);
+  if (vector < 0 || vector >= context->num_comp_vectors) return NullWith(EINVAL);
   if (channel != nullptr && !call.Find<CompletionChannel>(channel)) return NullWith(EINVAL);
   if (int error = call.InjectedFailure()) return NullWith(error);
   Pinning pinning;
@@ -132,6 +133,7 @@ EXPORT ibv_cq* ibv_create_cq(ibv_context* handle, int entries, void* user_contex
   queue->channel = channel;
   queue->cq_context = user_context;
   queue->cqe = entries;
+  host().last_request.vector = vector;
   ++context->children;
   if (channel != nullptr) ++static_cast<CompletionChannel*>(channel)->children;
   return queue;

@@ -68,7 +68,7 @@ EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   Context* context = host().Create<Context>();
   context->device = device;
   context->events.Open(context->cmd_fd = context->async_fd = fd);
-  context->num_comp_vectors = 1;
+  context->num_comp_vectors = 4;
   context->ops.poll_cq = PollCq;
   context->ops.req_notify_cq = ArmCq;
   context->ops.post_send = PostSend;

@@ -113,6 +113,16 @@ napi_value FailNext(const Arguments& given) {
   return nullptr;
 }
 
+napi_value ToObject(napi_env env, const std::map<const char*, uint32_t>& numbers) {
+  napi_value result, value;
+  napi_create_object(env, &result);
+  for (const auto& [name, number] : numbers) {
+    napi_create_uint32(env, number, &value);
+    napi_set_named_property(env, result, name, value);
+  }
+  return result;
+}
+
 napi_value CountObjects(const Arguments& given) {
   std::map<const char*, uint32_t> counts;
   const char* kinds[] = {Context::kKind,
@@ -130,13 +140,17 @@ napi_value CountObjects(const Arguments& given) {
     Call call("objects");
     for (const auto& [address, object] : host().objects) ++counts[object->kind];
   }
-  napi_value result, count;
-  napi_create_object(given.env, &result);
-  for (const char* kind : kinds) {
-    napi_create_uint32(given.env, counts[kind], &count);
-    napi_set_named_property(given.env, result, kind, count);
+  for (const char* kind : kinds) counts.emplace(kind, 0);
+  return ToObject(given.env, counts);
+}
+
+napi_value LastRequest(const Arguments& given) {
+  std::map<const char*, uint32_t> settings;
+  {
+    Call call("lastRequest");
+    settings = {{"vector", host().last_request.vector}, {"access", host().last_request.access}};
   }
-  return result;
+  return ToObject(given.env, settings);
 }
 
 napi_value TakeViolations(const Arguments& given) {
@@ -179,6 +193,7 @@ EXPORT napi_value napi_register_module_v1(napi_env env, napi_value exports) {
   ExportControl<Configure>(env, exports, "configure");
   ExportControl<FailNext>(env, exports, "failNext");
   ExportControl<CountObjects>(env, exports, "objects");
+  ExportControl<LastRequest>(env, exports, "lastRequest");
   ExportControl<TakeViolations>(env, exports, "takeViolations");
   return exports;
 }

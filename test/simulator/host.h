@@ -99,6 +99,11 @@ struct Host {
   uint64_t tcp_resets_sent = 0;
   std::map<std::string, PlannedFailure, std::less<>> planned_failures;
   std::vector<std::string> violations;
+  // What was last asked for, of the settings that change nothing here.
+  struct {
+    int vector = 0;
+    unsigned access = 0;
+  } last_request;
 
  private:
   void Quarantine(std::shared_ptr<Object> object);

@@ -88,7 +88,7 @@ Region* NewRegion(ibv_pd* pd, void* memory, size_t length, uint64_t iova, unsign
   region->length = length;
   region->lkey = region->rkey = NewKey();
   region->iova = iova;
-  region->access = access;
+  region->access = host().last_request.access = access;
   host().regions[region->lkey >> 8] = region;
   host().regions_by_address.emplace(reinterpret_cast<uint64_t>(memory), region);
   ++DomainOf(pd).children;

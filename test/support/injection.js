@@ -41,7 +41,9 @@ function shrinkSendQueues(maxSendWr) {
 }
 
 function shrinkCompletionQueues(entries) {
-  return intercept('createCompletionQueue', (create, context) => create(context, entries));
+  return intercept('createCompletionQueue', (create, context, _, vector) =>
+    create(context, entries, vector),
+  );
 }
 
 /** Gives a function that fails a queue pair made from now on, as a fault in the device would. */

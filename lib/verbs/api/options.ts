@@ -11,7 +11,17 @@ export interface Access {
   windows?: boolean;
   /** Pins nothing, and lets the device fault pages in. Few devices offer it. */
   onDemand?: boolean;
+  /**
+   * Lets the device reorder its writes to this memory, which is faster on some hosts. Data is then
+   * whole only once a completion says so: do not watch its last byte. Other devices ignore it.
+   */
+  relaxedOrdering?: boolean;
 }
+
+/** Three numbers for each range: `localOffset, remoteOffset, length, ...`. */
+export type Ranges =
+  | readonly number[]
+  | Int8Array | Uint8Array | Uint8ClampedArray | Int16Array | Uint16Array | Int32Array | Uint32Array | Float32Array | Float64Array | BigInt64Array | BigUint64Array;
 
 export interface RemoteAccess {
   remoteRead?: boolean;

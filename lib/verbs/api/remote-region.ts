@@ -7,6 +7,11 @@ export interface RemoteRegionFields {
   rkey: number;
 }
 
+/** A slice on its way to the constructor, which need not check it. Its address is in `halves`. */
+const part = { address: 0n, length: 0, rkey: 0 };
+/** Joins and splits an address, which bigint arithmetic does slowly. */
+const halves = new DataView(new ArrayBuffer(8));
+
 /** A peer's memory, as a target for reads and writes. It is immutable. */
 export class RemoteRegion implements RemoteRegionFields {
   /** The size of the serialised form. */
@@ -22,17 +27,16 @@ export class RemoteRegion implements RemoteRegionFields {
   readonly #key: number = 0;
 
   constructor(fields: RemoteRegionFields) {
-    if (typeof fields !== 'object' || fields === null) {
-      throw wrongType('A remote region', '{ address, length, rkey }', fields);
+    if (fields === part) {
+      this.address = halves.getBigUint64(0, true);
+      this.length = part.length;
+      this.rkey = part.rkey;
+    } else {
+      ({ address: this.address, length: this.length, rkey: this.rkey } = checkFields(fields));
+      halves.setBigUint64(0, this.address, true);
     }
-    this.address = uint64('address', fields.address);
-    this.length = integer('length', fields.length, 0, Number.MAX_SAFE_INTEGER);
-    this.rkey = integer('rkey', fields.rkey, 0, MAX_UINT32);
-    if (this.address + BigInt(this.length) > 1n << 64n) {
-      throw outOfRange(`${this.length} bytes at address ${this.address} would run past 2^64.`);
-    }
-    this.#addressLow = Number(this.address & 0xffffffffn) | 0;
-    this.#addressHigh = Number(this.address >> 32n) | 0;
+    this.#addressLow = halves.getInt32(0, true);
+    this.#addressHigh = halves.getInt32(4, true);
     this.#key = this.rkey | 0;
     Object.freeze(this);
   }
@@ -76,11 +80,27 @@ export class RemoteRegion implements RemoteRegionFields {
   }
 
   slice(offset: number, length?: number): RemoteRegion {
-    const size = subrange('the remote region', this.length, offset, length);
-    return new RemoteRegion({
-      address: this.address + BigInt(offset),
-      length: size,
-      rkey: this.rkey,
-    });
+    part.length = subrange('the remote region', this.length, offset, length);
+    part.rkey = this.rkey;
+    const low = (this.#addressLow >>> 0) + (offset >>> 0);
+    const high = (this.#addressHigh >>> 0) + Math.floor(offset / 2 ** 32) + (low > MAX_UINT32 ? 1 : 0);
+    // An empty slice at the end of the address space has no address.
+    if (high > MAX_UINT32) uint64('address', this.address + BigInt(offset));
+    halves.setUint32(0, low, true);
+    halves.setUint32(4, high, true);
+    return new RemoteRegion(part);
   }
+}
+
+function checkFields(fields: RemoteRegionFields): RemoteRegionFields {
+  if (typeof fields !== 'object' || fields === null) {
+    throw wrongType('A remote region', '{ address, length, rkey }', fields);
+  }
+  const address = uint64('address', fields.address);
+  const length = integer('length', fields.length, 0, Number.MAX_SAFE_INTEGER);
+  const rkey = integer('rkey', fields.rkey, 0, MAX_UINT32);
+  if (address + BigInt(length) > 1n << 64n) {
+    throw outOfRange(`${length} bytes at address ${address} would run past 2^64.`);
+  }
+  return { address, length, rkey };
 }

@@ -28,6 +28,7 @@ import type {
   QueuePairAttributes,
   QueuePairState,
   QueuePairType,
+  Ranges,
   ReadOptions,
   ReceiveBuffers,
   RemoteAccess,
@@ -263,6 +264,13 @@ export interface QueuePair extends Resource {
   write(local: Local | Uint8Array, remote: RemoteRegion, options?: WriteOptions): Promise<void>;
   /** Fills all of `local` from the start of `remote`. */
   read(local: Local, remote: RemoteRegion, options?: ReadOptions): Promise<void>;
+  /**
+   * Writes any number of ranges of `local` to `remote`, in order. All are checked before the first
+   * is posted, and one that continues the one before it on both sides joins it.
+   */
+  writeMany(local: MemorySlice, remote: RemoteRegion, ranges: Ranges, options?: WaitOptions): Promise<void>;
+  /** Fills ranges of `local` from `remote`, as `writeMany` writes them. */
+  readMany(local: MemorySlice, remote: RemoteRegion, ranges: Ranges, options?: WaitOptions): Promise<void>;
   /** Adds to the 64-bit word at the start of `remote`, and gives its earlier value. */
   fetchAdd(remote: RemoteRegion, amount: bigint, options?: ReadOptions): Promise<bigint>;
   /** Stores `desired` if the word equals `expected`, and gives its earlier value either way. */

@@ -1,4 +1,5 @@
 import type { Handle } from '../../binding';
+import { Shared } from '../../binding/layouts';
 import { callNative, sharedArrays } from '../../binding/shared-arrays';
 
 const shared = sharedArrays();
@@ -6,7 +7,7 @@ const shared = sharedArrays();
 /** A completion queue, as its channel sees it. */
 export interface Wakeable {
   /** Handles a first batch, before it is known which queue has woken the channel. */
-  pollBeforeEvent(): void;
+  pollBeforeEvent(readEvent: () => void): void;
   /** Handles a wake-up, and arranges for the next. */
   onEvent(): void;
 }
@@ -14,7 +15,15 @@ export interface Wakeable {
 /** The one descriptor on which all the completion queues of a context report. */
 export class CompletionChannel {
   readonly #queues = new Map<Handle, Wakeable>();
+  readonly #context: { readonly handle: Handle };
+  readonly #onFailure: (errno: number) => void;
   #lastWoken: Wakeable | undefined;
+
+  /** `onFailure` is called if the descriptor cannot be read. */
+  constructor(context: { readonly handle: Handle }, onFailure: (errno: number) => void) {
+    this.#context = context;
+    this.#onFailure = onFailure;
+  }
 
   add(handle: Handle, queue: Wakeable): void {
     this.#queues.set(handle, queue);
@@ -25,18 +34,22 @@ export class CompletionChannel {
     this.#queues.delete(handle);
   }
 
-  /** Returns a negated errno if the descriptor could not be read. */
-  onReadable(context: Handle): number {
-    const { readCompletionEvents, words, woken, batchSize } = shared;
+  onReadable(): void {
     // It is likely the same queue again, whose reply then need not wait for a system call.
-    this.#lastWoken?.pollBeforeEvent();
+    if (this.#lastWoken === undefined) this.#readEvents();
+    else this.#lastWoken.pollBeforeEvent(this.#readEvents);
+  }
+
+  readonly #readEvents = (): void => {
+    const { handle } = this.#context;
+    if (handle === 0) return;
     // One read takes one event. The descriptor stays readable if there are more.
-    const limit = Math.min(this.#queues.size, batchSize) || 1;
-    const count = callNative(readCompletionEvents, context, limit);
+    const limit = Math.min(this.#queues.size, Shared.BatchSize) || 1;
+    const count = callNative(shared.readCompletionEvents, handle, limit);
+    if (count < 0) this.#onFailure(-count);
     for (let i = 0; i < count; i++) {
-      this.#lastWoken = this.#queues.get(words[woken + i]);
+      this.#lastWoken = this.#queues.get(shared.words[Shared.WokenQueues + i]);
       this.#lastWoken?.onEvent();
     }
-    return count;
-  }
+  };
 }

@@ -35,7 +35,9 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
   readonly #ports: readonly Pick<api.PortInfo, 'transport' | 'maxMessageSize'>[];
   readonly #quirks: Quirks;
   readonly #memoryModel: MemoryModel;
-  readonly #channel = new CompletionChannel();
+  readonly #channel = new CompletionChannel(this, (code) =>
+    this.#onReadFailed(failedCall('ibv_get_cq_event', code)),
+  );
   readonly #eventTargets = new Map<Handle, DeviceEventTarget>();
   readonly #queuePairs = new Set<api.QueuePair>();
   /** By port, when it last went down. */
@@ -56,13 +58,13 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
       this.handle = addon.openContext(device.name);
       addon.watchContext(
         this.handle,
-        (failed) => (failed ? this.#onRemoved() : this.#readCompletionEvents()),
+        (failed) => (failed ? this.#onRemoved() : this.#channel.onReadable()),
         (failed) => (failed ? this.#onRemoved() : this.readEvents()),
       );
       this.#limits = addon.queryDevice(this.handle);
       this.#ports = ports = queryPorts(this.handle, device);
       if (this.#quirks.refusesOneMmapOffset) {
-        this.#padding = addon.createCompletionQueue(this.handle, PADDING_ENTRIES);
+        this.#padding = addon.createCompletionQueue(this.handle, PADDING_ENTRIES, 0);
       }
     } catch (thrown) {
       this.destroy();
@@ -195,11 +197,6 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
 
   #checkPort(port: number): number {
     return integer('port', port, 1, this.#ports.length);
-  }
-
-  #readCompletionEvents(): void {
-    const result = this.#channel.onReadable(this.handle);
-    if (result < 0) this.#onReadFailed(failedCall('ibv_get_cq_event', -result));
   }
 
   #onReadFailed(thrown: unknown): void {

@@ -4,9 +4,14 @@ import { RdmaError } from '../../core/errors';
 import { plural } from '../../core/format';
 import type { Quirks } from '../../drivers/quirks';
 import { Opcode, Status } from '../api';
-import type { Completion, Work } from './work';
+import type { Completion } from './completion';
 
-export type Described = Pick<Work, 'opcode' | 'length' | 'remote' | 'remoteOffset' | 'details'>;
+export interface Described {
+  opcode: number;
+  length: number;
+  remote?: { address: bigint; rkey: number };
+  isProbe?: boolean;
+}
 
 type Explanation = [what: string, hint: string];
 
@@ -41,19 +46,18 @@ const EXPLANATIONS: Partial<Record<keyof typeof Status, Explanation>> = {
 };
 
 /** Such as "read of 64 bytes at address 0x1000 with rkey 0x2a". */
-export function describeWork(work: Described): string {
-  if (work.details?.variant?.kind === 'probe') return 'keep-alive probe';
-  const { opcode, length, remote, remoteOffset } = work;
+export function describeWork({ opcode, length, remote, isProbe }: Described): string {
+  if (isProbe) return 'keep-alive probe';
   const name =
     opcode === Opcode.RECV ? 'receive' : nameOf(Opcode, opcode)!.toLowerCase().replace('_', '-');
   const operation = `${name} of ${plural(length, 'byte')}`;
   if (remote === undefined) return operation;
-  const address = (remote.address + BigInt(remoteOffset)).toString(16);
+  const address = remote.address.toString(16);
   return `${operation} at address 0x${address} with rkey 0x${remote.rkey.toString(16)}`;
 }
 
 export function completionError(
-  work: Work,
+  work: Described,
   { status, vendorError }: Completion,
   quirks: Quirks,
 ): RdmaError {
@@ -65,7 +69,7 @@ export function completionError(
   const explanation = tooLarge ? TOO_LARGE : name && EXPLANATIONS[name];
   const [what, hint] = explanation ?? ['an error', 'See the kernel log.'];
   const codes = [name ? `IBV_WC_${name}` : `status ${status}`];
-  if (vendorError !== 0) codes.push(`vendor error 0x${(vendorError >>> 0).toString(16)}`);
+  if (vendorError !== 0) codes.push(`vendor error 0x${vendorError.toString(16)}`);
   const message = `The ${describeWork(work)} failed with ${what} (${codes.join(', ')}).`;
   return new RdmaError('ERR_RDMA_COMPLETION', message, { status, hint });
 }

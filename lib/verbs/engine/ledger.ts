@@ -1,28 +1,56 @@
 /**
- * Every Work of the thread, by the slot in its `wr_id`. A slot's generation never repeats while a
- * completion could linger, so one that outlives its queue pair finds nothing.
+ * What the slot in a `wr_id` names: a send queue, or one receive. The number beside it carries on
+ * from the slot's earlier holder, so a completion that outlives its queue pair finds nothing.
  */
-import { Work, type WorkOwner, WorkState } from './work';
+import type { Completion } from './completion';
+import { type ReceiveOwner, ReceiveState, ReceiveWork } from './receive-work';
 
-/** Keeps a generation a small integer, which V8 is quickest with. */
-export const GENERATION_MASK = 0x3fff_ffff;
-
-const works: (Work | undefined)[] = [];
-const vacant: { slot: number; generation: number }[] = [];
-
-export function createWork(queue: WorkOwner): Work {
-  const { slot, generation } = vacant.pop() ?? { slot: works.length, generation: 0 };
-  return (works[slot] = new Work(queue, slot, generation));
+export interface SendCompleter {
+  /** For successes with consecutive sequence numbers. Returns how many were of probes. */
+  complete(sequence: number, count: number): number;
+  /** Returns whether it was of a probe. */
+  fail(sequence: number, completion: Completion): boolean;
 }
 
-export function discardWork({ slot, generation }: Work): void {
-  works[slot] = undefined;
-  vacant.push({ slot, generation });
+interface Vacancy {
+  slot: number;
+  /** The next sequence number, or the last generation. */
+  number: number;
 }
 
-export function findPostedWork(slot: number, generation: number): Work | undefined {
-  const work = slot >>> 0 < works.length ? works[slot] : undefined;
-  return work !== undefined && work.generation === generation && work.state === WorkState.Posted
+const sendQueues: (SendCompleter | undefined)[] = [];
+const receives: (ReceiveWork | undefined)[] = [];
+const vacantSendSlots: Vacancy[] = [];
+const vacantReceiveSlots: Vacancy[] = [];
+
+export function addSendQueue(queue: SendCompleter): Vacancy {
+  const vacancy = vacantSendSlots.pop() ?? { slot: sendQueues.length, number: 0 };
+  sendQueues[vacancy.slot] = queue;
+  return vacancy;
+}
+
+export function removeSendQueue(slot: number, nextSequence: number): void {
+  sendQueues[slot] = undefined;
+  vacantSendSlots.push({ slot, number: nextSequence });
+}
+
+export function findSendQueue(slot: number): SendCompleter | undefined {
+  return slot < sendQueues.length ? sendQueues[slot] : undefined;
+}
+
+export function createReceive(queue: ReceiveOwner): ReceiveWork {
+  const { slot, number } = vacantReceiveSlots.pop() ?? { slot: receives.length, number: 0 };
+  return (receives[slot] = new ReceiveWork(queue, slot, number));
+}
+
+export function discardReceive({ slot, generation }: ReceiveWork): void {
+  receives[slot] = undefined;
+  vacantReceiveSlots.push({ slot, number: generation });
+}
+
+export function findPostedReceive(slot: number, generation: number): ReceiveWork | undefined {
+  const work = slot < receives.length ? receives[slot] : undefined;
+  return work !== undefined && work.generation === generation && work.state === ReceiveState.Posted
     ? work
     : undefined;
 }

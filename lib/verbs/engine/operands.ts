@@ -5,6 +5,7 @@
 import { types } from 'node:util';
 import {
   integer,
+  isUint32,
   MAX_UINT32,
   outOfRange,
   subrange,
@@ -32,12 +33,8 @@ export interface OperandLimits {
   maxRecvSge: number;
 }
 
-export function isUint32(value: unknown): value is number {
-  return typeof value === 'number' && value >>> 0 === value;
-}
-
 /** False also for a range that is right but beyond 4 GiB, which needs a closer look. */
-export function fits(offset: number, length: number, total: number): boolean {
+function fits(offset: number, length: number, total: number): boolean {
   return isUint32(offset) && offset + length <= total;
 }
 
@@ -52,12 +49,14 @@ export class Operands {
   /** How many reads the peer lets it have outstanding. */
   initiatorDepth = 0;
 
+  declare private readonly hasImmediateData: boolean;
   private readonly maxSegments: { send: number; read: number; recv: number };
 
   constructor(pd: Domain, { type, maxBytes, maxSendSge, maxRecvSge }: OperandLimits) {
     this.pd = pd;
     this.type = type;
     this.maxBytes = maxBytes;
+    this.hasImmediateData = pd.context.capabilities.immediateData;
     this.initiatorDepth = type === 'rc' ? 1 : 0;
     const read = Math.min(maxSendSge, pd.context.limits.maxReadSge || maxSendSge);
     this.maxSegments = { send: maxSendSge, read, recv: maxRecvSge };
@@ -123,9 +122,9 @@ export class Operands {
     if (this.initiatorDepth === 0) throw noReads(this.type);
   }
 
-  /** Returns -1 for none. */
-  immediate(value: number | undefined): number {
-    return value === undefined ? -1 : checkImmediate(this.pd, value);
+  immediate(value: number): void {
+    if (!isUint32(value)) integer('immediate', value, 0, MAX_UINT32);
+    if (this.hasImmediateData === false) requireCapability(this.pd.context, 'immediateData');
   }
 }
 
@@ -146,12 +145,6 @@ function checkLocalRange(local: MemorySlice, offset: number, length: number): vo
 function checkRemoteRange(remote: RemoteRegion, offset: number, length: number): void {
   integer('remoteOffset', offset, 0, Number.MAX_SAFE_INTEGER);
   subrange('the remote region', remote.length, offset, length);
-}
-
-function checkImmediate(pd: Domain, value: number): number {
-  if (!isUint32(value)) integer('immediate', value, 0, MAX_UINT32);
-  if (!pd.context.capabilities.immediateData) requireCapability(pd.context, 'immediateData');
-  return value;
 }
 
 function unusable(opcode: number, local: unknown): Error {

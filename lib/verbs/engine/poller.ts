@@ -1,15 +1,15 @@
 import type { Handle } from '../../binding';
+import { CompletionRecord, Shared } from '../../binding/layouts';
 import { callNative, sharedArrays } from '../../binding/shared-arrays';
 import { failedCall } from '../../core/errors';
 import { processIsHeld } from '../../core/process-hold';
-import { Opcode, type PollingOptions } from '../api';
-import { findPostedWork } from './ledger';
-import { Streak } from './streak';
-import { beginDispatch, endDispatch } from './tick';
-import { type Completion, isProbe } from './work';
+import type { PollingOptions } from '../api';
+import { Completion } from './completion';
+import { findPostedReceive, findSendQueue } from './ledger';
+import { afterPromiseJobs, beginDispatch, endDispatch, hasPromiseJobs } from './tick';
 
 const shared = sharedArrays();
-const { RECV } = Opcode;
+const completion = new Completion();
 
 /** After this many the event loop runs. */
 const COMPLETIONS_PER_WAKE = 256;
@@ -21,42 +21,26 @@ export interface PollerSettings extends Required<PollingOptions> {
   onFailure(thrown: Error): void;
 }
 
-function decode(at: number): Completion {
-  const { words, completion } = shared;
-  return {
-    status: words[at + completion.status],
-    opcode: words[at + completion.opcode],
-    byteLength: words[at + completion.byteLength] >>> 0,
-    flags: words[at + completion.flags],
-    immediate: words[at + completion.immediate],
-    vendorError: words[at + completion.vendorError],
-    qpNumber: words[at + completion.qpNumber],
-    sourceQpNumber: words[at + completion.sourceQpNumber],
-    sourceLid: words[at + completion.sourceLid],
-    pathBits: words[at + completion.pathBits] & 127,
-    serviceLevel: words[at + completion.serviceLevel] & 15,
-  };
-}
-
 /** Hands the completions that were polled to their queues. Returns how many were of probes. */
 function dispatchBatch(count: number): number {
-  const { words, completion, indexMask } = shared;
+  const { words } = shared;
   let probes = 0;
-  const end = completion.start + count * completion.stride;
-  for (let at = completion.start; at < end; at = (at + completion.stride) & indexMask) {
-    const slot = words[at + completion.slot];
-    let work;
+  for (let at = Shared.Completions; count > 0; at += CompletionRecord.Words) {
+    at &= Shared.IndexMask;
+    const slot = words[at + CompletionRecord.Slot];
+    const sequence = words[at + CompletionRecord.Sequence];
+    const run = words[at + CompletionRecord.Count];
+    count -= run;
+    completion.at = at;
     if (slot >= 0) {
-      work = findPostedWork(slot, words[at + completion.generation]);
-    } else {
-      const next = Streak.completeInOrder(at, end);
-      if (next === at) work = Streak.findWork(at);
-      else at = next - completion.stride;
+      const work = findPostedReceive(slot, sequence);
+      work?.queue.complete(work, completion);
+      continue;
     }
-    if (work === undefined) continue;
-    if (work.details !== undefined && isProbe(work)) probes++;
-    const sent = words[at + completion.status] === 0 && work.opcode !== RECV;
-    work.queue.complete(work, sent ? undefined : decode(at));
+    const queue = findSendQueue(slot & 0x7fff_ffff);
+    if (queue === undefined) continue;
+    if (words[at + CompletionRecord.Status] === 0) probes += queue.complete(sequence, run);
+    else if (queue.fail(sequence, completion)) probes++;
   }
   return probes;
 }
@@ -70,6 +54,8 @@ export class Poller {
   private emptyPolls = 0;
   private spinUntil = 0;
   private resumePending = false;
+  /** How many more completions this wake-up may handle. */
+  private allowance = 0;
   /** Whether the last dispatch left the queue empty. */
   private emptied = true;
   /** Those who wait until what was in the queue has been handled. */
@@ -95,7 +81,7 @@ export class Poller {
    */
   async drain(entries: number): Promise<void> {
     if (this.drains.length === 0) {
-      this.dispatch(shared.batchSize);
+      this.dispatch(Shared.BatchSize);
       if (this.emptied || this.handle === 0) return;
     }
     await new Promise<void>((resolve) => {
@@ -108,17 +94,35 @@ export class Poller {
     this.handle = 0;
   }
 
-  pollBeforeEvent(): void {
-    this.spinAfter(this.dispatch(shared.batchSize));
+  pollBeforeEvent(readEvent: () => void): void {
+    this.spinAfter(this.dispatch(Shared.BatchSize));
+    if (hasPromiseJobs()) afterPromiseJobs(readEvent);
+    else readEvent();
   }
 
   onEvent(): void {
-    const handled = this.dispatch(COMPLETIONS_PER_WAKE);
-    this.spinAfter(handled);
-    if (this.drains.length > 0) this.advanceDrains(handled);
+    this.allowance = COMPLETIONS_PER_WAKE;
+    this.continueWake();
+  }
+
+  /** Arming is a system call on some devices, so what the completions set off goes first. */
+  private readonly continueWake = (): void => {
+    let handled;
+    do {
+      handled = this.dispatch(this.allowance);
+      this.allowance -= handled;
+      this.spinAfter(handled);
+      if (this.drains.length > 0) this.advanceDrains(handled);
+      if (this.allowance <= 0) return this.endWake(false);
+      if (handled > 0 && hasPromiseJobs()) return afterPromiseJobs(this.continueWake);
+    } while (handled > 0);
+    this.endWake(this.emptied);
+  };
+
+  private endWake(isIdle: boolean): void {
     if (this.settings.manual) {
       if (this.drains.length === 0) return;
-    } else if (this.emptied && !this.keepsSpinning()) {
+    } else if (isIdle && !this.keepsSpinning()) {
       // Arming ignores what is already queued, so the queue is polled once more after it.
       this.arm();
       this.dispatch(COMPLETIONS_PER_WAKE);
@@ -164,19 +168,18 @@ export class Poller {
   /** Returns how many of the caller's completions it handled. */
   private dispatch(limit: number): number {
     if (!beginDispatch()) return 0;
-    const { poll, batchSize } = shared;
     let handled = 0;
     let count = 0;
     try {
       while (this.handle !== 0) {
-        count = callNative(poll, this.handle, batchSize);
+        count = callNative(shared.poll, this.handle, Shared.BatchSize);
         if (count > 0) handled += count - dispatchBatch(count);
-        if (count < batchSize || handled >= limit) break;
+        if (count < Shared.BatchSize || handled >= limit) break;
       }
     } finally {
       endDispatch();
     }
-    this.emptied = count < batchSize;
+    this.emptied = count < Shared.BatchSize;
     if (count < 0) this.settings.onFailure(failedCall('ibv_poll_cq', -count));
     if (this.yieldsCpu === true) this.yieldIfIdle(handled);
     return handled;

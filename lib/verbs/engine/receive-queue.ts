@@ -1,19 +1,25 @@
-import { sharedArrays } from '../../binding/shared-arrays';
-import { type Destination, Opcode, type Received } from '../api';
+import { CompletionFlag, Shared } from '../../binding/layouts';
+import { ignore, type RdmaError } from '../../core/errors';
+import { watchAbort } from '../../core/waiting';
+import { type Destination, Opcode, type Received, Status } from '../api';
+import type { MemorySlice } from '../memory/memory-region';
 import type { Registration } from '../memory/registration';
-import { encodeReceive, type HeaderRoom, postReceives } from './encoder';
+import type { Completion } from './completion';
+import { completionError } from './completion-errors';
+import { encodeReceive, encodeScatteredReceive, type HeaderRoom, postReceives } from './encoder';
+import { createReceive, discardReceive } from './ledger';
 import type { Operands } from './operands';
-import { type Completion, type Outcome, type Work, type WorkDetails, WorkState } from './work';
+import type { Outcome } from './outcome';
+import { ReceiveState, type ReceiveWork } from './receive-work';
 import { type QueueOwner, WorkQueue } from './work-queue';
 
-const shared = sharedArrays();
 const { RECV, RECV_WRITE } = Opcode;
 
 export interface ReceiveQueueOwner extends QueueOwner {
   /** A send from the peer has revoked the window with this key. */
   onInvalidated(rkey: number): void;
   /** Adds to the result of a receive. */
-  describeReceive?(result: Received, work: Work): void;
+  describeReceive?(result: Received, work: ReceiveWork): void;
 }
 
 /** Gives each datagram receive a first segment of its own, so that callers never see the header. */
@@ -39,14 +45,16 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
 
   private readonly invalidateFlags: number;
   private readonly needsSegment: boolean;
+  private works: ReceiveWork[] = [];
+  private firstFree: ReceiveWork | undefined;
   private encoded = 0;
 
   constructor(owner: ReceiveQueueOwner, operands: Operands, depth: number) {
     super(owner, operands, depth);
-    const { withInvalidate, checksumOk } = shared.completionFlag;
     const { flagsInvalidateAsChecksum, needsReceiveSegment } = operands.pd.context.quirks;
     this.needsSegment = needsReceiveSegment;
-    this.invalidateFlags = withInvalidate | (flagsInvalidateAsChecksum ? checksumOk : 0);
+    this.invalidateFlags =
+      CompletionFlag.WithInvalidate | (flagsInvalidateAsChecksum ? CompletionFlag.ChecksumOk : 0);
   }
 
   get room(): number {
@@ -57,25 +65,55 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     return Math.max(this.size - this.hidden, 0);
   }
 
+  get deviceIsDone(): boolean {
+    return this.works.every((work) => work.state !== ReceiveState.Posted);
+  }
+
+  /** Oldest first. */
+  unsettled(): ReceiveWork[] {
+    const works = this.works.filter((work) => work.state !== ReceiveState.Free);
+    return works.sort((a, b) => a.sequence - b.sequence);
+  }
+
+  uses(resource: object): boolean {
+    return this.works.some(
+      ({ registration, list }) =>
+        registration === resource || list?.some((slice) => slice.registration === resource),
+    );
+  }
+
   /** Adds a checked receive to a chain. `post` must follow before any other code runs. */
   begin(
     id: number,
-    registration: Registration | undefined,
+    registration: Registration,
     offset: number,
     length: number,
     outcome: Outcome | undefined,
-    details?: WorkDetails,
-  ): Work {
-    if (this.encoded === shared.batchSize) this.post();
-    const work = this.add(RECV, registration, offset, length);
-    work.state = WorkState.Posted;
-    work.id = id | 0;
-    work.sequence = this.nextSequence++;
-    work.outcome = outcome;
-    if (details !== undefined) this.addDetails(work, details);
-    if (this.headers !== undefined) work.header = this.headers.take();
-    encodeReceive(this.encoded++, work, this.headers, this.needsSegment);
+  ): ReceiveWork {
+    const work = this.takeWork(id, length, outcome);
+    work.registration = registration;
+    registration.addHold();
+    if (length > 0 && this.headers === undefined) {
+      encodeReceive(this.encoded++, work, registration.postHandle, offset, length);
+    } else {
+      this.encodeScattered(work, offset);
+    }
     return work;
+  }
+
+  /** The same, for two or more slices. */
+  protected beginList(list: MemorySlice[], length: number, outcome: Outcome): ReceiveWork {
+    const work = this.takeWork(0, length, outcome);
+    work.list = list;
+    for (const slice of list) slice.registration.addHold();
+    this.encodeScattered(work, 0);
+    return work;
+  }
+
+  /** Nothing takes a receive back from a device, short of destroying its queue. */
+  protected watch(work: ReceiveWork, signal: AbortSignal): void {
+    const onAbort = (error: Error): void => this.owner.destroy((work.abortError = error));
+    work.watch = watchAbort(signal, { onAbort });
   }
 
   post(): void {
@@ -91,34 +129,114 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     this.completedBytes += bytes;
   }
 
-  complete(work: Work, completion: Completion): void {
+  complete(work: ReceiveWork, completion: Completion): void {
     if (completion.status !== 0) return this.completeInError(work, completion);
+    const { headers } = this;
     const { flags } = completion;
     // A datagram is never a write, whatever a provider makes of its immediate data.
-    const opcode = this.headers === undefined ? completion.opcode : RECV;
-    const bytes = completion.byteLength - (this.headers?.bytesEach ?? 0);
-    const word = completion.immediate >>> 0;
-    const immediate = (flags & shared.completionFlag.withImmediate) !== 0 ? word : -1;
+    const opcode = headers === undefined ? completion.opcode : RECV;
+    const bytes = completion.byteLength - (headers === undefined ? 0 : headers.bytesEach);
+    const immediate = (flags & CompletionFlag.WithImmediate) !== 0 ? completion.immediate : -1;
     const invalidated = (flags & this.invalidateFlags) !== 0;
     this.count(bytes);
     if (work.sequence > this.lastFilled) this.lastFilled = work.sequence;
-    if (invalidated) this.owner.onInvalidated(word);
+    if (invalidated) this.owner.onInvalidated(completion.immediate);
 
     let result: Received | undefined;
     if (work.outcome !== undefined) {
       result = { byteLength: bytes, kind: opcode === RECV_WRITE ? 'write' : 'send' };
       if (immediate >= 0) result.immediate = immediate;
-      if (invalidated) result.invalidatedRkey = word;
-      if (this.headers !== undefined)
-        result.sender = this.headers.senderOf(work.header, completion);
+      if (invalidated) result.invalidatedRkey = completion.immediate;
+      if (headers !== undefined) result.sender = headers.senderOf(work.header, completion);
       this.owner.describeReceive?.(result, work);
     }
-    this.headers?.free(work.header);
+    headers?.free(work.header);
     this.settle(work, 0, result, bytes, immediate, opcode);
   }
 
-  override flushAll(error: () => Error): void {
+  flushAll(error: () => Error): void {
     this.failures -= this.size - this.outstanding;
-    super.flushAll(error);
+    for (const work of this.unsettled()) this.settleFlushed(work, error());
+    this.works.forEach(discardReceive);
+    this.works = [];
+    this.firstFree = undefined;
   }
+
+  protected errorOf({ length }: ReceiveWork, completion: Completion): RdmaError {
+    return completionError({ opcode: RECV, length }, completion, this.operands.pd.context.quirks);
+  }
+
+  /** Ends a receive, unless that has happened. */
+  protected settleFailed(work: ReceiveWork, status: number, error: Error): void {
+    if (work.state === ReceiveState.Free) return;
+    this.failures++;
+    this.settle(work, status, error, 0, -1, RECV);
+  }
+
+  protected settleFlushed(work: ReceiveWork, error: Error): void {
+    // The failure is reported once, through `closed`. Its echoes need no handler.
+    if (work.abortError === undefined) work.outcome?.promise?.catch(ignore);
+    this.settleFailed(work, Status.WR_FLUSH_ERR, error);
+  }
+
+  private takeWork(id: number, length: number, outcome: Outcome | undefined): ReceiveWork {
+    if (this.encoded === Shared.BatchSize) this.post();
+    const work = this.firstFree ?? this.createWork();
+    this.firstFree = work.nextFree;
+    work.generation = (work.generation + 1) & Shared.SequenceMask;
+    work.state = ReceiveState.Posted;
+    work.id = id;
+    work.length = length;
+    work.sequence = this.nextSequence++;
+    if (outcome !== undefined) work.outcome = outcome;
+    this.countIn();
+    return work;
+  }
+
+  private createWork(): ReceiveWork {
+    const work = createReceive(this);
+    this.works.push(work);
+    return work;
+  }
+
+  private encodeScattered(work: ReceiveWork, offset: number): void {
+    const { headers } = this;
+    if (headers !== undefined) work.header = headers.take();
+    const hasData = work.length > 0 || this.needsSegment;
+    encodeScatteredReceive(this.encoded++, work, offset, headers, hasData);
+  }
+
+  private completeInError(work: ReceiveWork, completion: Completion): void {
+    const { status } = completion;
+    work.state = ReceiveState.Flushed;
+    if (status === Status.WR_FLUSH_ERR) this.owner.onFlushed();
+    else this.settleFailed(work, status, this.owner.onFailed(this.errorOf(work, completion)));
+  }
+
+  /** `result` is the error if `status` is not 0. */
+  private settle(
+    work: ReceiveWork,
+    status: number,
+    result: unknown,
+    bytes: number,
+    immediate: number,
+    opcode: number,
+  ): void {
+    const { registration, outcome, id, abortError } = work;
+    if (registration !== undefined) registration.dropHold();
+    if (registration === undefined || work.watch !== undefined) dropListAndSignal(work);
+    work.state = ReceiveState.Free;
+    work.outcome = work.registration = undefined;
+    work.nextFree = this.firstFree;
+    this.firstFree = work;
+    if (abortError === undefined)
+      this.report(outcome, id, status, result, bytes, immediate, opcode);
+    else this.report(outcome, id, Status.GENERAL_ERR, abortError, 0, -1, opcode);
+  }
+}
+
+function dropListAndSignal(work: ReceiveWork): void {
+  work.list?.forEach((slice) => slice.registration.dropHold());
+  work.watch?.stop();
+  work.list = work.watch = work.abortError = undefined;
 }

@@ -4,15 +4,15 @@ import { rejectingMisuse } from '../../core/thrown';
 import { signalOf, type WaitOptions } from '../../core/waiting';
 import { Opcode, type Received } from '../api';
 import type { MemorySlice } from '../memory/memory-region';
+import { promisedOutcome } from './outcome';
 import { ReceiveQueue } from './receive-queue';
-import { promisedOutcome, WorkDetails } from './work';
 
 const { RECV } = Opcode;
 
 /** For the quirk `copiesSmallReceives`: the longest message that the CPU copies. */
 const MAX_COPIED_BYTES = 64;
 
-/** Turns the caller's receives into the Works of a receive queue. */
+/** Checks the caller's receives, and posts them to a receive queue. */
 export class Receiver extends ReceiveQueue {
   /** `postRecv`, which allocates nothing. Misuse throws. */
   postReceive(id: number, local: MemorySlice, offset: number, length: number): boolean {
@@ -50,15 +50,12 @@ export class Receiver extends ReceiveQueue {
       if (!owner.permits.receives) throw owner.refusal(); // A list's getters could have closed it.
       if (this.room <= 0) throw queueFull(this.depth);
 
-      const only = list.length === 1 ? list[0] : undefined;
-      let details;
-      if (signal !== undefined || only === undefined) {
-        details = new WorkDetails();
-        details.signal = signal;
-        if (only === undefined) details.list = list;
-      }
       const outcome = promisedOutcome<Received>();
-      this.begin(0, only?.registration, only?.start ?? 0, length, outcome, details);
+      const work =
+        list.length === 1
+          ? this.begin(0, list[0].registration, list[0].start, length, outcome)
+          : this.beginList(list, length, outcome);
+      if (signal !== undefined) this.watch(work, signal);
       this.post();
       return outcome.promise;
     });

@@ -1,15 +1,27 @@
 import { types } from 'node:util';
+import { Control } from '../../binding/layouts';
 import { flag, options, outOfRange, uint64, wrongType, wrongValue } from '../../core/arguments';
 import { ignore } from '../../core/errors';
 import { rejectingMisuse } from '../../core/thrown';
-import { liveSignal } from '../../core/waiting';
-import { type Destination, Opcode, type ReadOptions, RemoteRegion, type SendOptions } from '../api';
+import { liveSignal, signalOf, type WaitOptions } from '../../core/waiting';
+import {
+  type Destination,
+  Opcode,
+  type Ranges,
+  type ReadOptions,
+  RemoteRegion,
+  type SendOptions,
+} from '../api';
 import { requireCapability } from '../device/capabilities';
 import type { MemorySlice } from '../memory/memory-region';
 import type { Bind } from '../memory/memory-window';
+import { encodeImmediate, encodeRemote, encodeSend, regionFor } from './encoder';
 import type { Operands } from './operands';
+import { promisedOutcome } from './outcome';
+import { RangeTable } from './ranges';
 import { SendQueue, type SendQueueOwner } from './send-queue';
-import { type Outcome, promisedOutcome, type Variant, type Work, WorkDetails } from './work';
+import { Mark } from './send-ring';
+import { SendWork, type Variant } from './send-work';
 
 const { SEND, WRITE, READ, BIND } = Opcode;
 
@@ -27,12 +39,7 @@ export type Source = MemorySlice | readonly MemorySlice[] | Uint8Array;
 /** Finds where a datagram goes. Without `to`, that is the default destination. */
 export type Route = (to: Destination | undefined) => Variant;
 
-interface CheckedOptions {
-  details: WorkDetails;
-  immediate: number;
-}
-
-/** Turns the calls of the data path into the Works of a send queue. */
+/** Checks the calls of the data path, and turns them into the work of a send queue. */
 export class Sender extends SendQueue {
   /** Only for UD. */
   declare private readonly route: Route | undefined;
@@ -42,7 +49,7 @@ export class Sender extends SendQueue {
     this.route = route;
   }
 
-  /** A `post*` call, which allocates nothing, and which the streak has not taken. Misuse throws. */
+  /** A `post*` call, which allocates nothing unless it must wait. Misuse throws. */
   post(
     opcode: number,
     id: number,
@@ -53,22 +60,35 @@ export class Sender extends SendQueue {
     remoteOffset: number,
     immediate: number | undefined,
   ): boolean {
-    if (this.owner.permits.sends === false) return this.refusePost();
-    const { operands } = this;
+    const { operands, ring } = this;
+    const hasRoom = ring.size < this.limit;
+    if (!hasRoom && this.owner.permits.sends === false) return this.refusePost();
     const checkedId = operands.id(id);
     const memory = operands.slice(opcode, local);
     operands.range(local, offset, length);
     this.checkTarget(opcode, length, remote, remoteOffset);
-    const word = operands.immediate(immediate);
-    if (!this.hasFreeSlot()) return false;
-    if (this.route !== undefined) return this.postDatagram(checkedId, local, offset, length, word);
-    if (word < 0 && this.startStreak(opcode, local, remote)) {
-      if (this.streak.add(opcode, id, local, offset, length, remote, remoteOffset, undefined))
-        return true;
+    const control = immediate === undefined ? opcode : this.withImmediate(opcode, immediate);
+    if (!hasRoom || this.route !== undefined || !ring.makeRoom()) {
+      return this.postAsWork(
+        control,
+        checkedId,
+        local,
+        offset,
+        length,
+        remote,
+        remoteOffset,
+        immediate,
+      );
     }
-    const start = local.start + offset;
-    this.begin(opcode, memory, start, length, remote, remoteOffset, word).id = checkedId;
-    this.commit();
+    const { words } = ring;
+    const at = ring.wordOf(ring.head);
+    const region = regionFor(opcode, memory);
+    encodeSend(words, at, control | Mark.Live, checkedId, region, local.start + offset, length);
+    if (remote !== undefined) encodeRemote(words, at, remote, remoteOffset);
+    if (immediate !== undefined) encodeImmediate(words, at, immediate);
+    memory.addHold();
+    this.countIn();
+    this.arrangePosting(ring.add(memory));
     return true;
   }
 
@@ -79,21 +99,50 @@ export class Sender extends SendQueue {
     remote: RemoteRegion | undefined,
     given: SendOptions | undefined,
   ): Promise<void> {
-    const slice = local as MemorySlice;
     const outcome = promisedOutcome<void>();
-    const repeats = given === undefined && slice === this.streak.local;
-    if (repeats && this.streak.add(opcode, 0, slice, 0, slice?.length, remote, 0, outcome)) {
-      return outcome.promise;
-    }
+    const work = new SendWork(this, opcode, outcome);
     try {
-      const plain = given === undefined && this.route === undefined;
-      if (plain && slice?.registration !== undefined)
-        this.transferPlain(opcode, slice, remote, outcome);
-      else this.transferWithDetails(opcode, local, remote, given, outcome);
+      const isPlain = given === undefined && this.limit > 0 && this.route === undefined;
+      const signal = isPlain ? undefined : this.readOptions(work, given);
+      let bytes;
+      if (opcode !== READ && types.isUint8Array(local)) work.length = (bytes = local).length;
+      else if (Array.isArray(local)) this.useList(work, local as MemorySlice[]);
+      else this.useSlice(work, local as MemorySlice);
+      this.checkTarget(opcode, work.length, remote, 0);
+      work.remote = remote;
+      this.assertRoom();
+      if (bytes !== undefined) this.copies.take(work, bytes, this.size < this.depth);
+      this.submit(work, signal);
     } catch (error) {
       outcome.reject(error as Error);
     }
     return outcome.promise;
+  }
+
+  /** Writes or reads any number of ranges, under one promise. */
+  transferRanges(
+    opcode: number,
+    local: MemorySlice,
+    remote: RemoteRegion,
+    ranges: Ranges,
+    given: WaitOptions | undefined,
+  ): Promise<void> {
+    return rejectingMisuse(() => {
+      const table = new RangeTable(ranges);
+      const signal = signalOf(given);
+      if (!this.isOpen) throw this.owner.refusal();
+      const outcome = promisedOutcome<void>();
+      const work = new SendWork(this, opcode, outcome);
+      this.useSlice(work, local);
+      this.checkTarget(opcode, 0, remote, 0);
+      work.length = table.checkAndMerge(local, remote, this.operands.maxBytes);
+      work.remote = remote;
+      work.variant = { kind: 'ranges', table };
+      this.assertRoom();
+      if (work.length === 0) outcome.resolve(undefined);
+      else this.submit(work, signal);
+      return outcome.promise;
+    });
   }
 
   /** `operand` is what FETCH_ADD adds, or what COMPARE_SWAP expects. */
@@ -111,7 +160,9 @@ export class Sender extends SendQueue {
         operand: atomicOperand(adds ? 'amount' : 'expected', operand),
         swap: atomicOperand('desired', swap),
       };
-      const { details } = this.checkOptions(opcode, given);
+      const outcome = promisedOutcome<bigint>();
+      const work = new SendWork(this, opcode, outcome);
+      const signal = this.readOptions(work, given);
       requireCapability(this.operands.pd.context, 'atomics');
       this.operands.remote(remote, 0, WORD.length);
       if (remote.address % 8n !== 0n) {
@@ -119,28 +170,26 @@ export class Sender extends SendQueue {
         throw outOfRange(`An atomic needs an address that is a multiple of 8, not 0x${address}.`);
       }
       this.operands.assertCanRead();
-      this.assertRoom(WORD.length);
-      details.variant = variant;
-      this.copy(details, WORD);
-      const work = this.begin(opcode, undefined, 0, WORD.length, remote, 0, -1);
-      const outcome = promisedOutcome<bigint>();
-      this.submit(work, details, outcome);
+      this.assertRoom();
+      work.variant = variant;
+      work.remote = remote;
+      work.length = WORD.length;
+      this.copies.take(work, WORD, this.size < this.depth);
+      this.submit(work, signal);
       return outcome.promise;
     });
   }
 
   /** The caller has checked its slice. */
   bind(bind: Bind, signal: AbortSignal | undefined): Promise<RemoteRegion> {
-    this.assertRoom(0);
-    const details = new WorkDetails();
-    details.signal = signal;
-    details.variant = { kind: 'bind', access: bind.access, target: bind.window };
+    this.assertRoom();
     const bound = promisedOutcome<RemoteRegion>();
     const resolve = (): void =>
       bound.resolve(rejectingMisuse(() => Promise.resolve(bind.onBound())));
-    const { registration, start, length } = bind.slice;
-    const work = this.begin(BIND, registration, start, length, undefined, 0, -1);
-    this.submit(work, details, { ...bound, resolve });
+    const work = new SendWork(this, BIND, { ...bound, resolve });
+    work.variant = { kind: 'bind', access: bind.access, target: bind.window };
+    ({ registration: work.registration, start: work.offset, length: work.length } = bind.slice);
+    this.submit(work, signal);
     return bound.promise;
   }
 
@@ -150,12 +199,12 @@ export class Sender extends SendQueue {
    */
   probe(): Promise<void> {
     return rejectingMisuse(() => {
-      this.assertRoom(0);
-      const details = new WorkDetails();
-      details.variant = { kind: 'probe' };
-      const work = this.begin(WRITE, undefined, 0, 0, NOWHERE, 0, -1);
+      this.assertRoom();
       const outcome = promisedOutcome<void>();
-      this.submit(work, details, outcome);
+      const work = new SendWork(this, WRITE, outcome);
+      work.variant = { kind: 'probe' };
+      work.remote = NOWHERE;
+      this.submit(work, undefined);
       return outcome.promise;
     }).catch(ignore);
   }
@@ -182,103 +231,73 @@ export class Sender extends SendQueue {
     return false;
   }
 
-  private postDatagram(
+  private withImmediate(control: number, immediate: number): number {
+    this.operands.immediate(immediate);
+    return control | Control.WithImmediate;
+  }
+
+  /** For a `post*` call that is a datagram, or cannot enter the ring yet. */
+  private postAsWork(
+    control: number,
     id: number,
-    { registration, start }: MemorySlice,
+    local: MemorySlice,
     offset: number,
     length: number,
-    immediate: number,
-  ): true {
-    const details = new WorkDetails();
-    details.variant = this.route!(undefined);
-    const work = this.begin(SEND, registration, start + offset, length, undefined, 0, immediate);
+    remote: RemoteRegion | undefined,
+    remoteOffset: number,
+    immediate: number | undefined,
+  ): boolean {
+    if (!this.hasFreeSlot()) return false;
+    const work = new SendWork(this, control, undefined);
+    work.variant = this.route?.(undefined);
     work.id = id;
-    this.submit(work, details);
+    work.registration = local.registration;
+    work.offset = local.start + offset;
+    work.length = length;
+    work.remote = remote;
+    work.remoteOffset = remoteOffset;
+    work.immediate = (immediate ?? 0) | 0;
+    this.submit(work, undefined);
     return true;
   }
 
-  private transferPlain(
-    opcode: number,
-    local: MemorySlice,
-    remote: RemoteRegion | undefined,
-    outcome: Outcome,
-  ): void {
-    if (this.isOpen === false) throw this.owner.refusal();
-    const memory = this.operands.slice(opcode, local);
-    const { start, length } = local;
-    this.checkTarget(opcode, length, remote, 0);
-    this.assertRoom(0);
-    if (this.startStreak(opcode, local, remote)) {
-      if (this.streak.add(opcode, 0, local, 0, length, remote, 0, outcome)) return;
-    }
-    this.begin(opcode, memory, start, length, remote, 0, -1).outcome = outcome;
-    this.commit();
+  private useSlice(work: SendWork, slice: MemorySlice): void {
+    work.registration = this.operands.slice(work.control & Control.OpcodeMask, slice);
+    work.offset = slice.start;
+    work.length = slice.length;
   }
 
-  /** For operands that have passed every check. */
-  private startStreak(
-    opcode: number,
-    local: MemorySlice,
-    remote: RemoteRegion | undefined,
-  ): boolean {
-    return (
-      this.size === 0 && this.owner.permits.posting && this.streak.start(opcode, local, remote)
-    );
+  private useList(work: SendWork, given: MemorySlice[]): void {
+    const list = this.operands.list(work.control & Control.OpcodeMask, given);
+    // The list's getters could have closed it.
+    if (work.variant?.target?.isOpen === false) throw work.variant.target.closedError();
+    if (list.length === 1) return this.useSlice(work, list[0]);
+    if (list.length > 1) work.list = list;
+    work.length = list.reduce((sum, slice) => sum + slice.length, 0);
   }
 
-  /** For options, a list, bytes to copy or a datagram. */
-  private transferWithDetails(
-    opcode: number,
-    local: Source,
-    remote: RemoteRegion | undefined,
-    given: SendOptions | undefined,
-    outcome: Outcome,
-  ): void {
-    const { details, immediate } = this.checkOptions(opcode, given);
-    let slice: MemorySlice | undefined, bytes: Uint8Array | undefined, length;
-    if (Array.isArray(local)) {
-      const list = this.operands.list(opcode, local as MemorySlice[]);
-      if (list.length > 1) details.list = list;
-      else slice = list.at(0);
-      length = list.reduce((sum, each) => sum + each.length, 0);
-      // The list's getters could have closed it.
-      if (details.variant?.target?.isOpen === false) throw details.variant.target.closedError();
-    } else if (opcode !== READ && types.isUint8Array(local)) {
-      ({ length } = bytes = local);
-    } else {
-      this.operands.slice(opcode, (slice = local as MemorySlice));
-      ({ length } = slice);
-    }
-    this.checkTarget(opcode, length, remote, 0);
-    this.assertRoom(bytes?.length ?? 0);
-    if (bytes !== undefined) this.copy(details, bytes);
-    const start = slice?.start ?? 0;
-    const work = this.begin(opcode, slice?.registration, start, length, remote, 0, immediate);
-    this.submit(work, details, outcome);
-  }
-
-  private submit(work: Work, details: WorkDetails, outcome?: Outcome): void {
-    work.outcome = outcome;
-    this.addDetails(work, details);
-    this.commit();
-  }
-
-  /** Options come first: reading them can run the caller's getters, which may close anything. */
-  private checkOptions(opcode: number, given: SendOptions | undefined): CheckedOptions {
+  /**
+   * Returns the signal. Options come first: reading them can run the caller's getters, which may
+   * close anything.
+   */
+  private readOptions(work: SendWork, given: SendOptions | undefined): AbortSignal | undefined {
+    const opcode = work.control;
     const keys = opcode === SEND ? SEND_KEYS : opcode === WRITE ? WRITE_KEYS : READ_KEYS;
     const { signal, immediate, fence, solicited, invalidate, to } = options('options', given, keys);
-    const checked = { details: new WorkDetails(), immediate: this.operands.immediate(immediate) };
-    const { details } = checked;
-    details.fence = flag('fence', fence);
-    details.solicited = flag('solicited', solicited);
-    if (invalidate !== undefined) details.variant = this.checkInvalidate(invalidate, immediate);
+    if (immediate !== undefined) {
+      work.control = this.withImmediate(opcode, immediate);
+      work.immediate = immediate | 0;
+    }
+    if (flag('fence', fence)) work.control |= Control.Fence;
+    if (flag('solicited', solicited)) work.control |= Control.Solicited;
+    if (invalidate !== undefined) work.variant = this.checkInvalidate(invalidate, immediate);
     if (to !== undefined && this.route === undefined) {
       throw wrongValue('Only a UD queue pair takes the option to.');
     }
-    details.signal = liveSignal(signal);
+    const checkedSignal = liveSignal(signal);
     if (!this.isOpen) throw this.owner.refusal();
-    if (opcode === SEND && this.route !== undefined) details.variant = this.route(to);
-    return checked;
+    if (opcode === SEND && this.route !== undefined) work.variant = this.route(to);
+    return checkedSignal;
   }
 
   private checkInvalidate(window: RemoteRegion, immediate: number | undefined): Variant {

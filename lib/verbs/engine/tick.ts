@@ -11,7 +11,14 @@ export interface TickEndTask {
 }
 
 const tasks: (TickEndTask | undefined)[] = [];
-const tick = { number: 1, taskCount: 0, endScheduled: false, dispatching: false };
+const tick = {
+  number: 1,
+  taskCount: 0,
+  endScheduled: false,
+  dispatching: false,
+  settledPromise: false,
+};
+const resolved = Promise.resolve();
 
 function onNextTick(): void {
   tick.endScheduled = false;
@@ -57,6 +64,7 @@ function endTick(): void {
 export function beginDispatch(): boolean {
   if (tick.dispatching === true) return false;
   tick.dispatching = true;
+  tick.settledPromise = false;
   endTick();
   return true;
 }
@@ -64,4 +72,18 @@ export function beginDispatch(): boolean {
 export function endDispatch(): void {
   endTick();
   tick.dispatching = false;
+}
+
+export function noteSettledPromise(): void {
+  tick.settledPromise = true;
+}
+
+/** Whether the last dispatch has left promise jobs, which may start the next operations. */
+export function hasPromiseJobs(): boolean {
+  return tick.settledPromise;
+}
+
+/** Calls back in this turn of the event loop, once no promise job is left. */
+export function afterPromiseJobs(callback: () => void): void {
+  void resolved.then(() => process.nextTick(callback));
 }

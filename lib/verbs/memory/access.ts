@@ -9,6 +9,7 @@ export const ACCESS_KEYS = [
   'remoteAtomic',
   'windows',
   'onDemand',
+  'relaxedOrdering',
 ] as const;
 
 export function checkAccess(access: Access | undefined): Readonly<Required<Access>> {
@@ -20,6 +21,7 @@ export function checkAccess(access: Access | undefined): Readonly<Required<Acces
     remoteAtomic: flag('remoteAtomic', given.remoteAtomic),
     windows: flag('windows', given.windows),
     onDemand: flag('onDemand', given.onDemand),
+    relaxedOrdering: flag('relaxedOrdering', given.relaxedOrdering),
   };
   if (!checked.localWrite && (checked.remoteWrite || checked.remoteAtomic)) {
     throw wrongValue('remoteWrite and remoteAtomic need localWrite.');

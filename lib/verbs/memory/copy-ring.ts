@@ -29,7 +29,7 @@ export class CopyRing {
   readonly #onRoom: () => void;
   readonly #retired = new Set<Promise<unknown>>();
   #capacity = 0;
-  // Positions only rise. `#base` is that of the present ring's first byte.
+  // Positions only rise. `#base` is that of the ring's first byte, in the present lap.
   #base = 0;
   #tail = 0;
   #claims = 0;
@@ -71,9 +71,11 @@ export class CopyRing {
   #fit(size: number): boolean {
     const capacity = this.#capacity;
     if (capacity === 0) return false;
-    const offset = (this.end - this.#base) % capacity;
+    if (this.end - this.#base >= capacity) this.#base += capacity;
+    const offset = this.end - this.#base;
     const skipped = offset + size > capacity ? capacity - offset : 0;
     if (this.end + skipped + size - this.#tail > capacity) return false;
+    if (skipped > 0) this.#base += capacity;
     this.offset = skipped > 0 ? 0 : offset;
     this.end += skipped + size;
     this.#claims++;

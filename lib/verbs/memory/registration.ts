@@ -141,7 +141,8 @@ export class Registration extends HeldResource {
     }
     if (this.isDmaBuf) throw noReadsIntoDmaBuf();
     const source = sharedPages(this, 0, this.#source.length);
-    this.#sink = new Registration(this.pd, source, checkAccess({ remoteWrite: true })).register();
+    const access = checkAccess({ remoteWrite: true, relaxedOrdering: this.access.relaxedOrdering });
+    this.#sink = new Registration(this.pd, source, access).register();
     this.#sink.addHold(); // Stands for this registration's own work.
     this.sinkHandle = this.#sink.handle;
   }

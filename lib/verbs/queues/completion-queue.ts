@@ -1,3 +1,4 @@
+import { threadId } from 'node:worker_threads';
 import { duration, flag, integer, options } from '../../core/arguments';
 import { Charges } from '../../core/budget';
 import { RdmaError } from '../../core/errors';
@@ -17,6 +18,9 @@ const DEFAULT_ENTRIES = 4095;
 /** On iWARP, a shared queue has one spare entry for this many, for the guards of receive pools. */
 const ENTRIES_PER_SPARE = 8;
 const MIN_SPARE_GROWTH = 16;
+
+/** Each thread starts at its own, so that many which have one queue each do not share an interrupt. */
+let nextVector = process.pid + threadId;
 
 export class CompletionQueue extends Resource implements api.CompletionQueue {
   readonly context: DeviceContext;
@@ -53,7 +57,11 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
     this.#spare = Math.min(spare, context.limits.maxCqe - entries);
     try {
       if (charged) this.#charge(this.#charges, entries, this.#spare);
-      this.handle = native().createCompletionQueue(context.handle, entries + this.#spare);
+      this.handle = native().createCompletionQueue(
+        context.handle,
+        entries + this.#spare,
+        nextVector++,
+      );
     } catch (thrown) {
       this.destroy();
       throw this.#explainRefusal(thrown, entries + spare, `create ${this.#describe(entries)}`);

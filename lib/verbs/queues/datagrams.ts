@@ -1,18 +1,17 @@
 /** What a UD queue pair adds to the data path: a destination for each send, and a header on each receive. */
+import { CompletionFlag } from '../../binding/layouts';
 import { integer, MAX_UINT32, optionalInteger, wrongType, wrongValue } from '../../core/arguments';
-import { sharedArrays } from '../../binding/shared-arrays';
 import { addressFromBytes, isMulticast } from '../../core/ip';
 import { native } from '../../core/native';
 import type { Destination, Path, QueuePair } from '../api';
 import { requireCapability } from '../device/capabilities';
 import { checkPath, PATH_KEYS } from '../device/path';
+import type { Completion } from '../engine/completion';
 import type { DatagramHeaders } from '../engine/receive-queue';
-import type { Completion, Variant } from '../engine/work';
+import type { Variant } from '../engine/send-work';
 import type { Domain } from '../memory/domain';
 import { allocateLocal, type Registration } from '../memory/registration';
 import { AddressCache, AddressHandle } from './address-handle';
-
-const shared = sharedArrays();
 
 /** The global route header, which the device writes ahead of every datagram. */
 const HEADER_BYTES = 40;
@@ -114,7 +113,7 @@ export class RouteHeaders implements DatagramHeaders {
       ? { lid: 0, serviceLevel: 0 }
       : { lid: sourceLid, serviceLevel, pathBits };
     const sender: Destination = { qpNumber: sourceQpNumber, ...link };
-    if ((flags & shared.completionFlag.globalRoute) === 0) return sender;
+    if ((flags & CompletionFlag.GlobalRoute) === 0) return sender;
     const header = this.memory.buffer.subarray(offset, offset + HEADER_BYTES);
     const [source, destination] = gidsIn(header, this.#ethernet);
     sender.gid = source;

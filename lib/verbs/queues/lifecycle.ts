@@ -157,7 +157,6 @@ export abstract class Lifecycle
 
   setInitiatorDepth(depth: number): void {
     this.#sends.operands.initiatorDepth = depth;
-    this.#sends.streak.end();
   }
 
   async modifyNatively(attributes: NativeQpAttributes): Promise<void> {
@@ -261,7 +260,7 @@ export abstract class Lifecycle
 
   #enter(state: State): void {
     this.#state = state;
-    this.#sends.streak.end();
+    this.#sends.updateLimit();
   }
 
   get #isStopping(): boolean {

@@ -1,5 +1,5 @@
 import { RdmaError } from '../../core/errors';
-import { type Work, WorkState } from '../engine/work';
+import { ReceiveState, type ReceiveWork } from '../engine/receive-work';
 import { PoolBuffer } from './receive-pool';
 import type { SharedPool } from './shared-pool';
 import type { SharedReceiver } from './shared-receiver';
@@ -55,7 +55,7 @@ export class LostReceives {
     this.#timer = undefined;
   }
 
-  #suspects(): Work[] {
+  #suspects(): ReceiveWork[] {
     return this.queue.unsettled().filter(({ sequence }) => sequence <= this.#lastSuspect);
   }
 
@@ -67,8 +67,8 @@ export class LostReceives {
     for (const work of this.#suspects()) {
       const { outcome, sequence, state } = work;
       const abandoned = outcome instanceof PoolBuffer && this.pool!.canGiveUp(outcome, GIVE_UP_MS);
-      // The handler of an earlier one may have posted this Work anew, with a later sequence.
-      if (state === WorkState.Posted && (sequence <= lastLost || abandoned)) {
+      // The handler of an earlier one may have posted this one anew, with a later sequence.
+      if (state === ReceiveState.Posted && (sequence <= lastLost || abandoned)) {
         const message = 'Its connection ended in the middle of a message.';
         this.queue.flush(work, new RdmaError('ERR_RDMA_DISCONNECTED', message));
       }

@@ -1,7 +1,8 @@
 import { AsyncQueue } from '../../core/async-queue';
 import type { Message, ReceiveBuffers } from '../api';
 import type { ReceiveQueue } from '../engine/receive-queue';
-import { MAX_WAITING, MAX_WAITING_COPIED_BYTES } from '../engine/send-queue';
+import { MAX_WAITING_COPIED_BYTES } from '../engine/send-copies';
+import { MAX_WAITING } from '../engine/send-queue';
 import { atTickEnd, type TickEndTask } from '../engine/tick';
 import { type PoolBuffer, ReceivePool } from './receive-pool';
 

@@ -109,6 +109,24 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     return this.sends.transfer(READ, local, remote, given);
   }
 
+  writeMany(
+    local: MemorySlice,
+    remote: RemoteRegion,
+    ranges: api.Ranges,
+    given?: WaitOptions,
+  ): Promise<void> {
+    return this.sends.transferRanges(WRITE, local, remote, ranges, given);
+  }
+
+  readMany(
+    local: MemorySlice,
+    remote: RemoteRegion,
+    ranges: api.Ranges,
+    given?: WaitOptions,
+  ): Promise<void> {
+    return this.sends.transferRanges(READ, local, remote, ranges, given);
+  }
+
   fetchAdd(remote: RemoteRegion, amount: bigint, given?: api.ReadOptions): Promise<bigint> {
     return this.sends.atomic(FETCH_ADD, remote, amount, 0n, given);
   }
@@ -155,12 +173,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     length: number,
     immediate?: number,
   ): boolean {
-    const { sends } = this;
-    return (
-      (immediate === undefined &&
-        sends.streak.add(SEND, id, local, offset, length, undefined, 0)) ||
-      sends.post(SEND, id, local, offset, length, undefined, 0, immediate)
-    );
+    return this.sends.post(SEND, id, local, offset, length, undefined, 0, immediate);
   }
 
   postWrite(
@@ -172,12 +185,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     remoteOffset: number,
     immediate?: number,
   ): boolean {
-    const { sends } = this;
-    return (
-      (immediate === undefined &&
-        sends.streak.add(WRITE, id, local, offset, length, remote, remoteOffset)) ||
-      sends.post(WRITE, id, local, offset, length, remote, remoteOffset, immediate)
-    );
+    return this.sends.post(WRITE, id, local, offset, length, remote, remoteOffset, immediate);
   }
 
   postRead(
@@ -188,11 +196,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     remote: RemoteRegion,
     remoteOffset: number,
   ): boolean {
-    const { sends } = this;
-    return (
-      sends.streak.add(READ, id, local, offset, length, remote, remoteOffset) ||
-      sends.post(READ, id, local, offset, length, remote, remoteOffset, undefined)
-    );
+    return this.sends.post(READ, id, local, offset, length, remote, remoteOffset, undefined);
   }
 
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean {

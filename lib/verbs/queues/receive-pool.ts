@@ -4,8 +4,8 @@ import { integer, options, outOfRange } from '../../core/arguments';
 import { RdmaError } from '../../core/errors';
 import type { Message, ReceiveBuffers, Received } from '../api';
 import type { DeviceContext } from '../device/context';
+import type { Outcome } from '../engine/outcome';
 import type { ReceiveQueue } from '../engine/receive-queue';
-import type { Outcome } from '../engine/work';
 import { allocateLocal, type Registration } from '../memory/registration';
 
 export function checkReceiveBuffers(given: Partial<ReceiveBuffers>): ReceiveBuffers {
@@ -46,15 +46,27 @@ export class PoolBuffer implements Outcome {
   /** Undefined if that receive failed. */
   received: Received | undefined;
 
+  readonly arrayBuffer: ArrayBufferLike;
+
+  private readonly mark: DataView;
+
   constructor(
     readonly memory: Registration,
     readonly offset: number,
     private readonly onSettled: (buffer: PoolBuffer) => void,
-  ) {}
+  ) {
+    this.arrayBuffer = memory.buffer.buffer;
+    this.mark = new DataView(this.arrayBuffer, offset, MARK_BYTES);
+  }
 
   /** Shows a message that has begun to arrive, of which the completion queue says nothing yet. */
   get isTaken(): boolean {
-    return this.memory.buffer.readDoubleLE(this.offset) !== MARK;
+    return this.mark.getFloat64(0, true) !== MARK;
+  }
+
+  reset(): void {
+    this.received = undefined;
+    this.mark.setFloat64(0, MARK, true);
   }
 
   resolve(received: Received | undefined): void {
@@ -134,12 +146,14 @@ export class ReceivePool {
   }
 
   copyOut(buffer: PoolBuffer): Message {
-    const { memory, offset, received } = buffer;
+    const { offset, received } = buffer;
     const length = received!.kind === 'send' ? received!.byteLength : this.#bytesOfWrite(buffer);
     // Not from Node's shared pool, where transferring one message would take its neighbours too.
     const data = Buffer.allocUnsafeSlow(length);
-    memory.buffer.copy(data, 0, offset, offset + length);
-    return Object.assign(received!, { data });
+    data.set(new Uint8Array(buffer.arrayBuffer, offset, length));
+    const message = received as Message;
+    message.data = data;
+    return message;
   }
 
   /** In one chain. */
@@ -149,8 +163,7 @@ export class ReceivePool {
     if (!queue.owner.permits.reposting || buffers.length === 0) return;
     const [previous, sequence] = [this.#newest, queue.nextSequence - 1];
     for (const buffer of buffers) {
-      buffer.received = undefined;
-      buffer.memory.buffer.writeDoubleLE(MARK, buffer.offset);
+      buffer.reset();
       buffer.sequence = queue.begin(0, buffer.memory, buffer.offset, this.size, buffer).sequence;
     }
     queue.post();

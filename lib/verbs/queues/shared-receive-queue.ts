@@ -10,7 +10,7 @@ import { requireCapability } from '../device/capabilities';
 import { flushedError } from '../engine/completion-errors';
 import { Operands } from '../engine/operands';
 import type { ReceiveQueueOwner } from '../engine/receive-queue';
-import type { Work } from '../engine/work';
+import type { ReceiveWork } from '../engine/receive-work';
 import type { Permits } from '../engine/work-queue';
 import type { Domain, DomainQueue } from '../memory/domain';
 import type { MemorySlice } from '../memory/memory-region';
@@ -176,7 +176,7 @@ export class SharedReceiveQueue
     this.#receives.current?.receives.owner.onInvalidated(rkey);
   }
 
-  describeReceive(result: api.Received, { outcome }: Work): void {
+  describeReceive(result: api.Received, { outcome }: ReceiveWork): void {
     if (!(outcome instanceof PoolBuffer)) Object.assign(result, { qp: this.currentQueuePair });
   }
 

@@ -1,8 +1,9 @@
 import { type QueuePair, Status } from '../api';
-import { completionError, flushedError } from '../engine/completion-errors';
+import type { Completion } from '../engine/completion';
+import { flushedError } from '../engine/completion-errors';
 import type { ReceiveQueue } from '../engine/receive-queue';
+import type { ReceiveWork } from '../engine/receive-work';
 import { Receiver } from '../engine/receiver';
-import type { Completion, Work } from '../engine/work';
 import type { Messages } from './messages';
 
 /** A queue pair that draws on a shared receive queue. */
@@ -22,7 +23,7 @@ export class SharedReceiver extends Receiver {
   /** The one whose completion is being handled. */
   current: Member | undefined;
 
-  override complete(work: Work, completion: Completion): void {
+  override complete(work: ReceiveWork, completion: Completion): void {
     const member = (this.current = this.members.get(completion.qpNumber));
     const owner = member?.receives.owner;
     if (completion.status === 0) {
@@ -33,14 +34,14 @@ export class SharedReceiver extends Receiver {
       owner?.onFlushed();
       this.settleFlushed(work, flushedError((owner ?? this.owner).refusal()));
     } else {
-      const error = completionError(work, completion, this.operands.pd.context.quirks);
+      const error = this.errorOf(work, completion);
       this.settleFailed(work, completion.status, owner?.onFailed(error) ?? error);
     }
     this.current = undefined;
   }
 
   /** For a receive that the device has taken, and will never complete. */
-  flush(work: Work, cause: Error): void {
+  flush(work: ReceiveWork, cause: Error): void {
     this.settleFlushed(work, flushedError(cause));
   }
 }
