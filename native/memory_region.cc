@@ -134,7 +134,7 @@ void ExportMemoryRegion(Exports& exports) {
                                {"remoteAtomic", IBV_ACCESS_REMOTE_ATOMIC},
                                {"windows", IBV_ACCESS_MW_BIND},
                                {"onDemand", IBV_ACCESS_ON_DEMAND},
-{"relaxedOrdering", IBV_ACCESS_RELAXED_ORDERING}});
+                               {"relaxedOrdering", IBV_ACCESS_RELAXED_ORDERING}});
 }
 
 }  // namespace rdma

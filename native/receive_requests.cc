@@ -11,13 +11,15 @@ namespace {
   const uint64_t stamp = addon.handles.Stamp();
   if (const auto* shared = addon.handles.Find<SharedReceiveQueue>(handle)) {
     if (shared->Inherited()) return -ESTALE;
-    addon.receiver = {stamp, handle, nullptr, shared->srq, shared->domain.get(), shared->max_segments, {}};
+    addon.receiver = {
+        stamp, handle, nullptr, shared->srq, shared->domain.get(), shared->max_segments, {}};
     return 0;
   }
   const QueuePair* pair = addon.handles.Find<QueuePair>(handle);
   if (pair == nullptr || pair->srq) return -EBADF;
   if (pair->Inherited()) return -ESTALE;
-  addon.receiver = {stamp, handle, pair->qp, nullptr, pair->domain.get(), pair->granted.max_recv_sge, {}};
+  addon.receiver = {
+      stamp, handle, pair->qp, nullptr, pair->domain.get(), pair->granted.max_recv_sge, {}};
   return 0;
 }
 

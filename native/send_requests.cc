@@ -161,8 +161,16 @@ int PostBind(ibv_qp* qp, ibv_send_wr& request) {
   if (pair == nullptr || pair->send_ring.array.IsEmpty()) return -EBADF;
   if (pair->Inherited()) return -ESTALE;
   const SendRing& ring = pair->send_ring;
-  addon.sender = {addon.handles.Stamp(), handle, pair, pair->qp, pair->granted.max_inline_data,
-                  pair->qp->qp_type == IBV_QPT_UD, ring.records, ring.mask, ring.slot, {}};
+  addon.sender = {addon.handles.Stamp(),
+                  handle,
+                  pair,
+                  pair->qp,
+                  pair->granted.max_inline_data,
+                  pair->qp->qp_type == IBV_QPT_UD,
+                  ring.records,
+                  ring.mask,
+                  ring.slot,
+                  {}};
   return 0;
 }
 

@@ -70,21 +70,7 @@ anyDevice(({ host, capabilities }) => {
     expect([...calls, callNative(poll, cq, 1)]).toEqual(times(3, () => -errno.EBADF));
   });
 
-  test('a queue that wakes again is polled before its event is read', async () => {
-    const { client, local, remote } = await writable(host);
-    await client.write(local, remote);
-    await new Promise(setImmediate);
-    const calls = [];
-    const shared = sharedArrays();
-    for (const name of ['poll', 'readCompletionEvents']) {
-      const original = shared[name];
-      jest.spyOn(shared, name).mockImplementation(() => (calls.push(name), original()));
-    }
-    await client.write(local, remote);
-    expect(calls.slice(0, 2)).toEqual(['poll', 'readCompletionEvents']);
-  });
-
-  test('what a promise sets off is posted before the queue is armed again', async () => {
+  test('what a promise sets off is posted before the event is read or the queue armed', async () => {
     const { client, local, remote } = await writable(host);
     await client.write(local, remote);
     await new Promise(setImmediate);
