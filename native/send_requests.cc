@@ -11,6 +11,7 @@ namespace rdma {
 namespace {
 
 constexpr uint32_t kKindMask = kOpcodeMask | kWithImmediate | kWithInvalidate;
+constexpr uint32_t kFlagsShift = 5;
 constexpr int kNoOpcode = -1;
 
 constexpr int OpcodeOf(uint32_t control) {
@@ -41,20 +42,27 @@ constexpr int OpcodeOf(uint32_t control) {
 // Whether it is a send or a write, with or without immediate data.
 constexpr bool CarriesData(uint32_t opcode) { return opcode <= IBV_WR_SEND_WITH_IMM; }
 
-[[gnu::always_inline]] inline void SetHeader(const SendShortcut& sender, uint32_t sequence,
-                                             const SendRecord& from, int opcode, ibv_send_wr& to) {
-  to.wr_id = Join(sequence & kSequenceMask, sender.slot);
+[[gnu::always_inline]] inline void SetHeader(uint64_t id, const SendRecord& from, int opcode,
+                                             ibv_send_wr& to) {
+  static_assert(kFence >> kFlagsShift == IBV_SEND_FENCE &&
+                kSolicited >> kFlagsShift == IBV_SEND_SOLICITED);
+  to.wr_id = id;
   to.next = &to + 1;
   to.opcode = static_cast<ibv_wr_opcode>(opcode);
-  to.send_flags = IBV_SEND_SIGNALED | (from.control & kFence ? IBV_SEND_FENCE : 0) |
-                  (from.control & kSolicited ? IBV_SEND_SOLICITED : 0);
+  to.send_flags = IBV_SEND_SIGNALED | (from.control & (kFence | kSolicited)) >> kFlagsShift;
   to.imm_data = htonl(from.immediate);
 }
 
-[[gnu::always_inline]] inline void SetRemote(const SendRecord& from, ibv_send_wr& to) {
+[[gnu::always_inline]] inline void SetRemote(const SendRecord& from, uint32_t offset_high,
+                                             ibv_send_wr& to) {
   to.wr.rdma.rkey = from.rkey;
-  to.wr.rdma.remote_addr = Join(from.address_high, from.address_low) +
-                           Join(from.remote_offset_high, from.remote_offset_low);
+  to.wr.rdma.remote_addr =
+      Join(from.address_high, from.address_low) + Join(offset_high, from.remote_offset_low);
+}
+
+[[gnu::always_inline]] inline Segment SegmentOf(const SendRecord& from, bool wide) {
+  const Segment& only = from.segment;
+  return {only.region, only.offset_low, only.length, wide ? only.offset_high : 0};
 }
 
 // Of a gather list, some providers inline only the first segment.
@@ -73,7 +81,7 @@ bool SetOperands(Addon& addon, const QueuePair& pair, const SendRecord& from, ib
       [[fallthrough]];
     case IBV_WR_RDMA_WRITE:
     case IBV_WR_RDMA_WRITE_WITH_IMM:
-      SetRemote(from, to);
+      SetRemote(from, from.control & kWide ? from.remote_offset_high : 0, to);
       return true;
     case IBV_WR_ATOMIC_CMP_AND_SWP:
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
@@ -140,8 +148,9 @@ int PostBind(ibv_qp* qp, ibv_send_wr& request) {
     const int opcode = OpcodeOf(from.control);
     if (opcode == kNoOpcode) return kMalformed;
     ibv_send_wr& to = *next++;
-    SetHeader(sender, sequence, from, opcode, to);
-    if (!segments.Read(from.control >> kSegmentsShift, from.segment, to)) return -EFAULT;
+    SetHeader(Join(sequence & kSequenceMask, sender.slot), from, opcode, to);
+    const Segment only = SegmentOf(from, from.control & kWide);
+    if (!segments.Read(from.control >> kSegmentsShift, only, to)) return -EFAULT;
     if (to.num_sge == 1 && segments.region.may_inline) {
       InlineIfSmall(to, to.sg_list->length, sender.max_inline);
     }
@@ -186,11 +195,16 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
   ibv_sge list[kBatchSize];
   ibv_send_wr chain[kBatchSize];
   if (sender.datagrams) return PostAny(addon, chain, chain, first, first + count);
+  // Copies, which the compiler need not read again after each store.
+  const SendRecord* const ring = sender.ring;
+  const uint32_t mask = sender.ring_mask, slot = sender.slot, max_inline = sender.max_inline;
   // Sends, writes and reads of one segment, which most requests are, need no call.
   for (uint32_t i = 0; i < count; ++i) {
-    const SendRecord& from = sender.ring[(first + i) & sender.ring_mask];
-    const unsigned opcode = OpcodeOf(from.control);
-    if (from.control >> kSegmentsShift != 1 || opcode > IBV_WR_RDMA_READ) {
+    const SendRecord& from = ring[(first + i) & mask];
+    const uint32_t control = from.control;
+    const unsigned opcode = OpcodeOf(control);
+    if ((control & (~0u << kSegmentsShift | kWide)) != 1 << kSegmentsShift ||
+        opcode > IBV_WR_RDMA_READ) {
       return PostAny(addon, chain, chain + i, first + i, first + count);
     }
     RegionShortcut& region = sender.region;
@@ -198,13 +212,14 @@ int PostSend(Addon& addon, uint32_t handle, uint32_t count) {
         !FindRegion(addon, sender.pair->domain.get(), from.segment.region, region)) {
       return -EFAULT;
     }
-    if (!SetSegment(region, from.segment, list[i])) return -EFAULT;
+    const Segment segment = SegmentOf(from, false);
+    if (!SetSegment(region, segment, list[i])) return -EFAULT;
     ibv_send_wr& to = chain[i];
-    SetHeader(sender, first + i, from, opcode, to);
-    SetRemote(from, to);
+    SetHeader(Join((first + i) & kSequenceMask, slot), from, opcode, to);
+    if (region.may_inline) InlineIfSmall(to, segment.length, max_inline);
+    SetRemote(from, 0, to);
     to.sg_list = &list[i];
     to.num_sge = 1;
-    if (region.may_inline) InlineIfSmall(to, list[i].length, sender.max_inline);
   }
   return PostChain(sender.qp, chain, chain + count);
 }

@@ -30,8 +30,10 @@ void ExportLayouts(Exports& exports) {
                                 {"WithInvalidate", kWithInvalidate},
                                 {"Fence", kFence},
                                 {"Solicited", kSolicited},
+                                {"Wide", kWide},
                                 {"SegmentsShift", kSegmentsShift}});
   exports.Constants("SendRecord", {{"Words", sizeof(SendRecord) / 4},
+                                   {"Shift", __builtin_ctz(sizeof(SendRecord) / 4)},
                                    {"Control", WORD(SendRecord, control)},
                                    {"Id", WORD(SendRecord, id)},
                                    {"Region", WORD(SendRecord, segment.region)},

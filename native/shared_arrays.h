@@ -31,7 +31,8 @@ constexpr uint32_t kOpcodeMask = 7;  // the ibv_wc_opcode that it completes with
 constexpr uint32_t kWithImmediate = 1 << 3;
 constexpr uint32_t kWithInvalidate = 1 << 4;
 constexpr uint32_t kFence = 1 << 5;
-constexpr uint32_t kSolicited = 1 << 6;
+constexpr uint32_t kWide = 1 << 6;  // Without it, the high halves of its offsets count as 0.
+constexpr uint32_t kSolicited = 1 << 7;
 constexpr uint32_t kSegmentsShift = 16;
 
 // One entry of a send queue's ring, at its sequence number modulo the ring's length.

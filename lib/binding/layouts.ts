@@ -34,7 +34,8 @@ export const enum Control {
   WithImmediate = 1 << 3,
   WithInvalidate = 1 << 4,
   Fence = 1 << 5,
-  Solicited = 1 << 6,
+  Wide = 1 << 6,
+  Solicited = 1 << 7,
   SegmentsShift = 16,
 }
 
@@ -56,6 +57,8 @@ export const enum SendRecord {
   Swap = 14,
   Target = Swap,
   Words = 16,
+  /** Multiplies by `Words`. */
+  Shift = 4,
 }
 
 export const enum ReceiveRecord {

@@ -27,7 +27,7 @@ def main() -> None:
         while completed < operations:
             for wr_id in range(DEPTH):
                 segment = SGE(region.buf, SIZE, region.lkey)
-                request = SendWR(wr_id, enums.IBV_WR_RDMA_WRITE, 1, [segment])
+                request = SendWR(wr_id, opcode=enums.IBV_WR_RDMA_WRITE, num_sge=1, sg=[segment])
                 request.set_wr_rdma(1, 8192)
                 qp.post_send(request)
             completed += cq.poll(DEPTH)[0]

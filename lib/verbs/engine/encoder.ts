@@ -17,16 +17,23 @@ const { READ, RECV } = Opcode;
 /** How many segments the batch has in the room for lists. */
 const batch = { listed: 0 };
 
-/** Nearly every offset is small, and is spared the division. */
+/** Nearly every offset is small, and is spared the work on a high half. */
+const enum Offset {
+  MaxSmall = 0x7fff_ffff,
+}
+
 function highWord(offset: number): number {
-  return offset <= 0x7fff_ffff ? 0 : (offset / 2 ** 32) | 0;
+  return offset <= Offset.MaxSmall ? 0 : (offset / 2 ** 32) | 0;
 }
 
 export function regionFor(opcode: number, registration: Registration): Handle {
   return opcode === READ ? registration.sinkHandle : registration.postHandle;
 }
 
-/** An empty operation gets no segment, since some NICs read a length of 0 as 2 GiB. */
+/**
+ * An empty operation gets no segment, since some NICs read a length of 0 as 2 GiB. Each `|` spares
+ * V8 a check for overflow, or a conversion by way of a double.
+ */
 export function encodeSend(
   words: Int32Array,
   at: number,
@@ -35,30 +42,32 @@ export function encodeSend(
   region: Handle,
   offset: number,
   length: number,
+  remote: RemoteRegion | undefined,
+  remoteOffset: number,
 ): void {
-  words[at + SendRecord.Control] = length > 0 ? control | (1 << Control.SegmentsShift) : control;
-  words[at + SendRecord.Id] = id;
-  words[at + SendRecord.Region] = region;
-  words[at + SendRecord.OffsetLow] = offset;
-  words[at + SendRecord.Length] = length;
-  words[at + SendRecord.OffsetHigh] = highWord(offset);
+  words[at] = length > 0 ? control | (1 << Control.SegmentsShift) : control;
+  words[at | SendRecord.Id] = id | 0;
+  words[at | SendRecord.Region] = region;
+  words[at | SendRecord.OffsetLow] = offset | 0;
+  words[at | SendRecord.Length] = length | 0;
+  if (remote !== undefined) {
+    words[at | SendRecord.AddressLow] = remote.addressLow;
+    words[at | SendRecord.RemoteOffsetLow] = remoteOffset | 0;
+    words[at | SendRecord.Rkey] = remote.key;
+    words[at | SendRecord.AddressHigh] = remote.addressHigh;
+  }
+  if (offset > Offset.MaxSmall || remoteOffset > Offset.MaxSmall)
+    encodeWide(words, at, offset, remoteOffset);
 }
 
-export function encodeRemote(
-  words: Int32Array,
-  at: number,
-  remote: RemoteRegion,
-  offset: number,
-): void {
-  words[at + SendRecord.AddressLow] = remote.addressLow;
-  words[at + SendRecord.RemoteOffsetLow] = offset;
-  words[at + SendRecord.Rkey] = remote.key;
-  words[at + SendRecord.AddressHigh] = remote.addressHigh;
-  words[at + SendRecord.RemoteOffsetHigh] = highWord(offset);
+function encodeWide(words: Int32Array, at: number, offset: number, remoteOffset: number): void {
+  words[at | SendRecord.Control] |= Control.Wide;
+  words[at | SendRecord.OffsetHigh] = highWord(offset);
+  words[at | SendRecord.RemoteOffsetHigh] = highWord(remoteOffset);
 }
 
 export function encodeImmediate(words: Int32Array, at: number, immediate: number): void {
-  words[at + SendRecord.Immediate] = immediate;
+  words[at | SendRecord.Immediate] = immediate | 0;
 }
 
 /** The segments of a list follow when its batch is posted. */
@@ -66,12 +75,21 @@ export function encodeWork(words: Int32Array, at: number, control: number, work:
   const { registration, list, remote, variant } = work;
   const opcode = control & Control.OpcodeMask;
   const region = registration === undefined ? 0 : regionFor(opcode, registration);
-  encodeSend(words, at, control, work.id, region, work.offset, work.length);
+  encodeSend(
+    words,
+    at,
+    control,
+    work.id,
+    region,
+    work.offset,
+    work.length,
+    remote,
+    work.remoteOffset,
+  );
   encodeImmediate(words, at, work.immediate);
-  if (remote !== undefined) encodeRemote(words, at, remote, work.remoteOffset);
   if (variant !== undefined) encodeVariant(words, at, variant);
   if (list === undefined) return;
-  words[at + SendRecord.Control] = control | (list.length << Control.SegmentsShift);
+  words[at + SendRecord.Control] += (list.length - 1) << Control.SegmentsShift;
 }
 
 function encodeLong(words: Int32Array, at: number, value: bigint): void {
@@ -102,8 +120,8 @@ function encodeVariant(words: Int32Array, at: number, variant: Variant): void {
 function encodeSegment(at: number, region: Handle, offset: number, length: number): void {
   const { words } = shared;
   words[at + Segment.Region] = region;
-  words[at + Segment.OffsetLow] = offset;
-  words[at + Segment.Length] = length;
+  words[at + Segment.OffsetLow] = offset | 0;
+  words[at + Segment.Length] = length | 0;
   words[at + Segment.OffsetHigh] = highWord(offset);
 }
 

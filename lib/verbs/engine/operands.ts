@@ -23,7 +23,7 @@ import type { Registration } from '../memory/registration';
 /** The largest message of the verbs API. */
 export const MAX_MESSAGE_BYTES = 2 ** 31;
 
-const { READ, RECV } = Opcode;
+const { SEND, READ, RECV } = Opcode;
 
 export interface OperandLimits {
   type: QueuePairType;
@@ -49,6 +49,8 @@ export class Operands {
   /** How many reads the peer lets it have outstanding. */
   initiatorDepth = 0;
 
+  /** A small integer, which V8 is quickest with. No datagram is usual. */
+  declare private readonly maxUsualBytes: number;
   declare private readonly hasImmediateData: boolean;
   private readonly maxSegments: { send: number; read: number; recv: number };
 
@@ -56,10 +58,45 @@ export class Operands {
     this.pd = pd;
     this.type = type;
     this.maxBytes = maxBytes;
+    this.maxUsualBytes = type === 'ud' ? -1 : Math.min(maxBytes, 2 ** 31 - 1) | 0;
     this.hasImmediateData = pd.context.capabilities.immediateData;
     this.initiatorDepth = type === 'rc' ? 1 : 0;
     const read = Math.min(maxSendSge, pd.context.limits.maxReadSge || maxSendSge);
     this.maxSegments = { send: maxSendSge, read, recv: maxRecvSge };
+  }
+
+  /**
+   * Whether a `post*` call plainly keeps every rule below, all in one function for speed. False
+   * leaves the call to those rules, which pass a few more and explain the rest.
+   */
+  areUsual(
+    opcode: number,
+    id: number,
+    local: MemorySlice,
+    offset: number,
+    length: number,
+    remote: RemoteRegion | undefined,
+    remoteOffset: number,
+    immediate: number | undefined,
+  ): boolean {
+    // An operand of the wrong type fails a comparison or throws. Testing each type costs far more.
+    try {
+      const memory = local.registration;
+      if (memory.usableIn !== this.pd || id >>> 0 !== id) return false;
+      if (memory.borrowed === true && memory.buffer.length === 0) return false;
+      if (offset >>> 0 !== offset || length >>> 0 !== length) return false;
+      if (offset + length > local.length || length > this.maxUsualBytes) return false;
+      if (opcode === RECV) return memory.writable === true && memory.isDmaBuf === false;
+      if (immediate !== undefined) {
+        if (immediate >>> 0 !== immediate || this.hasImmediateData === false) return false;
+      }
+      if (opcode === SEND) return true;
+      if (remote!.addressLow === undefined || remoteOffset >>> 0 !== remoteOffset) return false;
+      if (remoteOffset + length > remote!.length) return false;
+      return opcode !== READ || (memory.sinkHandle !== 0 && this.initiatorDepth > 0);
+    } catch {
+      return false;
+    }
   }
 
   /** Returns it as an int32. */

@@ -1,52 +1,55 @@
 /** The ranges of `writeMany` and `readMany`. */
 import { types } from 'node:util';
-import { outOfRange, wrongType, wrongValue } from '../../core/arguments';
-import type { Ranges, RemoteRegion } from '../api';
-import type { MemorySlice } from '../memory/memory-region';
+import { integer, outOfRange, wrongType, wrongValue } from '../../core/arguments';
+import type { Ranges } from '../api';
 
 const FIELDS = ['localOffset', 'remoteOffset', 'length'];
+/** Allocating a table costs as much as filling it, so one of up to this many numbers is kept. */
+const MAX_SPARE_NUMBERS = 3 * 4096;
+
+const MAX_INT32 = 2 ** 31 - 1;
+
+let spare: Int32Array | undefined;
+
+/** V8 is quickest with small integers, which suffice unless a region is larger than they go. */
+function allocate(count: number, regionBytes: number): Int32Array | Float64Array {
+  if (regionBytes > MAX_INT32) return new Float64Array(count);
+  const numbers = spare !== undefined && spare.length >= count ? spare : new Int32Array(count);
+  spare = undefined;
+  return numbers;
+}
 
 /** A private copy, so that the caller may reuse the array at once. */
 export class RangeTable {
   /** Three for each range: its two offsets, and its length. */
-  declare readonly numbers: Float64Array;
+  declare readonly numbers: Int32Array | Float64Array;
   /** The index of the first number that is not yet in the ring, and of the end. */
   next = 0;
   end = 0;
+  bytes = 0;
 
-  /** It can run the caller's getters. */
-  constructor(ranges: Ranges) {
-    if (!Array.isArray(ranges) && !types.isTypedArray(ranges)) {
-      throw wrongType('ranges', 'an array or typed array of numbers', ranges);
-    }
-    if (ranges.length % FIELDS.length !== 0) {
-      throw wrongValue(
-        `ranges needs ${FIELDS.join(', ')} for each range, but has ${ranges.length} numbers.`,
-      );
-    }
-    this.numbers = copyOf(ranges);
-  }
-
-  /**
-   * Checks every range, drops the empty ones, and joins each that continues the one before.
-   * Returns their bytes in all.
-   */
-  checkAndMerge(local: MemorySlice, remote: RemoteRegion, maxBytes: number): number {
-    const { numbers } = this;
-    const [localBytes, remoteBytes] = [local.length, remote.length];
+  /** Checks every range, drops the empty ones, and joins each that continues the one before. */
+  constructor(given: Ranges, localBytes: number, remoteBytes: number, maxBytes: number) {
+    const ranges = numbersOf(given);
+    const count = ranges.length;
+    const numbers = allocate(count, Math.max(localBytes, remoteBytes));
+    const maxSmallBytes = Math.min(maxBytes, MAX_INT32) | 0;
     let bytes = 0;
     let end = 0;
     let localEnd = -1;
     let remoteEnd = -1;
-    for (let at = 0; at < numbers.length; at += 3) {
-      const localOffset = numbers[at];
-      const remoteOffset = numbers[at + 1];
-      const length = numbers[at + 2];
-      const isRight =
-        isWithin(length, maxBytes) &&
-        isWithin(localOffset, localBytes - length) &&
-        isWithin(remoteOffset, remoteBytes - length);
-      if (!isRight) throw wrongRange(numbers, at, [localBytes, remoteBytes], maxBytes);
+    for (let at = 0; at < count; at += 3) {
+      const localOffset = ranges[at];
+      const remoteOffset = ranges[at + 1];
+      const length = ranges[at + 2];
+      if (
+        areSmallIntegers(localOffset, remoteOffset, length) === false ||
+        localOffset + length > localBytes ||
+        remoteOffset + length > remoteBytes ||
+        length > maxSmallBytes
+      ) {
+        checkRange([localOffset, remoteOffset, length], at, [localBytes, remoteBytes], maxBytes);
+      }
       if (length === 0) continue;
       const continues = localOffset === localEnd && remoteOffset === remoteEnd;
       if (continues && numbers[end - 1] + length <= maxBytes) {
@@ -61,49 +64,61 @@ export class RangeTable {
       localEnd = localOffset + length;
       remoteEnd = remoteOffset + length;
     }
+    this.numbers = numbers;
     this.end = end;
-    return bytes;
+    this.bytes = bytes;
+  }
+
+  /** How many ranges are not yet in the ring. */
+  get left(): number {
+    return (this.end - this.next) / 3;
+  }
+
+  /** It is not used again. */
+  recycle(): void {
+    const { numbers } = this;
+    if (numbers instanceof Int32Array && numbers.length <= MAX_SPARE_NUMBERS) spare = numbers;
   }
 }
 
-function isWithin(value: number, max: number): boolean {
-  return value >= 0 && value <= max && Math.floor(value) === value;
-}
-
-function copyOf(ranges: Ranges): Float64Array {
-  if (types.isBigUint64Array(ranges) || types.isBigInt64Array(ranges)) {
-    return Float64Array.from(ranges as Iterable<bigint>, Number);
+function numbersOf(ranges: Ranges): ArrayLike<number> {
+  if (!Array.isArray(ranges) && !types.isTypedArray(ranges)) {
+    throw wrongType('ranges', 'an array or typed array of numbers', ranges);
   }
-  if (!Array.isArray(ranges)) return new Float64Array(ranges as ArrayLike<number>);
-  const numbers = new Float64Array(ranges.length);
-  for (let at = 0; at < numbers.length; at++) {
-    const value: unknown = ranges[at];
-    if (typeof value !== 'number') throw wrongType(nameAt(at), 'a number', value);
-    numbers[at] = value;
+  if (ranges.length % FIELDS.length !== 0) {
+    throw wrongValue(
+      `ranges needs ${FIELDS.join(', ')} for each range, but has ${ranges.length} numbers.`,
+    );
   }
-  return numbers;
+  const isBig = types.isBigUint64Array(ranges) || types.isBigInt64Array(ranges);
+  return isBig ? Float64Array.from(ranges as Iterable<bigint>, Number) : (ranges as number[]);
 }
 
-function nameAt(index: number): string {
-  return `ranges[${index}], the ${FIELDS[index % 3]} of range ${Math.floor(index / 3)},`;
+/** A value of the wrong type fails a comparison or throws. Testing each type costs far more. */
+function areSmallIntegers(a: number, b: number, c: number): boolean {
+  try {
+    return (a | b | c) >= 0 && (a | 0) === a && (b | 0) === b && (c | 0) === c;
+  } catch {
+    return false;
+  }
 }
 
-function wrongRange(
-  numbers: Float64Array,
+/** It passes a range that is right but beyond 2 GiB. */
+function checkRange(
+  range: number[],
   at: number,
   regionBytes: [local: number, remote: number],
   maxBytes: number,
-): RangeError {
-  const limits = [Number.MAX_SAFE_INTEGER, Number.MAX_SAFE_INTEGER, maxBytes];
-  const field = limits.findIndex((max, index) => !isWithin(numbers[at + index], max));
-  if (field >= 0) {
-    const wanted = `an integer from 0 to ${limits[field]}`;
-    return outOfRange(`${nameAt(at + field)} must be ${wanted}, but is ${numbers[at + field]}.`);
-  }
-  const length = numbers[at + 2];
-  const side = numbers[at] + length > regionBytes[0] ? 0 : 1;
-  return outOfRange(
-    `Range ${at / 3}, ${length} bytes at offset ${numbers[at + side]}, would run past the end of ` +
+): void {
+  FIELDS.forEach((field, index) => {
+    const name = `ranges[${at + index}], the ${field} of range ${at / 3},`;
+    integer(name, range[index], 0, field === 'length' ? maxBytes : Number.MAX_SAFE_INTEGER);
+  });
+  const length = range[2];
+  const side = regionBytes.findIndex((bytes, index) => range[index] + length > bytes);
+  if (side < 0) return;
+  throw outOfRange(
+    `Range ${at / 3}, ${length} bytes at offset ${range[side]}, would run past the end of ` +
       `the ${side === 0 ? 'local' : 'remote'} region, which has ${regionBytes[side]} bytes.`,
   );
 }

@@ -32,6 +32,8 @@ export interface DatagramHeaders extends HeaderRoom {
 
 /** Receives are posted at once: on iWARP, a message that finds none ends the connection. */
 export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
+  /** How many are not yet settled. */
+  size = 0;
   /** Slots kept for buffers that are about to be posted again. */
   reserved = 0;
   /** Slots that the device has beyond `depth`, for the library's own use. */
@@ -189,7 +191,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     work.length = length;
     work.sequence = this.nextSequence++;
     if (outcome !== undefined) work.outcome = outcome;
-    this.countIn();
+    if (this.size++ === 0) this.setBusy(true);
     return work;
   }
 
@@ -229,6 +231,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     work.outcome = work.registration = undefined;
     work.nextFree = this.firstFree;
     this.firstFree = work;
+    if (--this.size === 0) this.setBusy(false);
     if (abortError === undefined)
       this.report(outcome, id, status, result, bytes, immediate, opcode);
     else this.report(outcome, id, Status.GENERAL_ERR, abortError, 0, -1, opcode);

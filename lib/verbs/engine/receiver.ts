@@ -17,17 +17,16 @@ export class Receiver extends ReceiveQueue {
   /** `postRecv`, which allocates nothing. Misuse throws. */
   postReceive(id: number, local: MemorySlice, offset: number, length: number): boolean {
     if (this.owner.permits.receives === false) return false;
-    const { operands } = this;
-    const checkedId = operands.id(id);
-    const memory = operands.slice(RECV, local);
-    operands.range(local, offset, length);
-    operands.receiveSize(length);
-    if (memory.isDmaBuf === true && length > 0) this.assertDeviceFills(0);
+    if (
+      this.operands.areUsual(RECV, id, local, offset, length, undefined, 0, undefined) === false
+    ) {
+      this.checkPost(id, local, offset, length);
+    }
     if (this.room <= 0) {
       this.assertHasSlots();
       return false;
     }
-    this.begin(checkedId, memory, local.start + offset, length, undefined);
+    this.begin(id | 0, local.registration, local.start + offset, length, undefined);
     this.post();
     return true;
   }
@@ -59,6 +58,15 @@ export class Receiver extends ReceiveQueue {
       this.post();
       return outcome.promise;
     });
+  }
+
+  private checkPost(id: number, local: MemorySlice, offset: number, length: number): void {
+    const { operands } = this;
+    operands.id(id);
+    const memory = operands.slice(RECV, local);
+    operands.range(local, offset, length);
+    operands.receiveSize(length);
+    if (memory.isDmaBuf && length > 0) this.assertDeviceFills(0);
   }
 
   /** For a dma-buf that is to take a message from byte `offset` on. */

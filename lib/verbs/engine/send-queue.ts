@@ -6,7 +6,7 @@ import { Status } from '../api';
 import type { Registration } from '../memory/registration';
 import type { Completion } from './completion';
 import { completionError, describeWork } from './completion-errors';
-import { encodeRemote, encodeSend, encodeWork, regionFor } from './encoder';
+import { encodeSend, encodeWork, regionFor } from './encoder';
 import type { SendCompleter } from './ledger';
 import type { Operands } from './operands';
 import type { RangeTable } from './ranges';
@@ -38,12 +38,14 @@ export class SendQueue
   declare readonly copies: SendCopies;
 
   declare protected readonly ring: SendRing;
-  /** While the ring has fewer records, a new operation may enter it at once. */
+  /** While the ring's span is less, a new operation may enter it at once. */
   protected limit = 0;
 
   private readonly backlog = new LinkedList<SendWork>();
   private posting = false;
-  /** How many of `size` are the library's own. */
+  /** How many SendWorks are not yet settled, how many records they have, and how many are probes. */
+  private works = 0;
+  private workRecords = 0;
   private probes = 0;
   /** Set when a `post*` call was refused for lack of room. */
   private owesDrain = false;
@@ -57,7 +59,12 @@ export class SendQueue
 
   get deviceIsDone(): boolean {
     const { ring } = this;
-    return ring.live().every((each) => !ring.isPosted(each) || ring.controlIfPending(each) === 0);
+    return ring.live().every((each) => !ring.isPosted(each) || !ring.isPending(each));
+  }
+
+  /** How many operations are not yet settled. */
+  get size(): number {
+    return this.ring.size - this.workRecords + this.works;
   }
 
   /** How many of the caller's operations are not yet settled. */
@@ -81,11 +88,17 @@ export class SendQueue
     );
   }
 
+  /** A `post*` call takes no hold on its memory, until that begins to close. */
+  holdIfUsed(memory: Registration): void {
+    for (let records = this.ring.adopt(memory); records > 0; records--) memory.addHold();
+  }
+
   /** Follows each change of the owner's permits, and of whether anything waits. */
   updateLimit(): void {
     const { sends, posting } = this.owner.permits;
     this.posting = posting;
-    this.limit = sends && posting && this.backlog.first === undefined ? this.depth : 0;
+    const isClear = sends && posting && this.backlog.first === undefined;
+    this.limit = isClear ? Math.min(this.depth, this.ring.capacity) : 0;
   }
 
   /** Posts as much of what waits as the device has room for. */
@@ -98,11 +111,12 @@ export class SendQueue
     const { ring, backlog } = this;
     for (const sequence of ring.live()) {
       // A handler may have withdrawn it.
-      if (ring.holderOf(sequence) === undefined) continue;
+      if (ring.controlOf(sequence) === 0) continue;
       this.failRecord(sequence, Status.WR_FLUSH_ERR, error());
     }
     while (backlog.first) this.settleFailed(backlog.first, Status.WR_FLUSH_ERR, error());
     ring.release();
+    this.setBusy(false);
   }
 
   onTickEnd(): void {
@@ -116,33 +130,45 @@ export class SendQueue
   complete(first: number, count: number): number {
     const { ring } = this;
     let probes = 0;
-    for (let sequence = first; sequence < first + count; sequence++) {
-      const control = ring.controlIfPending(sequence);
-      if (control === 0) continue;
+    for (let sequence = first; count > 0; count--) {
+      const next = (sequence + 1) & Shared.SequenceMask;
+      // A handler may have made the ring grow.
+      const { words } = ring;
       const at = ring.wordOf(sequence);
-      const length = ring.words[at + SendRecord.Length] >>> 0;
-      const id = ring.words[at + SendRecord.Id];
-      const holder = ring.take(sequence);
-      this.completions++;
-      this.completedBytes += length;
-      if ((control & Mark.HasWork) !== 0) {
-        const work = holder as SendWork;
-        if (--work.records === 0) probes += this.completeWork(work);
+      const isOldest = sequence === ring.tail && sequence !== ring.head && ring.holes === 0;
+      const control = isOldest ? words[at] : Mark.HasHolder;
+      if ((control & (Mark.HasHolder | Mark.Flushed)) !== 0) {
+        probes += this.completeAny(sequence);
       } else {
-        (holder as Registration).dropHold();
-        this.report(undefined, id, 0, undefined, length, -1, control & Control.OpcodeMask);
+        const length = words[at | SendRecord.Length] >>> 0;
+        ring.tail = next;
+        this.completions++;
+        this.completedBytes += length;
+        if ((control & Mark.Leading) !== 0) this.workRecords--;
+        else
+          this.report(
+            undefined,
+            words[at | SendRecord.Id],
+            0,
+            undefined,
+            length,
+            -1,
+            control & Control.OpcodeMask,
+          );
       }
+      sequence = next;
     }
+    if (ring.tail === ring.head && this.works === 0) this.setBusy(false);
     if (this.owesDrain === true || this.limit === 0) atTickEnd(this);
     return probes;
   }
 
   fail(sequence: number, completion: Completion): boolean {
     const { ring, owner } = this;
-    if (ring.controlIfPending(sequence) === 0) return false;
+    if (!ring.isPending(sequence)) return false;
     const { status } = completion;
     const isProbe = isProbeHolder(ring.holderOf(sequence));
-    ring.markFlushed(sequence);
+    ring.mark(sequence, Mark.Flushed);
     if (status === Status.WR_FLUSH_ERR) {
       owner.onFlushed();
     } else if (!isProbe || this.posting) {
@@ -156,9 +182,10 @@ export class SendQueue
   /** Nothing takes posted work back from a device, short of destroying its queue pair. */
   abort(work: SendWork, error: Error): void {
     if (work.records > 0) {
-      const isPosted = work.records > 1 || this.ring.isPosted(work.sequence);
+      const isPosted = work.variant?.kind === 'ranges' || this.ring.isPosted(work.sequence);
       if (isPosted) return this.owner.destroy(error);
       this.ring.take(work.sequence);
+      this.workRecords--;
     }
     this.withdraw(work, error);
   }
@@ -172,7 +199,7 @@ export class SendQueue
 
   /** Throws unless an operation may start, and wait if it has to. */
   protected assertRoom(): void {
-    if (this.ring.size < this.limit) return;
+    if (this.ring.span < this.limit) return;
     if (this.owner.permits.sends === false) throw this.owner.refusal();
     if (this.size < this.depth + MAX_WAITING) return;
     throw sendQueueFull(
@@ -184,18 +211,23 @@ export class SendQueue
   protected submit(work: SendWork, signal: AbortSignal | undefined): void {
     const { ring } = this;
     if (signal !== undefined) work.watch = watchAbort(signal, work);
-    const hasRoom = work.copy === undefined && ring.size < this.limit && ring.makeRoom();
+    const hasRoom = ring.span < this.limit || (this.backlog.length === 0 && this.makeRoom() > 0);
     work.addHolds();
-    this.countIn();
+    this.works++;
     const isReady = work.variant === undefined || this.admit(work, work.variant);
-    if (isReady && hasRoom) return this.arrangePosting(this.enter(work));
+    if (isReady && hasRoom && work.copy === undefined) {
+      this.enter(work);
+      return this.arrangePosting();
+    }
     this.backlog.push(work);
     this.limit = 0;
+    this.setBusy(true);
     if (this.backlog.length === 1) this.schedule();
   }
 
   /** Those between the first and a full batch go with the first, which has arranged its posting. */
-  protected arrangePosting(unposted: number): void {
+  protected arrangePosting(): void {
+    const { unposted } = this.ring;
     if (unposted === 1) this.schedule();
     else if (unposted === Shared.BatchSize) this.postBatch();
   }
@@ -210,6 +242,7 @@ export class SendQueue
 
   private postBatch(): void {
     if (this.posting === false) return;
+    if (this.ring.span > 0) this.setBusy(true);
     const result = this.ring.post(this.handle);
     if (result < 0) this.onPostRefused('ibv_post_send', -result);
   }
@@ -226,23 +259,30 @@ export class SendQueue
     return false;
   }
 
-  /** Gives it its record, and returns how many are now unposted. */
-  private enter(work: SendWork): number {
+  /** Gives it its record. */
+  private enter(work: SendWork): void {
     const { ring } = this;
-    work.records = 1;
-    work.sequence = ring.head;
-    encodeWork(ring.words, ring.wordOf(ring.head), work.control | Mark.Live | Mark.HasWork, work);
+    const { head } = ring;
+    encodeWork(ring.words, ring.wordOf(head), work.control | Mark.Live | Mark.HasHolder, work);
     if (work.list !== undefined) ring.hasUnpostedList = true;
-    return ring.add(work);
+    work.records = 1;
+    work.sequence = head;
+    this.workRecords++;
+    ring.setHolder(head, work);
+    ring.add();
   }
 
-  private hasRoomInRing(): boolean {
-    return this.posting === true && this.ring.size < this.depth && this.ring.makeRoom();
+  /** Returns how many more records the ring and the device take now. */
+  private makeRoom(): number {
+    const { ring, depth } = this;
+    if (this.posting === false || ring.size >= depth) return 0;
+    if (ring.span === ring.capacity && ring.grow()) this.updateLimit();
+    return Math.min(depth - ring.size, ring.capacity - ring.span);
   }
 
   private advanceBacklog(): void {
-    const { backlog } = this;
-    for (let work; (work = backlog.first) !== undefined && this.hasRoomInRing();) {
+    const { backlog, ring } = this;
+    for (let work, room; (work = backlog.first) !== undefined && (room = this.makeRoom()) > 0;) {
       const { variant, copy } = work;
       if (variant?.kind === 'datagram' && variant.target.handle === 0) break;
       try {
@@ -251,35 +291,67 @@ export class SendQueue
         this.withdraw(work, error as Error);
         continue;
       }
-      if (variant?.kind === 'ranges') {
-        if (!this.enterRanges(work, variant.table)) break;
-      } else if (this.enter(work) === Shared.BatchSize) {
-        this.postBatch();
-      }
-      backlog.remove(work);
+      const table = variant?.kind === 'ranges' ? variant.table : undefined;
+      if (table === undefined) this.enter(work);
+      else this.enterRanges(work, table, Math.min(room, Shared.BatchSize - ring.unposted));
+      if (table === undefined || table.left === 0) backlog.remove(work);
+      if (ring.unposted === Shared.BatchSize) this.postBatch();
     }
     this.updateLimit();
   }
 
-  /** Returns whether the last has entered. */
-  private enterRanges(work: SendWork, table: RangeTable): boolean {
+  /** Ranges complete in order, so only the last of a chain needs to name its operation. */
+  private enterRanges(work: SendWork, table: RangeTable, room: number): void {
     const { ring } = this;
-    const { numbers, end } = table;
+    const { words, head } = ring;
+    const { numbers } = table;
     const { offset, remote } = work;
-    const control = work.control | Mark.Live | Mark.HasWork;
+    const count = Math.min(room, table.left);
+    const last = (head + count - 1) & Shared.SequenceMask;
     const region = regionFor(work.control, work.registration!);
-    let { next } = table;
-    for (; next < end && this.hasRoomInRing(); next += 3) {
-      const { words, head } = ring;
-      const at = ring.wordOf(head);
-      encodeSend(words, at, control, 0, region, offset + numbers[next], numbers[next + 2]);
-      encodeRemote(words, at, remote!, numbers[next + 1]);
-      work.records++;
-      work.sequence = head;
-      if (ring.add(work) === Shared.BatchSize) this.postBatch();
+    const control = work.control | Mark.Live;
+    for (let i = 0, next = table.next; i < count; i++, next += 3) {
+      const marked = control | (i < count - 1 ? Mark.Leading : Mark.HasHolder);
+      const start = offset + numbers[next];
+      const at = ring.wordOf(head + i);
+      encodeSend(
+        words,
+        at,
+        marked,
+        last,
+        region,
+        start,
+        numbers[next + 2],
+        remote,
+        numbers[next + 1],
+      );
     }
-    table.next = next;
-    return next === end;
+    table.next += count * 3;
+    work.records++;
+    this.workRecords += count;
+    ring.setHolder(last, work);
+    ring.head = (last + 1) & Shared.SequenceMask;
+  }
+
+  /** For a success that has a holder, or has overtaken another. Returns 1 for a probe, or else 0. */
+  private completeAny(sequence: number): number {
+    const { ring } = this;
+    if (!ring.isPending(sequence)) return 0;
+    const at = ring.wordOf(sequence);
+    const control = ring.words[at];
+    const id = ring.words[at | SendRecord.Id];
+    const length = ring.words[at | SendRecord.Length] >>> 0;
+    const holder = ring.take(sequence);
+    this.completions++;
+    this.completedBytes += length;
+    if (holder instanceof SendWork) {
+      this.workRecords--;
+      return --holder.records === 0 ? this.completeWork(holder) : 0;
+    }
+    holder?.dropHold();
+    if ((control & Mark.Leading) !== 0) this.workRecords--;
+    else this.report(undefined, id, 0, undefined, length, -1, control & Control.OpcodeMask);
+    return 0;
   }
 
   /** Its last record has succeeded. Returns 1 for a probe, and otherwise 0. */
@@ -289,6 +361,7 @@ export class SendQueue
     if (variant !== undefined) {
       if (this.backlog.has(work)) return 0;
       if (variant.kind === 'probe') this.completions--;
+      if (variant.kind === 'ranges') variant.table.recycle();
       if (variant.kind === 'atomic')
         result = work.registration!.buffer.readBigUInt64LE(work.offset);
     }
@@ -299,21 +372,25 @@ export class SendQueue
   private failRecord(sequence: number, status: number, error: Error): void {
     const { ring } = this;
     const id = ring.words[ring.wordOf(sequence) + SendRecord.Id];
-    const { opcode } = ring.describe(sequence);
-    const holder = ring.take(sequence);
-    if (!(holder instanceof SendWork)) {
+    const control = ring.controlOf(sequence);
+    const isLeading = (control & Mark.Leading) !== 0;
+    const own = ring.take(sequence);
+    const holder = isLeading && ring.controlOf(id) !== 0 ? ring.holderOf(id) : own;
+    if (isLeading || holder instanceof SendWork) this.workRecords--;
+    if (holder instanceof SendWork) {
+      if (!isLeading && --holder.records === 0) this.settleFailed(holder, status, error);
+      // It settles when the device has let go of its other ranges.
+      else if (status !== Status.WR_FLUSH_ERR) holder.failure ??= error;
+    } else if (!isLeading) {
       this.failures++;
-      holder.dropHold();
-      this.report(undefined, id, status, error, 0, -1, opcode);
-    } else if (--holder.records === 0) {
-      this.settleFailed(holder, status, error);
-    } else if (status !== Status.WR_FLUSH_ERR) {
-      holder.failure ??= error; // It settles when the device has let go of its other ranges.
+      holder?.dropHold();
+      this.report(undefined, id, status, error, 0, -1, control & Control.OpcodeMask);
     }
   }
 
   private withdraw(work: SendWork, error: Error): void {
     this.settleFailed(work, Status.GENERAL_ERR, error);
+    this.setBusy(this.size > 0);
     atTickEnd(this); // It may have held others back.
   }
 
@@ -330,6 +407,7 @@ export class SendQueue
   private settle(work: SendWork, status: number, result: unknown): void {
     const { outcome, id, failure } = work;
     const opcode = work.control & Control.OpcodeMask;
+    this.works--;
     if (work.isProbe) this.probes--;
     this.copies.drop(work, status === 0);
     work.dropHolds();

@@ -10,19 +10,19 @@ import { SendWork } from './send-work';
 
 /** Bits of a record's control word that the addon ignores. */
 export const enum Mark {
-  /** Keeps the word from being 0 until the record has ended. */
-  Live = 1 << 7,
+  /** Keeps the word from being 0, which marks a hole. */
+  Live = 1 << 8,
   /** The device has flushed it. It is settled at teardown, when the reason is known. */
-  Flushed = 1 << 8,
-  /** Its holder is a SendWork. */
-  HasWork = 1 << 9,
+  Flushed = 1 << 9,
+  HasHolder = 1 << 10,
+  /** A range that is not the last of its chain. Its id is the sequence number of that one. */
+  Leading = 1 << 11,
 }
 
-/** What a record keeps open. A `post*` call needs no more than its memory. */
-export type Holder = Registration | SendWork;
+/** A record's operation. That of a `post*` call has none, and gets its memory if that closes. */
+export type Holder = SendWork | Registration;
 
-/** Stands for a ring until the first send. It is full, and none of it is live. */
-const NO_WORDS = new Int32Array(SendRecord.Words).fill(Mark.Flushed);
+const NO_WORDS = new Int32Array(0);
 
 /**
  * The work requests of one send queue, from when there is room for them until they have ended.
@@ -30,12 +30,12 @@ const NO_WORDS = new Int32Array(SendRecord.Words).fill(Mark.Flushed);
  */
 export class SendRing {
   words = NO_WORDS;
-  /** How many records are live. */
-  size = 0;
-  /** The sequence number of the next record. */
+  /** The sequence numbers of the oldest live record, of the first unposted one, and of the next. */
+  tail = 0;
+  posted = 0;
   head = 0;
-  /** How many of the latest are not yet posted. */
-  unposted = 0;
+  /** How many records after `tail` have ended: they were withdrawn, or overtook it. */
+  holes = 0;
   hasUnpostedList = false;
 
   private holders: (Holder | undefined)[] = [];
@@ -47,58 +47,93 @@ export class SendRing {
     private readonly depth: number,
   ) {}
 
+  get capacity(): number {
+    return this.holders.length;
+  }
+
+  /** How much of the capacity is in use. */
+  get span(): number {
+    return (this.head - this.tail) & Shared.SequenceMask;
+  }
+
+  /** How many records are live. */
+  get size(): number {
+    return this.span - this.holes;
+  }
+
+  get unposted(): number {
+    return (this.head - this.posted) & Shared.SequenceMask;
+  }
+
   /** The first word of the record with this sequence number. */
   wordOf(sequence: number): number {
-    return (sequence & this.mask) * SendRecord.Words;
+    return (sequence & this.mask) << SendRecord.Shift;
   }
 
-  /** False if it has come round to a record that later ones overtook, and cannot grow. */
-  makeRoom(): boolean {
-    return this.words[this.wordOf(this.head)] === 0 || this.grow();
+  /** Follows the encoding of a record at `head`. */
+  add(): void {
+    this.head = (this.head + 1) & Shared.SequenceMask;
   }
 
-  /** Follows the encoding of a record at `head`. Returns how many are now unposted. */
-  add(holder: Holder): number {
-    const { head } = this;
-    this.holders[head & this.mask] = holder;
-    this.head = (head + 1) & Shared.SequenceMask;
-    this.size++;
-    return ++this.unposted;
-  }
-
-  /** Ends a live record. Its other words stay as they are until the next is added. */
-  take(sequence: number): Holder {
-    const index = sequence & this.mask;
-    const holder = this.holders[index]!;
-    this.holders[index] = undefined;
-    this.words[index * SendRecord.Words] = 0;
-    this.size--;
-    return holder;
-  }
-
-  /** A record's control word, or 0 unless the device has yet to report on it. */
-  controlIfPending(sequence: number): number {
-    const control = this.words[this.wordOf(sequence)];
-    return this.ageOf(sequence) <= this.mask && (control & Mark.Flushed) === 0 ? control : 0;
+  /** The record's control word must have `HasHolder`. */
+  setHolder(sequence: number, holder: Holder): void {
+    this.holders[sequence & this.mask] = holder;
   }
 
   holderOf(sequence: number): Holder | undefined {
     return this.holders[sequence & this.mask];
   }
 
-  isPosted(sequence: number): boolean {
-    return this.ageOf(sequence) >= this.unposted;
+  /** Becomes the holder of the `post*` calls that use `memory`. Returns how many those are. */
+  adopt(memory: Registration): number {
+    const { words } = this;
+    const found = this.live().filter((sequence) => {
+      const region = words[this.wordOf(sequence) + SendRecord.Region];
+      const uses = region === memory.postHandle || region === memory.sinkHandle;
+      return uses && (this.controlOf(sequence) & (Mark.HasHolder | Mark.Leading)) === 0;
+    });
+    for (const sequence of found) {
+      this.mark(sequence, Mark.HasHolder);
+      this.setHolder(sequence, memory);
+    }
+    return found.length;
   }
 
-  markFlushed(sequence: number): void {
-    this.words[this.wordOf(sequence)] |= Mark.Flushed;
+  /** Ends a live record. */
+  take(sequence: number): Holder | undefined {
+    const { words, head } = this;
+    const holder = this.holderOf(sequence);
+    this.holders[sequence & this.mask] = undefined;
+    words[this.wordOf(sequence)] = 0;
+    for (this.holes++; this.tail !== head && words[this.wordOf(this.tail)] === 0; this.holes--) {
+      this.tail = (this.tail + 1) & Shared.SequenceMask;
+    }
+    return holder;
+  }
+
+  /** 0 unless the record is live. */
+  controlOf(sequence: number): number {
+    const isInUse = ((sequence - this.tail) & Shared.SequenceMask) < this.span;
+    return isInUse ? this.words[this.wordOf(sequence)] : 0;
+  }
+
+  /** Whether the device has yet to report on it. */
+  isPending(sequence: number): boolean {
+    return (this.controlOf(sequence) & (Mark.Live | Mark.Flushed)) === Mark.Live;
+  }
+
+  isPosted(sequence: number): boolean {
+    return ((sequence - this.posted) & Shared.SequenceMask) >= this.unposted;
+  }
+
+  mark(sequence: number, mark: Mark): void {
+    this.words[this.wordOf(sequence)] |= mark;
   }
 
   /** The sequence numbers of the live records, oldest first. */
   live(): number[] {
-    const { head, holders } = this;
-    const all = holders.map((_, index) => (head - holders.length + index) & Shared.SequenceMask);
-    return all.filter((sequence) => this.holderOf(sequence) !== undefined);
+    const all = Array.from({ length: this.span }, (_, i) => (this.tail + i) & Shared.SequenceMask);
+    return all.filter((sequence) => this.controlOf(sequence) !== 0);
   }
 
   describe(sequence: number): Described {
@@ -109,20 +144,21 @@ export class SendRing {
     const opcode = word(SendRecord.Control) & Control.OpcodeMask;
     const length = word(SendRecord.Length);
     if (opcode === Opcode.SEND || opcode === Opcode.BIND) return { opcode, length };
-    const address =
-      long(SendRecord.AddressHigh, SendRecord.AddressLow) +
-      long(SendRecord.RemoteOffsetHigh, SendRecord.RemoteOffsetLow);
+    const isWide = (word(SendRecord.Control) & Control.Wide) !== 0;
+    const offset = isWide
+      ? long(SendRecord.RemoteOffsetHigh, SendRecord.RemoteOffsetLow)
+      : BigInt(word(SendRecord.RemoteOffsetLow));
+    const address = long(SendRecord.AddressHigh, SendRecord.AddressLow) + offset;
     const isProbe = isProbeHolder(this.holderOf(sequence));
     return { opcode, length, remote: { address, rkey: word(SendRecord.Rkey) }, isProbe };
   }
 
   /** Returns 0, or a negated errno. */
   post(qp: Handle): number {
-    const count = this.unposted;
-    const first = (this.head - count) & Shared.SequenceMask;
-    if (this.hasUnpostedList === true) this.appendLists(first, count);
-    this.unposted = 0;
-    return postSends(qp, first, count);
+    const { posted, unposted } = this;
+    if (this.hasUnpostedList === true) this.appendLists(posted, unposted);
+    this.posted = this.head;
+    return postSends(qp, posted, unposted);
   }
 
   /** No record may be live, and none is added afterwards. */
@@ -131,12 +167,7 @@ export class SendRing {
     this.slot = -1;
     this.words = NO_WORDS;
     this.holders = [];
-    this.mask = this.unposted = 0;
-  }
-
-  /** How many records came after it. */
-  private ageOf(sequence: number): number {
-    return (this.head - 1 - sequence) & Shared.SequenceMask;
+    this.posted = this.head;
   }
 
   private appendLists(first: number, count: number): void {
@@ -149,12 +180,16 @@ export class SendRing {
   }
 
   /** On siw writes overtake reads, so it may need more records than the queue has slots. */
-  private grow(): boolean {
-    if (this.holders.length >= this.depth * 2) return false;
-    const length = Math.max(this.holders.length * 2, Shared.BatchSize);
+  grow(): boolean {
+    if (this.capacity >= this.depth * 2) return false;
+    const length = Math.max(this.capacity * 2, Shared.BatchSize);
     const words = new Int32Array(length * SendRecord.Words);
     const holders = Array.from({ length }, (): Holder | undefined => undefined);
-    if (this.slot < 0) ({ slot: this.slot, number: this.head } = addSendQueue(this.queue));
+    if (this.slot < 0) {
+      const { slot, number } = addSendQueue(this.queue);
+      this.slot = slot;
+      this.tail = this.posted = this.head = number;
+    }
     for (const sequence of this.live()) {
       const [from, index] = [this.wordOf(sequence), sequence & (length - 1)];
       words.set(this.words.subarray(from, from + SendRecord.Words), index * SendRecord.Words);

@@ -36,36 +36,41 @@ export class SendWork implements Abortable, Linked<SendWork> {
   declare control: number;
   declare outcome: Outcome | undefined;
   /** The caller's uint32, as an int32. */
-  id = 0;
+  declare id: number;
   /** The memory that it uses, unless it has none or a list. */
-  registration: Registration | undefined;
-  offset = 0;
+  declare registration: Registration | undefined;
+  declare offset: number;
   /** In all. */
-  length = 0;
+  declare length: number;
   /** Two or more slices. */
-  list: MemorySlice[] | undefined;
-  remote: RemoteRegion | undefined;
-  remoteOffset = 0;
-  immediate = 0;
-  variant: Variant | undefined;
+  declare list: MemorySlice[] | undefined;
+  declare remote: RemoteRegion | undefined;
+  declare remoteOffset: number;
+  declare immediate: number;
+  declare variant: Variant | undefined;
   /** Bytes that wait for room in the copy ring. */
-  copy: Uint8Array | undefined;
+  declare copy: Uint8Array | undefined;
   /** Its end in the copy ring, or 0. */
-  copyEnd = 0;
-  /** How many records it has in the ring, and the sequence number of the latest. */
-  records = 0;
-  sequence = 0;
-  watch: AbortWatch | undefined;
+  declare copyEnd: number;
+  /** How many records in the ring name it, and the sequence number of the only one. */
+  declare records: number;
+  declare sequence: number;
+  declare watch: AbortWatch | undefined;
   /** It rejects with this, whatever else the device reports. */
-  failure: Error | undefined;
+  declare failure: Error | undefined;
   /** Its neighbours in the backlog. */
-  next: SendWork | undefined;
-  previous: SendWork | undefined;
+  declare next: SendWork | undefined;
+  declare previous: SendWork | undefined;
 
+  /** Initializers beside the fields would cost each operation a call. */
   constructor(queue: SendOwner, opcode: number, outcome: Outcome | undefined) {
     this.queue = queue;
     this.control = opcode;
     this.outcome = outcome;
+    this.id = this.offset = this.length = this.remoteOffset = 0;
+    this.immediate = this.copyEnd = this.records = this.sequence = 0;
+    this.registration = this.list = this.remote = this.variant = undefined;
+    this.copy = this.watch = this.failure = this.next = this.previous = undefined;
   }
 
   get isProbe(): boolean {
@@ -86,22 +91,26 @@ export class SendWork implements Abortable, Linked<SendWork> {
   }
 
   uses(resource: object): boolean {
-    return (
-      this.registration === resource ||
-      this.variant?.target === resource ||
-      (this.list?.some((slice) => slice.registration === resource) ?? false)
-    );
+    return [this.registration, ...this.others()].some((each) => each === resource);
   }
 
   addHolds(): void {
     this.registration?.addHold();
-    this.list?.forEach((slice) => slice.registration.addHold());
-    this.variant?.target?.addHold();
+    if (this.list !== undefined || this.variant !== undefined) this.others().forEach(addHold);
   }
 
   dropHolds(): void {
     this.registration?.dropHold();
-    this.list?.forEach((slice) => slice.registration.dropHold());
-    this.variant?.target?.dropHold();
+    if (this.list !== undefined || this.variant !== undefined) this.others().forEach(dropHold);
+  }
+
+  /** What it keeps open besides its own memory. */
+  private others(): HeldResource[] {
+    const others: HeldResource[] = this.list?.map((slice) => slice.registration) ?? [];
+    if (this.variant?.target !== undefined) others.push(this.variant.target);
+    return others;
   }
 }
+
+const addHold = (resource: HeldResource): void => resource.addHold();
+const dropHold = (resource: HeldResource): void => resource.dropHold();

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { Control } from '../../binding/layouts';
+import { Control, Shared } from '../../binding/layouts';
 import { flag, options, outOfRange, uint64, wrongType, wrongValue } from '../../core/arguments';
 import { ignore } from '../../core/errors';
 import { rejectingMisuse } from '../../core/thrown';
@@ -15,7 +15,7 @@ import {
 import { requireCapability } from '../device/capabilities';
 import type { MemorySlice } from '../memory/memory-region';
 import type { Bind } from '../memory/memory-window';
-import { encodeImmediate, encodeRemote, encodeSend, regionFor } from './encoder';
+import { encodeImmediate, encodeSend, regionFor } from './encoder';
 import type { Operands } from './operands';
 import { promisedOutcome } from './outcome';
 import { RangeTable } from './ranges';
@@ -24,6 +24,7 @@ import { Mark } from './send-ring';
 import { SendWork, type Variant } from './send-work';
 
 const { SEND, WRITE, READ, BIND } = Opcode;
+const { isUint8Array } = types;
 
 const READ_KEYS = ['signal', 'fence'] as const;
 const WRITE_KEYS = [...READ_KEYS, 'immediate', 'solicited'] as const;
@@ -60,35 +61,26 @@ export class Sender extends SendQueue {
     remoteOffset: number,
     immediate: number | undefined,
   ): boolean {
-    const { operands, ring } = this;
-    const hasRoom = ring.size < this.limit;
-    if (!hasRoom && this.owner.permits.sends === false) return this.refusePost();
-    const checkedId = operands.id(id);
-    const memory = operands.slice(opcode, local);
-    operands.range(local, offset, length);
-    this.checkTarget(opcode, length, remote, remoteOffset);
-    const control = immediate === undefined ? opcode : this.withImmediate(opcode, immediate);
-    if (!hasRoom || this.route !== undefined || !ring.makeRoom()) {
-      return this.postAsWork(
-        control,
-        checkedId,
-        local,
-        offset,
-        length,
-        remote,
-        remoteOffset,
-        immediate,
-      );
+    const { ring } = this;
+    if (
+      ring.span >= this.limit ||
+      this.operands.areUsual(opcode, id, local, offset, length, remote, remoteOffset, immediate) ===
+        false
+    ) {
+      return this.postAsWork(opcode, id, local, offset, length, remote, remoteOffset, immediate);
     }
     const { words } = ring;
     const at = ring.wordOf(ring.head);
-    const region = regionFor(opcode, memory);
-    encodeSend(words, at, control | Mark.Live, checkedId, region, local.start + offset, length);
-    if (remote !== undefined) encodeRemote(words, at, remote, remoteOffset);
-    if (immediate !== undefined) encodeImmediate(words, at, immediate);
-    memory.addHold();
-    this.countIn();
-    this.arrangePosting(ring.add(memory));
+    const region = regionFor(opcode, local.registration);
+    let control = opcode | Mark.Live;
+    if (immediate !== undefined) {
+      control |= Control.WithImmediate;
+      encodeImmediate(words, at, immediate);
+    }
+    encodeSend(words, at, control, id, region, local.start + offset, length, remote, remoteOffset);
+    ring.add();
+    // Most are neither first nor last in their batch, and are spared the call.
+    if (((ring.head - ring.posted) & (Shared.BatchSize - 1)) < 2) this.arrangePosting();
     return true;
   }
 
@@ -105,7 +97,7 @@ export class Sender extends SendQueue {
       const isPlain = given === undefined && this.limit > 0 && this.route === undefined;
       const signal = isPlain ? undefined : this.readOptions(work, given);
       let bytes;
-      if (opcode !== READ && types.isUint8Array(local)) work.length = (bytes = local).length;
+      if (opcode !== READ && isUint8Array(local)) work.length = (bytes = local).length;
       else if (Array.isArray(local)) this.useList(work, local as MemorySlice[]);
       else this.useSlice(work, local as MemorySlice);
       this.checkTarget(opcode, work.length, remote, 0);
@@ -128,14 +120,15 @@ export class Sender extends SendQueue {
     given: WaitOptions | undefined,
   ): Promise<void> {
     return rejectingMisuse(() => {
-      const table = new RangeTable(ranges);
       const signal = signalOf(given);
       if (!this.isOpen) throw this.owner.refusal();
+      this.operands.slice(opcode, local);
+      this.checkTarget(opcode, 0, remote, 0);
+      const table = new RangeTable(ranges, local.length, remote.length, this.operands.maxBytes);
       const outcome = promisedOutcome<void>();
       const work = new SendWork(this, opcode, outcome);
-      this.useSlice(work, local);
-      this.checkTarget(opcode, 0, remote, 0);
-      work.length = table.checkAndMerge(local, remote, this.operands.maxBytes);
+      this.useSlice(work, local); // Again, since the array's getters could have closed it.
+      work.length = table.bytes;
       work.remote = remote;
       work.variant = { kind: 'ranges', table };
       this.assertRoom();
@@ -236,9 +229,9 @@ export class Sender extends SendQueue {
     return control | Control.WithImmediate;
   }
 
-  /** For a `post*` call that is a datagram, or cannot enter the ring yet. */
+  /** For any other `post*` call, such as a datagram or one that cannot enter the ring yet. */
   private postAsWork(
-    control: number,
+    opcode: number,
     id: number,
     local: MemorySlice,
     offset: number,
@@ -247,11 +240,18 @@ export class Sender extends SendQueue {
     remoteOffset: number,
     immediate: number | undefined,
   ): boolean {
+    if (this.owner.permits.sends === false) return this.refusePost();
+    const { operands } = this;
+    const checkedId = operands.id(id);
+    const memory = operands.slice(opcode, local);
+    operands.range(local, offset, length);
+    this.checkTarget(opcode, length, remote, remoteOffset);
+    const control = immediate === undefined ? opcode : this.withImmediate(opcode, immediate);
     if (!this.hasFreeSlot()) return false;
     const work = new SendWork(this, control, undefined);
     work.variant = this.route?.(undefined);
-    work.id = id;
-    work.registration = local.registration;
+    work.id = checkedId;
+    work.registration = memory;
     work.offset = local.start + offset;
     work.length = length;
     work.remote = remote;

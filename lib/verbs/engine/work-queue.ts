@@ -37,8 +37,6 @@ export interface QueueOwner {
 export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
   /** Of its queue on the device, once that exists. */
   handle: Handle = 0;
-  /** How many are not yet settled. */
-  size = 0;
   /** How many the device has completed, and their bytes. */
   completions = 0;
   completedBytes = 0;
@@ -48,6 +46,7 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
   declare readonly depth: number;
 
   private holdsProcess = true;
+  private isBusy = false;
 
   constructor(owner: Owner, operands: Operands, depth: number) {
     this.owner = owner;
@@ -65,12 +64,14 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
 
   /** Having work keeps the process alive, unless a connection decides that for itself. */
   stopHoldingProcess(): void {
-    if (this.holdsProcess && this.size > 0) changeHolds(-1);
+    if (this.holdsProcess && this.isBusy) changeHolds(-1);
     this.holdsProcess = false;
   }
 
-  protected countIn(): void {
-    if (this.size++ === 0 && this.holdsProcess === true) changeHolds(1);
+  protected setBusy(isBusy: boolean): void {
+    if (isBusy === this.isBusy) return;
+    this.isBusy = isBusy;
+    if (this.holdsProcess === true) changeHolds(isBusy ? 1 : -1);
   }
 
   /**
@@ -86,7 +87,6 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
     immediate: number,
     opcode: number,
   ): void {
-    if (--this.size === 0 && this.holdsProcess === true) changeHolds(-1);
     try {
       if (outcome === undefined) {
         this.owner.onCompletion?.(id >>> 0, status, bytes, immediate, opcode);

@@ -7,6 +7,8 @@ import type { DeviceContext } from '../device/context';
 export interface DomainQueue {
   /** Whether it still gives the device work that uses `resource`. */
   keepsUsing(resource: object): boolean;
+  /** `memory` has begun to close. Work that uses it without a hold must take one. */
+  holdIfUsed?(memory: object): void;
   destroy(error: Error): void;
 }
 

@@ -177,6 +177,7 @@ export class Registration extends HeldResource {
 
   protected override async windDown(): Promise<void> {
     this.usableIn = undefined;
+    for (const queue of this.pd.queues) queue.holdIfUsed?.(this);
     await super.windDown();
     // A region cannot be released while a window is bound to it.
     const windows = [...this.windows];

@@ -14,6 +14,7 @@ import { type Route, Sender } from '../engine/sender';
 import type { Permits } from '../engine/work-queue';
 import type { Domain, DomainQueue } from '../memory/domain';
 import type { MemoryWindow } from '../memory/memory-window';
+import type { Registration } from '../memory/registration';
 import type { CompletionQueue } from './completion-queue';
 import * as failures from './failures';
 import type { Link } from './link';
@@ -169,6 +170,10 @@ export abstract class Lifecycle
 
   keepsUsing(resource: object): boolean {
     return this.#state.reposting && (this.#sends.uses(resource) || this.#receives.uses(resource));
+  }
+
+  holdIfUsed(memory: Registration): void {
+    this.#sends.holdIfUsed(memory);
   }
 
   refusal(): RdmaError {

@@ -8,7 +8,7 @@ import { receiveQueueBytes } from '../../drivers/queue-memory';
 import type * as api from '../api';
 import { requireCapability } from '../device/capabilities';
 import { flushedError } from '../engine/completion-errors';
-import { Operands } from '../engine/operands';
+import { MAX_MESSAGE_BYTES, Operands } from '../engine/operands';
 import type { ReceiveQueueOwner } from '../engine/receive-queue';
 import type { ReceiveWork } from '../engine/receive-work';
 import type { Permits } from '../engine/work-queue';
@@ -94,7 +94,12 @@ export class SharedReceiveQueue
     super('shared receive queue', [pd, cq]);
     this.pd = pd;
     this.cq = cq;
-    const operands = new Operands(pd, { type: 'rc', maxBytes: 0, maxSendSge: 0, maxRecvSge });
+    const operands = new Operands(pd, {
+      type: 'rc',
+      maxBytes: MAX_MESSAGE_BYTES,
+      maxSendSge: 0,
+      maxRecvSge,
+    });
     this.#receives = new SharedReceiver(this, operands, depth);
     pd.queues.add(this);
     cq.reserve(depth);
