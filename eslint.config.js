@@ -49,6 +49,7 @@ module.exports = defineConfig(
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: __dirname } },
     rules: {
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/no-unused-vars': ['error', { ignoreUsingDeclarations: true }],
     },
   },
   { files: ['test/**/*.ts'], extends: [typescript.configs.disableTypeChecked] },

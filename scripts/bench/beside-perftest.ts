@@ -3,6 +3,7 @@ import { listDevices } from '../../lib';
 import { rdmaAddresses } from '../devices';
 import { type Peer, startPeer } from './peer';
 import { alternate, handOver, ratioOf, type Sample, type Table, type Target } from './report';
+import { placement, serverAddress } from './servers';
 import { measureStockTool, type Path, toolFor } from './stock-tools';
 import { drive, type Workload } from './workloads';
 
@@ -34,7 +35,7 @@ async function pathTo(host: string, peer: Peer): Promise<Path> {
     conn.qp.port - 1
   ];
   const entry = gids.find(({ gid, type }) => type === 'roce-v2' && gid.endsWith(host));
-  return { host, device: conn.device, mtu, gidIndex: entry?.index ?? 0 };
+  return { host: serverAddress(host), device: conn.device, mtu, gidIndex: entry?.index ?? 0 };
 }
 
 async function measureNode(peer: Peer, workload: Workload): Promise<number> {
@@ -72,11 +73,11 @@ async function compare(peer: Peer, path: Path, each: Case): Promise<Table['rows'
 
 async function main(): Promise<Table[]> {
   const [host] = await rdmaAddresses();
-  using peer = await startPeer(host);
+  using peer = await startPeer(serverAddress(host));
   const path = await pathTo(host, peer);
   const rows = [];
   for (const each of CASES) rows.push(await compare(peer, path, each));
-  const title = `B. Beside the stock tools on ${path.device}, MTU ${path.mtu}: median (range) of ${ROUNDS}`;
+  const title = `B. Beside the stock tools on ${path.device} ${placement}, MTU ${path.mtu}: median (range) of ${ROUNDS}`;
   return [{ title, rows }];
 }
 

@@ -1,12 +1,12 @@
 /** Benchmark D: node-rdma/net and rstream each send a run of 64 KiB writes one way, then back. */
-import { execFile, fork } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import { once } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { resolve } from '../../lib';
 import { connect, createServer, type Socket } from '../../lib/net';
 import { rdmaAddresses } from '../devices';
 import { alternate, handOver, ratioOf, type Table } from './report';
+import { announce, placement, serverAddress, startNodeServer, startStockServer } from './servers';
 
 const ROUNDS = 7;
 const SIZE = 65536;
@@ -68,13 +68,8 @@ function dialNode(
 async function measureRstream(host: string, count: number, mode: string): Promise<number> {
   const port = nextPort++;
   const flags = ['-S', SIZE, '-C', count, '-I', 1, '-p', port, '-T', mode].map(String);
-  const server = run('rstream', [...flags, '-b', host], { timeout: TIMEOUT_MS });
-  const listening = RegExp(`LISTEN.*:${port}\\b`);
-  while (!listening.test((await run('rdma', ['res', 'show', 'cm_id'])).stdout)) {
-    await Promise.race([server, sleep(50)]);
-  }
+  await using server = await startStockServer('rstream', [...flags, '-b', host], port, 'rdma');
   const { stdout } = await run('rstream', [...flags, '-s', host], { timeout: TIMEOUT_MS });
-  await server;
   const microsecondsEach = Number(stdout.trim().split(/\s+/).at(-1));
   if (!(microsecondsEach > 0)) throw new Error(`rstream gave no result: ${stdout}`);
   return mibPerSecond(count, (2 * count * microsecondsEach) / 1e6);
@@ -83,42 +78,38 @@ async function measureRstream(host: string, count: number, mode: string): Promis
 async function compare(host: string): Promise<Table['rows'][0]> {
   const route = await resolve({ host, port: 1 });
   await route.close();
-  const server = fork(__filename, [host]);
-  try {
-    const [port] = (await once(server, 'message')) as [number];
-    using client = dialNode(host, port);
-    const cold = await client.measure(COLD_WRITES);
-    const rate = await client.measure(WARM_UP_WRITES);
-    const count = 2 ** Math.ceil(Math.log2((rate * RUN_SECONDS) / mibPerSecond(1, 1)));
-    const { node, spinning, blocking } = await alternate(ROUNDS, {
-      node: () => client.measure(count),
-      spinning: () => measureRstream(host, count, 'nonblocking'),
-      blocking: () => measureRstream(host, count, 'blocking'),
-    });
-    return {
-      device: route.device,
-      Node: node,
-      '`rstream`': spinning,
-      ratio: { value: ratioOf(node, spinning), atLeast: 0.9 },
-      '`rstream -T b`': blocking,
-      'ratio to that': ratioOf(node, blocking),
-      'Node, cold': cold,
-    };
-  } finally {
-    server.kill();
-  }
+  using server = await startNodeServer(__filename, host);
+  using client = dialNode(host, server.port);
+  const cold = await client.measure(COLD_WRITES);
+  const rate = await client.measure(WARM_UP_WRITES);
+  const count = 2 ** Math.ceil(Math.log2((rate * RUN_SECONDS) / mibPerSecond(1, 1)));
+  const { node, spinning, blocking } = await alternate(ROUNDS, {
+    node: () => client.measure(count),
+    spinning: () => measureRstream(host, count, 'nonblocking'),
+    blocking: () => measureRstream(host, count, 'blocking'),
+  });
+  return {
+    device: route.device,
+    Node: node,
+    '`rstream`': spinning,
+    ratio: { value: ratioOf(node, spinning), atLeast: 0.9 },
+    '`rstream -T b`': blocking,
+    'ratio to that': ratioOf(node, blocking),
+    'Node, cold': cold,
+  };
 }
 
 async function main(): Promise<Table[]> {
   const rows = [];
-  for (const host of await rdmaAddresses()) rows.push(await compare(host));
-  return [{ title: `D. Streams at 64 KiB, in MiB/s: median (range) of ${ROUNDS}`, rows }];
+  for (const host of await rdmaAddresses()) rows.push(await compare(serverAddress(host)));
+  return [
+    { title: `D. Streams at 64 KiB ${placement}, in MiB/s: median (range) of ${ROUNDS}`, rows },
+  ];
 }
 
-if (process.send === undefined) {
-  handOver(main());
-} else {
+if (process.argv[2] === 'serve') {
   const server = createServer(serve);
-  server.listen(0, process.argv[2], () => process.send!(server.address()!.port));
-  process.on('disconnect', () => process.exit());
+  server.listen(0, process.argv[3], () => announce(server.address()!.port));
+} else {
+  handOver(main());
 }

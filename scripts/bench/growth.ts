@@ -5,6 +5,7 @@ import { budget, type Connection } from '../../lib';
 import { rdmaAddresses } from '../devices';
 import { startPeer } from './peer';
 import { handOver, ratioOf, sampleOf, type Table } from './report';
+import { serverAddress } from './servers';
 import { drive, type Workload } from './workloads';
 
 const COUNTS = [10, 100, 1000];
@@ -33,7 +34,7 @@ async function idleLoad(): Promise<number> {
 
 async function main(): Promise<Table[]> {
   const [host] = await rdmaAddresses();
-  using peer = await startPeer(host);
+  using peer = await startPeer(serverAddress(host));
   await using busy = await peer.connect(BUSY);
   for (let i = 0; i < 3; i++) await drive(busy, BUSY);
 
@@ -43,13 +44,10 @@ async function main(): Promise<Table[]> {
     const empty = await footprint();
     for (const [index, count] of COUNTS.entries()) {
       const added = count - 1 - idle.length;
-      const start = performance.now();
       idle.push(...(await Promise.all(Array.from({ length: added }, () => peer.connect()))));
-      const rate = (1000 * added) / (performance.now() - start);
       const now = await footprint();
       const each = (key: keyof typeof now): number => (now[key] - empty[key]) / idle.length;
       runs[index].push({
-        'connects/s': rate,
         'resident KiB each': each('resident') / 1024,
         'queue KiB each': each('queues') / 1024,
         'descriptors each': each('descriptors'),

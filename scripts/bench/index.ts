@@ -1,4 +1,7 @@
-/** `npm run bench [-- A B C D --json]`. All but A run in the lab unless the machine has a device. */
+/**
+ * `npm run bench [-- A B C D E --json --hosts 2]`. All but A run in the lab unless the machine has a
+ * device. With two hosts they always do.
+ */
 import { execFileSync } from 'node:child_process';
 import { cpus, release } from 'node:os';
 import { join } from 'node:path';
@@ -10,6 +13,8 @@ import { exitWith, rdmaAddresses } from '../devices';
 import { buildHelperAddon, ROOT } from '../helper-addon';
 import { render, type Table } from './report';
 
+const SECOND_HOST = join(__dirname, '../second-host.js');
+
 const argumentsFor = (script: string): string[] => ['--expose-gc', join(__dirname, script)];
 
 function runHere(args: string[], env = process.env): string {
@@ -20,18 +25,22 @@ function runHere(args: string[], env = process.env): string {
   });
 }
 
+const { values, positionals } = parseArgs({
+  options: { json: { type: 'boolean' }, hosts: { type: 'string', default: '1' } },
+  allowPositionals: true,
+});
+
 async function runOnDevice(script: string): Promise<string> {
-  if ((await rdmaAddresses()).length > 0) return runHere(argumentsFor(script));
+  const hosts = Number(values.hosts) as 1 | 2;
+  if (hosts === 1 && (await rdmaAddresses()).length > 0) return runHere(argumentsFor(script));
   const stdout = new PassThrough();
   const output = text(stdout);
-  const status = await runInLab([process.execPath, ...argumentsFor(script)], {
-    cwd: ROOT,
-    stdin: null,
-    stdout,
-  });
+  const secondHost = ['env', 'RDMA_BENCH_HOSTS=2', process.execPath, SECOND_HOST];
+  const command = [...(hosts === 2 ? secondHost : []), process.execPath, ...argumentsFor(script)];
+  const status = await runInLab(command, { cwd: ROOT, hosts, stdin: null, stdout });
   stdout.end();
   if (status !== 0) throw new Error(`${script} ended with status ${status}.`);
-  return output;
+  return (await output).replaceAll('[host 1] ', '');
 }
 
 const BENCHMARKS: Record<string, () => string | Promise<string>> = {
@@ -45,17 +54,16 @@ const BENCHMARKS: Record<string, () => string | Promise<string>> = {
   B: () => runOnDevice('beside-perftest.js'),
   C: () => runOnDevice('growth.js'),
   D: () => runOnDevice('beside-rstream.js'),
+  E: () => runOnDevice('beside-cmtime.js'),
 };
 
 async function main(): Promise<number> {
-  const { values, positionals } = parseArgs({
-    options: { json: { type: 'boolean' } },
-    allowPositionals: true,
-  });
   const chosen = positionals.length > 0 ? positionals : Object.keys(BENCHMARKS);
   const unknown = chosen.find((name) => !Object.hasOwn(BENCHMARKS, name));
   if (unknown !== undefined)
-    throw new Error(`There is no benchmark ${unknown}: choose from A, B, C and D.`);
+    throw new Error(
+      `There is no benchmark ${unknown}: choose from ${Object.keys(BENCHMARKS).join(', ')}.`,
+    );
   const machine = `${cpus().length} × ${cpus()[0].model}, Linux ${release()}, Node ${process.version}`;
   if (!values.json) console.log(`${machine}\n`);
   const tables: Table[] = [];

@@ -1,7 +1,6 @@
 /** The server process of benchmarks B and C. Each client names its workload in its private data. */
-import { fork } from 'node:child_process';
-import { once } from 'node:events';
 import { connect, type Connection, listen, type QueuePairOptions } from '../../lib';
+import { announce, startNodeServer } from './servers';
 import { RECEIVE_DEPTH, serve, type Workload } from './workloads';
 
 export interface Peer extends Disposable {
@@ -23,20 +22,19 @@ function workloadIn(privateData: Buffer): Workload | undefined {
 }
 
 export async function startPeer(host: string): Promise<Peer> {
-  const child = fork(__filename, [host]);
-  const [port] = (await once(child, 'message')) as [number];
+  const server = await startNodeServer(__filename, host);
   return {
     connect: (workload) =>
       connect({
         host,
-        port,
+        port: server.port,
         timeout: TIMEOUT_MS,
         queuePair: queuePairFor(workload),
         privateData: Buffer.from(
           workload ? `${workload.kind} ${workload.size} ${workload.operations}` : '',
         ),
       }),
-    [Symbol.dispose]: () => void child.kill(),
+    [Symbol.dispose]: () => server[Symbol.dispose](),
   };
 }
 
@@ -47,12 +45,11 @@ async function main(host: string): Promise<void> {
     timeout: TIMEOUT_MS,
     queuePair: ({ privateData }) => queuePairFor(workloadIn(privateData)),
   });
-  process.on('disconnect', () => process.exit());
-  process.send!(listener.address().port);
+  announce(listener.address().port);
   for await (const conn of listener) {
     const workload = workloadIn(conn.privateData);
     void (workload ? serve(conn, workload) : conn.accept());
   }
 }
 
-if (require.main === module) void main(process.argv[2]);
+if (require.main === module) void main(process.argv[3]);

@@ -1,11 +1,11 @@
-/** Runs perftest and ibv_rc_pingpong between two local processes, and reads their results. */
+/** Runs perftest and ibv_rc_pingpong as a server and a client, and reads their results. */
 import { execFile } from 'node:child_process';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
-import { hasTcpListener } from '../../lib/drivers/tcp-table';
+import { startStockServer } from './servers';
 import { DEPTH, RECEIVE_DEPTH, type Workload } from './workloads';
 
 export interface Path {
+  /** The server's. */
   host: string;
   device: string;
   gidIndex: number;
@@ -16,20 +16,15 @@ const TIMEOUT_MS = 120_000;
 const ATTEMPTS = 4;
 let nextPort = 18600;
 
-async function clientOutput(program: string, flags: (string | number)[]): Promise<string> {
+async function clientOutput(
+  { host }: Path,
+  program: string,
+  flags: (string | number)[],
+): Promise<string> {
   const port = nextPort++;
   const args = [...flags, '-p', port].map(String);
-  const run = promisify(execFile);
-  const server = run(program, args, { timeout: TIMEOUT_MS });
-  server.catch(() => {});
-  while (!(await hasTcpListener(port)) && server.child.exitCode === null && !server.child.killed)
-    await sleep(50);
-  try {
-    return (await run(program, [...args, '127.0.0.1'], { timeout: TIMEOUT_MS })).stdout;
-  } finally {
-    server.child.kill();
-    await server.catch(() => {});
-  }
+  await using server = await startStockServer(program, args, port, 'tcp');
+  return (await promisify(execFile)(program, [...args, host], { timeout: TIMEOUT_MS })).stdout;
 }
 
 export function toolFor({ kind }: Workload): string {
@@ -43,14 +38,14 @@ async function measureOnce(path: Path, workload: Workload): Promise<number> {
   const tool = toolFor(workload);
   const common = ['-d', path.device, '-m', path.mtu, '-s', size, '-n', operations];
   if (tool === 'ibv_rc_pingpong') {
-    const output = await clientOutput(tool, [...common, '-g', path.gidIndex, '-e']);
+    const output = await clientOutput(path, tool, [...common, '-g', path.gidIndex, '-e']);
     return Number(/([\d.]+) usec\/iter/.exec(output)?.[1]);
   }
   const flags = [...common, '-x', path.gidIndex, '-F'];
   if (kind !== 'polledRoundTrip') flags.push('-t', DEPTH, '-N');
   if (kind === 'send') flags.push('-r', RECEIVE_DEPTH);
   if (kind === 'read') flags.push('-o', 16);
-  const row = RegExp(`^ *${size} .*`, 'm').exec(await clientOutput(tool, flags));
+  const row = RegExp(`^ *${size} .*`, 'm').exec(await clientOutput(path, tool, flags));
   const columns = row?.[0].trim().split(/\s+/).map(Number) ?? [];
   // The mean latency is for one way. The rate is in millions a second.
   return kind === 'polledRoundTrip' ? 2 * columns[5] : 1 / columns[4];

@@ -10,7 +10,7 @@ import { withFilesInMemory } from './files-in-memory';
 
 const JEST = join(ROOT, 'node_modules/jest/bin/jest.js');
 const LAB = join(__dirname, '../lab.js');
-const SECOND_HOST = join(ROOT, 'test/support/second-host.js');
+const SECOND_HOST = join(__dirname, '../second-host.js');
 /** It only ends a step that hangs. */
 const STEP_TIMEOUT_MS = 60 * 60_000;
 /** Jest kills a worker that the tests keep from exiting, says this, and passes. */

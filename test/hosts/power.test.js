@@ -1,5 +1,5 @@
 const { eventually, failureOf, own, rdma, startScenario, targets } = require('../support');
-const { switchSecondHost } = require('../support/second-host');
+const { switchSecondHost } = require('../../dist/scripts/second-host');
 
 const PORT = 7900;
 const BYTES = 65_536;

@@ -8,7 +8,8 @@ const hasSecondHost = process.env.RDMA_LAB_HOST === '1';
 
 /** `exited` gives { code, signal, stdout, stderr }. */
 function start(command, { asPeer, ...options } = {}) {
-  const launch = asPeer && hasSecondHost ? require('./second-host').spawnOnSecondHost : spawn;
+  const launch =
+    asPeer && hasSecondHost ? require('../../dist/scripts/second-host').spawnOnSecondHost : spawn;
   const env = command.includes(process.execPath) ? process.env : toolEnvironment;
   const child = launch(command[0], command.slice(1), { env, ...options });
   const output = { stdout: '', stderr: '' };
