@@ -3,7 +3,8 @@ const { defineConfig } = require('eslint/config');
 const globals = require('globals');
 const typescript = require('typescript-eslint');
 
-const layers = ['binding', 'core', 'drivers', 'verbs', 'cm', 'net', 'cli'];
+const layers = ['binding', 'core', 'drivers', 'verbs', 'cm', 'transport', 'net', 'channel', 'cli'];
+const plainHelpers = 'arguments|async-queue|backoff|format|ip|linked-list|thrown|waiting';
 const verbsFolders = ['api', 'device', 'memory', 'engine', 'queues'];
 
 /** Forbids the files in `folder` the relative imports that begin with any of `paths`. */
@@ -30,11 +31,13 @@ const importsGoOneWay = [
   ),
   // The connection manager sees verbs through its index and its public declarations.
   forbid('cm', ['verbs/(?!api$).*', ...above('cm')]),
-  // Streams use the public API, and the helpers that know nothing of RDMA.
-  forbid('net', [
-    ...['binding', 'verbs', 'cm', ...above('net')],
-    ...['core/(?!(arguments|ip|waiting)$).*', 'drivers/(?!tcp-table$).*'],
-  ]),
+  // Streams and channels use the public API, and the helpers that know nothing of RDMA.
+  ...['transport', 'net', 'channel'].map((layer) =>
+    forbid(layer, [
+      ...['binding', 'verbs', 'cm', 'net', ...above(layer)],
+      ...[`core/(?!(${plainHelpers})$).*`, 'drivers/(?!tcp-table$).*'],
+    ]),
+  ),
   forbid('cli', ['verbs', 'cm']),
 ];
 

@@ -16,6 +16,7 @@ import { ROOT } from './helper-addon';
 
 const ENTRY_POINTS = {
   'node-rdma': 'dist/lib/index.d.ts',
+  'node-rdma-channel': 'dist/lib/channel/index.d.ts',
   'node-rdma-net': 'dist/lib/net/index.d.ts',
   'node-rdma-lab': 'dist/lib/lab/index.d.ts',
 };

@@ -1,13 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import {
-  integer,
-  optionalInteger,
-  options,
-  outOfRange,
-  wrongType,
-  wrongValue,
-} from '../core/arguments';
+import { integer, options, wrongType, wrongValue } from '../core/arguments';
 import { AsyncQueue } from '../core/async-queue';
+import { Backoff, checkDelays, type Delays } from '../core/backoff';
 import { ignore } from '../core/errors';
 import { Resource } from '../core/resource';
 import { asError } from '../core/thrown';
@@ -45,15 +39,10 @@ export interface ReconnectEvents {
   retry: [error: Error, delay: number];
 }
 
-interface Policy<T> {
-  minDelay: number;
-  maxDelay: number;
+interface Policy<T> extends Delays {
   retry: (error: Error, failures: number) => boolean;
   setup: ReconnectOptions<T>['setup'];
 }
-
-/** A connection that ends sooner does not reset the delay. */
-const STABLE_MS = 1000;
 
 /** Keeps one connection up. Its protection domain outlives each connection. Nothing is replayed. */
 export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
@@ -120,24 +109,20 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
   }
 
   async #run(): Promise<void> {
-    const { minDelay, maxDelay, retry } = this.#policy;
-    // Only failures count towards `retry`. A server that accepts and hangs up is a setback too.
-    let [failures, setbacks] = [0, 0];
+    const { retry } = this.#policy;
+    const backoff = new Backoff(this.#policy);
+    let failures = 0;
     while (this.isOpen) {
-      let failure: Error | undefined;
+      let delay;
       try {
-        const lasted = await this.#serveOneConnection();
+        delay = backoff.afterConnection(await this.#serveOneConnection());
         failures = 0;
-        setbacks = lasted < STABLE_MS ? setbacks + 1 : 0;
       } catch (error) {
-        failure = this.#lastFailure = error as Error;
-        setbacks++;
+        const failure = (this.#lastFailure = error as Error);
         if (!this.isOpen || !retry(failure, ++failures)) throw failure;
+        delay = backoff.afterFailure();
+        this.emitSafely('retry', failure, delay);
       }
-      // Jitter keeps the clients of a restarted server from all returning at once.
-      const ceiling = Math.min(minDelay * 2 ** Math.min(Math.max(setbacks - 1, 0), 32), maxDelay);
-      const delay = Math.ceil(ceiling * (0.5 + Math.random() / 2));
-      if (failure !== undefined) this.emitSafely('retry', failure, delay);
       await sleep(delay, undefined, { signal: this.#stop.signal });
     }
   }
@@ -209,16 +194,8 @@ export function reconnect<T>(reconnectOptions: ReconnectOptions<T>): Reconnectin
   const target = checkTarget(given);
   const { setup } = given;
   if (typeof setup !== 'function') throw wrongType('setup', 'a function', setup);
-  const wantedMin = optionalInteger('minDelay', given.minDelay, 0, 2 ** 31 - 1);
-  const wantedMax = optionalInteger('maxDelay', given.maxDelay, 0, 2 ** 31 - 1);
-  const minDelay = wantedMin ?? Math.min(100, wantedMax ?? Infinity);
-  const maxDelay = wantedMax ?? Math.max(10_000, minDelay);
-  if (minDelay > maxDelay) {
-    throw outOfRange(`minDelay is ${minDelay}, which is more than the maxDelay of ${maxDelay}.`);
-  }
   return new ReconnectingClient(target, {
-    minDelay: Math.max(minDelay, 1),
-    maxDelay,
+    ...checkDelays(given),
     retry: checkRetry(given.retry),
     setup,
   });

@@ -124,3 +124,8 @@ function anySubrange(what: string, total: number, offset: unknown, length: unkno
   }
   return size ?? total - start;
 }
+
+/** For what `node:net` reports under a code of its own. */
+export function codedError(code: string, message: string, Kind = Error): Error {
+  return Object.assign(new Kind(message), { code });
+}

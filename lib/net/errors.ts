@@ -44,8 +44,3 @@ export function streamError(
   const error = new Error(`${syscall} ${code}${where}: ${cause.message}`, { cause });
   return Object.assign(error, { errno: -constants.errno[code], code, syscall }, target);
 }
-
-/** For what `node:net` reports under a code of its own. */
-export function codedError(code: string, message: string, Kind = Error): Error {
-  return Object.assign(new Kind(message), { code });
-}

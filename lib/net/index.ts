@@ -3,7 +3,7 @@ export { BlockList, isIP, isIPv4, isIPv6, SocketAddress } from 'node:net';
 
 export type { AddressInfo } from '..';
 export { Agent, type AgentOptions, HttpsAgent, type HttpsAgentOptions } from './agent';
-export type { StreamTransport } from './channel';
+export type { StreamTransport } from './carrier';
 export type {
   ConnectOptions,
   ListenOptions,

@@ -1,6 +1,7 @@
 /** The options and overloads of `node:net`. As there, unknown options are ignored. */
 import type { BlockList, LookupFunction } from 'node:net';
 import {
+  codedError,
   duration,
   oneOf,
   optionalInteger,
@@ -8,7 +9,6 @@ import {
   wrongType,
   wrongValue,
 } from '../core/arguments';
-import { codedError } from './errors';
 
 /** What this module adds to the options of `node:net`. */
 export interface RdmaOptions {

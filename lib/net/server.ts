@@ -1,11 +1,10 @@
 import { EventEmitter } from 'node:events';
 import type { AddressInfo } from '..';
-import { optionalFunction, optionalInteger } from '../core/arguments';
+import { codedError, optionalFunction, optionalInteger } from '../core/arguments';
 import { familyOf } from '../core/ip';
 import { checkSignal, onAbort } from '../core/waiting';
-import { Acceptor, type AcceptorOwner } from './acceptor';
-import type { Channel } from './channel';
-import { codedError } from './errors';
+import { Acceptor, type AcceptorOwner } from '../transport/acceptor';
+import type { StreamCarrier } from './carrier';
 import {
   checkHost,
   checkObject,
@@ -17,6 +16,7 @@ import {
   refuseUnsupported,
   type ServerOptions,
 } from './options';
+import { streamProtocol } from './protocol';
 import { Socket } from './socket';
 
 export interface DroppedConnection {
@@ -48,7 +48,7 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
   readonly #options: ServerOptions;
   readonly #settings: RdmaSettings;
   /** From `listen()` until `close()`, or until listening fails. */
-  #attempt: { acceptor?: Acceptor; unwatch: () => void } | undefined;
+  #attempt: { acceptor?: Acceptor<StreamCarrier>; unwatch: () => void } | undefined;
   /** Opening the port waits for this, so that it never overlaps with closing it. */
   #portSettled: Promise<void> = Promise.resolve();
   #connections = 0;
@@ -94,13 +94,15 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
       port: checkPort(options.port ?? 0),
       backlog: optionalInteger('backlog', options.backlog, 0, 2 ** 20) || undefined,
       ipv6Only: Boolean(options.ipv6Only),
-      settings: checkRdmaOptions({ fallback: options.fallback }, this.#settings),
     };
+    const protocol = streamProtocol(
+      checkRdmaOptions({ fallback: options.fallback }, this.#settings),
+    );
     const signal = checkSignal(options.signal);
     if (onListening) this.once('listening', onListening);
     const attempt = (this.#attempt = { unwatch: onAbort(signal, () => this.close()) });
     this.#portSettled = this.#portSettled
-      .then(() => Acceptor.open(where, this.#asOwner()))
+      .then(() => Acceptor.open(where, protocol, this.#asOwner()))
       .then(
         (acceptor) => (this.#attempt === attempt ? this.#onOpen(acceptor) : acceptor.close()),
         (error: Error) => {
@@ -112,17 +114,17 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
     return this;
   }
 
-  #onOpen(acceptor: Acceptor): void {
+  #onOpen(acceptor: Acceptor<StreamCarrier>): void {
     this.#attempt!.acceptor = acceptor;
     acceptor.setRef(this.#referenced);
     acceptor.start();
     process.nextTick(() => this.listening && this.emit('listening'));
   }
 
-  #asOwner(): AcceptorOwner {
+  #asOwner(): AcceptorOwner<StreamCarrier> {
     return {
       admits: (local, remote, opening) => this.#admits(local, remote, opening),
-      onChannel: (channel) => this.#onChannel(channel),
+      onCarrier: (carrier) => this.#onCarrier(carrier),
       onRequestError: (error, remote) => this.emit('requestError', error, remote),
       onAcceptError: (error) => this.emit('error', error),
       onFailure: (error) => {
@@ -148,14 +150,14 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
     return false;
   }
 
-  #onChannel(channel: Channel): void {
+  #onCarrier(carrier: StreamCarrier): void {
     const { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay } =
       this.#options;
     const options = { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay };
     const socket = new Socket(options);
     this.#connections++;
     this.#unreleased++;
-    socket.adopt(channel, (released) => {
+    socket.adopt(carrier, (released) => {
       this.#connections--;
       void released.then(() => {
         this.#unreleased--;
@@ -163,7 +165,7 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
       });
     });
     if (this.#options.pauseOnConnect) socket.pause();
-    else channel.resume();
+    else carrier.resume();
     this.emit('connection', socket);
   }
 

@@ -1,10 +1,10 @@
 import { isIP } from 'node:net';
 import { addAbortSignal, Duplex } from 'node:stream';
 import type { AddressInfo } from '..';
-import { optionalFunction, wrongValue } from '../core/arguments';
-import type { Channel, Done, StreamTransport } from './channel';
-import { dial } from './dial';
-import { codedError } from './errors';
+import { codedError, optionalFunction, wrongValue } from '../core/arguments';
+import { dial } from '../transport/dial';
+import type { StreamCarrier, Done, StreamTransport } from './carrier';
+import { streamProtocol } from './protocol';
 import { UserMemory } from './onread';
 import {
   checkHost,
@@ -37,7 +37,7 @@ export class Socket extends Duplex {
   readonly #signal: AbortSignal | undefined;
   readonly #memory: UserMemory | undefined;
   /** Stays after the close, for its addresses. */
-  #channel: Channel | undefined;
+  #carrier: StreamCarrier | undefined;
   #dialling: AbortController | undefined;
   /** The write or shutdown that waits for the connection. */
   #deferred: (() => void) | undefined;
@@ -75,7 +75,7 @@ export class Socket extends Duplex {
 
   /** Undefined until it is connected. */
   get transport(): StreamTransport | undefined {
-    return this.#channel?.transport;
+    return this.#carrier?.transport;
   }
 
   get pending(): boolean {
@@ -98,35 +98,35 @@ export class Socket extends Duplex {
   }
 
   get localAddress(): string | undefined {
-    return this.#channel?.local.address;
+    return this.#carrier?.local.address;
   }
 
   get localPort(): number | undefined {
-    return this.#channel?.local.port;
+    return this.#carrier?.local.port;
   }
 
   get localFamily(): string | undefined {
-    return this.#channel?.local.family;
+    return this.#carrier?.local.family;
   }
 
   get remoteAddress(): string | undefined {
-    return this.#channel?.remote.address;
+    return this.#carrier?.remote.address;
   }
 
   get remotePort(): number | undefined {
-    return this.#channel?.remote.port;
+    return this.#carrier?.remote.port;
   }
 
   get remoteFamily(): string | undefined {
-    return this.#channel?.remote.family;
+    return this.#carrier?.remote.family;
   }
 
   address(): AddressInfo | Record<string, never> {
     return { ...this.#open?.local } as AddressInfo;
   }
 
-  get #open(): Channel | undefined {
-    return this.destroyed ? undefined : this.#channel;
+  get #open(): StreamCarrier | undefined {
+    return this.destroyed ? undefined : this.#carrier;
   }
 
   connect(options: SocketConnectOptions, onConnect?: () => void): this;
@@ -144,6 +144,7 @@ export class Socket extends Duplex {
       const message = `localAddress must be an IP address, but is '${localAddress}'.`;
       throw codedError('ERR_INVALID_IP_ADDRESS', message, TypeError);
     }
+    const protocol = streamProtocol(checkRdmaOptions(options, this.#settings));
     const dialling = new AbortController();
     const destination = {
       host,
@@ -153,7 +154,6 @@ export class Socket extends Duplex {
       hints: options.hints,
       lookup: optionalFunction('lookup', options.lookup ?? undefined),
       blockList: options.blockList ?? this.#blockList,
-      settings: checkRdmaOptions(options, this.#settings),
       signal: dialling.signal,
       onLookup: (error: Error | null, address?: string, family?: number) =>
         process.nextTick(() => this.emit('lookup', error, address, family, host)),
@@ -168,8 +168,8 @@ export class Socket extends Duplex {
     this.#dialling = dialling;
     this.#touch();
     // On a tick, so that what a listener throws is an uncaught exception, not a rejection.
-    dial(destination).then(
-      (channel) => process.nextTick(() => this.#onDialled(channel, dialling.signal)),
+    dial(destination, protocol).then(
+      (carrier) => process.nextTick(() => this.#onDialled(carrier, dialling.signal)),
       (error: Error) => dialling.signal.aborted || this.destroy(error),
     );
     return this;
@@ -178,17 +178,17 @@ export class Socket extends Duplex {
   /** `node:net` lets a closed socket connect again, by this method of every stream. */
   #revive(): void {
     (this as unknown as { _undestroy(): void })._undestroy();
-    this.#channel = undefined;
+    this.#carrier = undefined;
     this.bytesRead = this.#written = 0;
     this.#resets = false;
   }
 
-  #onDialled(channel: Channel, signal: AbortSignal): void {
-    if (signal.aborted) return void channel.close();
+  #onDialled(carrier: StreamCarrier, signal: AbortSignal): void {
+    if (signal.aborted) return void carrier.close();
     this.connecting = false;
     this.#dialling = undefined;
-    this.adopt(channel);
-    if (this.#memory === undefined || !this.isPaused()) channel.resume();
+    this.adopt(carrier);
+    if (this.#memory === undefined || !this.isPaused()) carrier.resume();
     const deferred = this.#deferred;
     this.#deferred = undefined;
     deferred?.();
@@ -197,10 +197,10 @@ export class Socket extends Duplex {
   }
 
   /** @internal */
-  adopt(channel: Channel, onDestroy?: (released: Promise<void>) => void): void {
+  adopt(carrier: StreamCarrier, onDestroy?: (released: Promise<void>) => void): void {
     this.#onDestroy = onDestroy;
-    this.#channel = channel;
-    channel.attach({
+    this.#carrier = carrier;
+    carrier.attach({
       memory: this.#memory,
       onData: (chunk, length) => this.#onData(chunk, length),
       onEnd: () => {
@@ -210,9 +210,9 @@ export class Socket extends Duplex {
       onError: (error) => this.destroy(error),
       onProgress: () => this.#touch(),
     });
-    if (this.#noDelay) channel.setNoDelay(true);
-    if (this.#keepAlive[0]) channel.setKeepAlive(...this.#keepAlive);
-    channel.setRef(this.#referenced);
+    if (this.#noDelay) carrier.setNoDelay(true);
+    if (this.#keepAlive[0]) carrier.setKeepAlive(...this.#keepAlive);
+    carrier.setRef(this.#referenced);
     this.#touch();
   }
 
@@ -330,9 +330,9 @@ export class Socket extends Duplex {
   }
 
   #send(chunks: Buffer[], bytes: number, done: Done): void {
-    this.#whenConnected(done, (channel, finish) => {
-      if (channel === undefined) return finish(closedError());
-      channel.write(chunks, (error) => {
+    this.#whenConnected(done, (carrier, finish) => {
+      if (carrier === undefined) return finish(closedError());
+      carrier.write(chunks, (error) => {
         if (!error) this.#written += bytes;
         finish(error);
       });
@@ -341,10 +341,13 @@ export class Socket extends Duplex {
 
   /** @internal */
   override _final(done: Done): void {
-    this.#whenConnected(done, (channel, finish) => (channel ? channel.shutdown(finish) : finish()));
+    this.#whenConnected(done, (carrier, finish) => (carrier ? carrier.shutdown(finish) : finish()));
   }
 
-  #whenConnected(done: Done, start: (channel: Channel | undefined, finish: Done) => void): void {
+  #whenConnected(
+    done: Done,
+    start: (carrier: StreamCarrier | undefined, finish: Done) => void,
+  ): void {
     this.#unfinished = done;
     const finish: Done = (error) => {
       if (this.#unfinished !== done) return;
@@ -361,12 +364,12 @@ export class Socket extends Duplex {
   /** @internal */
   override _destroy(error: Error | null, done: Done): void {
     const unfinished = this.#unfinished;
-    const channel = this.#channel;
+    const carrier = this.#carrier;
     this.connecting = false;
     this.#dialling?.abort();
     clearTimeout(this.#timer);
     this.#dialling = this.#deferred = this.#unfinished = this.#timer = undefined;
-    const released = Promise.resolve(this.#resets ? channel?.reset() : channel?.close());
+    const released = Promise.resolve(this.#resets ? carrier?.reset() : carrier?.close());
     this.#onDestroy?.(released);
     this.#onDestroy = undefined;
     done(error);

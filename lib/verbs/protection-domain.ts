@@ -8,6 +8,7 @@ import type {
   Access,
   DmaBuf,
   Path,
+  PoolOptions,
   Registrable,
   SharedReceiveQueueOptions,
   StandaloneQueuePairOptions,
@@ -17,6 +18,7 @@ import { ACCESS_KEYS, checkAccess } from './memory/access';
 import { Domain } from './memory/domain';
 import { MemoryRegion, MemorySlice } from './memory/memory-region';
 import { MemoryWindow } from './memory/memory-window';
+import { MemoryPool } from './memory/pool';
 import {
   borrowedMemory,
   dmaBuf,
@@ -46,7 +48,12 @@ export class ProtectionDomain extends Domain {
   async register(memory: Registrable, access?: Access & WaitOptions): Promise<MemoryRegion> {
     const source = sourceOf(memory);
     if (source.length === 0) throw outOfRange('Cannot register 0 bytes, or a detached buffer.');
-    return this.#registerInBackground(source, access);
+    // A pool must not hand out pages that work can reach through the new region.
+    const block = memory instanceof MemorySlice ? memory.lease?.block : undefined;
+    const registered = this.#registerInBackground(source, access);
+    block?.addHold();
+    if (block) void registered.then(({ closed }) => closed, ignore).then(() => block.dropHold());
+    return registered;
   }
 
   async registerDmaBuf(memory: DmaBuf, access?: Access & WaitOptions): Promise<MemoryRegion> {
@@ -57,6 +64,24 @@ export class ProtectionDomain extends Domain {
       integer('length', length, 1, Number.MAX_SAFE_INTEGER),
     );
     return this.#registerInBackground(source, access);
+  }
+
+  createPool(given: PoolOptions): MemoryPool {
+    const { bytes, buffer, ...access } = options('options', given, [
+      ...ACCESS_KEYS,
+      'bytes',
+      'buffer',
+    ]);
+    if (buffer === undefined) return new MemoryPool(this.allocate(bytes!, access));
+    if (!types.isSharedArrayBuffer(buffer))
+      throw wrongType('buffer', 'a SharedArrayBuffer', buffer);
+    const length = integer('bytes', bytes ?? buffer.byteLength, 1, buffer.byteLength);
+    const source = sourceOf(new Uint8Array(buffer, 0, length));
+    const checked = checkAccess(access);
+    this.assertUsable();
+    return new MemoryPool(
+      new MemoryRegion(new Registration(this, source, checked).register(), length),
+    );
   }
 
   createMemoryWindow(given?: { type?: 1 | 2 }): MemoryWindow {
@@ -136,6 +161,7 @@ function checkSize(bytes: unknown): number {
 function sourceOf(memory: Registrable): MemorySource {
   if (memory instanceof MemorySlice) {
     memory.registration.assertUsable();
+    memory.lease?.assertHeld();
     return sharedPages(memory.registration, memory.start, memory.length);
   }
   const view = types.isAnyArrayBuffer(memory) ? new Uint8Array(memory) : memory;

@@ -98,6 +98,12 @@ function seededRandom(seed) {
   return () => (state = (state * 48271) % 0x7fffffff) / 0x7fffffff;
 }
 
+/** Bytes in which a piece that is missing or out of place shows. It is quick under emulation. */
+function patternOf(size, seed = 0) {
+  const period = Buffer.from(Array.from({ length: 251 }, (_, i) => i + seed));
+  return Buffer.alloc(size, period);
+}
+
 /** Has the exit status and the last line of output of a child say what `scenario` came to. */
 function report(result) {
   result.then(
@@ -117,7 +123,11 @@ module.exports = {
   isFullRun,
   kernelObjects,
   MESSAGES,
+  patternOf,
   rdma,
+  get rdmaChannel() {
+    return require('../../dist/lib/channel');
+  },
   // Loaded on demand, since node:http and node:tls take seconds under emulation.
   get rdmaNet() {
     return require('../../dist/lib/net');

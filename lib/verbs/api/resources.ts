@@ -84,6 +84,8 @@ export interface ProtectionDomain extends Resource {
   register(memory: Registrable, access?: Access & WaitOptions): Promise<MemoryRegion>;
   /** Registers device memory, such as a GPU's, that is exported as a dma-buf. `buffer` is empty. */
   registerDmaBuf(memory: DmaBuf, access?: Access & WaitOptions): Promise<MemoryRegion>;
+  /** Registers memory once, to hand out in slices. */
+  createPool(options: PoolOptions): MemoryPool;
   /** Default: type 2. */
   createMemoryWindow(options?: { type?: 1 | 2 }): MemoryWindow;
   createSharedReceiveQueue(options?: SharedReceiveQueueOptions): SharedReceiveQueue;
@@ -104,6 +106,38 @@ export interface MemorySlice {
    */
   readonly remote: RemoteRegion;
   slice(offset: number, length?: number): MemorySlice;
+  /** The same range, for a second owner: a pool keeps it until both have released it. */
+  retain(): RetainedSlice;
+}
+
+export interface RetainedSlice extends MemorySlice, Disposable {
+  /**
+   * Gives it back to its pool, as soon as the operations that use it have settled. New ones are
+   * refused, on the slices made from it too. It does nothing the second time, or outside a pool.
+   */
+  release(): void;
+}
+
+/** Either `bytes` or `buffer` is needed. */
+export interface PoolOptions extends Access {
+  bytes?: number;
+  /** In place of new memory, so that workers can reach the slices by their `buffer.byteOffset`. */
+  buffer?: SharedArrayBuffer;
+}
+
+/** Slices of one registration. */
+export interface MemoryPool extends AsyncDisposable {
+  readonly region: MemoryRegion;
+  /** The bytes that are free, which need not lie together. */
+  readonly available: number;
+  /** How many calls of `take` wait. */
+  readonly waiting: number;
+  readonly closed: Promise<Error | undefined>;
+  /** First come, first served: it waits while the pool is full. The slice holds whatever it last did. */
+  take(length: number, options?: WaitOptions): Promise<RetainedSlice>;
+  /** Rejects the calls that wait, and closes the region. */
+  close(options?: CloseOptions): Promise<void>;
+  destroy(error?: Error): void;
 }
 
 /** A region, a slice, or a scatter/gather list of those. */

@@ -168,11 +168,12 @@ export function encodeScatteredReceive(
   index: number,
   work: ReceiveWork,
   offset: number,
+  list: readonly MemorySlice[] | undefined,
   headers: HeaderRoom | undefined,
   hasData: boolean,
 ): void {
   const segments: [region: Handle, offset: number, length: number][] = [];
-  const { registration, list, length } = work;
+  const { registration, length } = work;
   if (headers !== undefined) {
     segments.push([headers.memory.postHandle, work.header, headers.bytesEach]);
   }

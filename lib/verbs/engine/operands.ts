@@ -82,7 +82,7 @@ export class Operands {
     // An operand of the wrong type fails a comparison or throws. Testing each type costs far more.
     try {
       const memory = local.registration;
-      if (memory.usableIn !== this.pd || id >>> 0 !== id) return false;
+      if (memory.usableIn !== this.pd || local.lease !== undefined || id >>> 0 !== id) return false;
       if (memory.borrowed === true && memory.buffer.length === 0) return false;
       if (offset >>> 0 !== offset || length >>> 0 !== length) return false;
       if (offset + length > local.length || length > this.maxUsualBytes) return false;
@@ -108,6 +108,7 @@ export class Operands {
     // An internal property stands in for instanceof, which walks the prototype chain.
     const registration = local?.registration;
     if (registration?.usableIn !== this.pd) throw unusable(opcode, local);
+    local.lease?.assertHeld();
     if (registration.borrowed === true || fills(opcode)) prepareMemory(opcode, registration);
     return registration;
   }

@@ -2,7 +2,7 @@ import { CompletionFlag, Shared } from '../../binding/layouts';
 import { ignore, type RdmaError } from '../../core/errors';
 import { watchAbort } from '../../core/waiting';
 import { type Destination, Opcode, type Received, Status } from '../api';
-import type { MemorySlice } from '../memory/memory-region';
+import { type Held, heldBy, type MemorySlice } from '../memory/memory-region';
 import type { Registration } from '../memory/registration';
 import type { Completion } from './completion';
 import { completionError } from './completion-errors';
@@ -79,8 +79,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
 
   uses(resource: object): boolean {
     return this.works.some(
-      ({ registration, list }) =>
-        registration === resource || list?.some((slice) => slice.registration === resource),
+      ({ registration, others }) => registration === resource || others?.includes(resource as Held),
     );
   }
 
@@ -106,10 +105,14 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
   /** The same, for two or more slices. */
   protected beginList(list: MemorySlice[], length: number, outcome: Outcome): ReceiveWork {
     const work = this.takeWork(0, length, outcome);
-    work.list = list;
-    for (const slice of list) slice.registration.addHold();
-    this.encodeScattered(work, 0);
+    this.hold(work, list.flatMap(heldBy));
+    this.encodeScattered(work, 0, list);
     return work;
+  }
+
+  protected hold(work: ReceiveWork, others: Held[]): void {
+    work.others = others;
+    for (const held of others) held.addHold();
   }
 
   /** Nothing takes a receive back from a device, short of destroying its queue. */
@@ -201,11 +204,11 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     return work;
   }
 
-  private encodeScattered(work: ReceiveWork, offset: number): void {
+  private encodeScattered(work: ReceiveWork, offset: number, list?: MemorySlice[]): void {
     const { headers } = this;
     if (headers !== undefined) work.header = headers.take();
     const hasData = work.length > 0 || this.needsSegment;
-    encodeScatteredReceive(this.encoded++, work, offset, headers, hasData);
+    encodeScatteredReceive(this.encoded++, work, offset, list, headers, hasData);
   }
 
   private completeInError(work: ReceiveWork, completion: Completion): void {
@@ -226,7 +229,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
   ): void {
     const { registration, outcome, id, abortError } = work;
     if (registration !== undefined) registration.dropHold();
-    if (registration === undefined || work.watch !== undefined) dropListAndSignal(work);
+    if (work.others !== undefined || work.watch !== undefined) dropOthers(work);
     work.state = ReceiveState.Free;
     work.outcome = work.registration = undefined;
     work.nextFree = this.firstFree;
@@ -238,8 +241,8 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
   }
 }
 
-function dropListAndSignal(work: ReceiveWork): void {
-  work.list?.forEach((slice) => slice.registration.dropHold());
+function dropOthers(work: ReceiveWork): void {
+  work.others?.forEach((held) => held.dropHold());
   work.watch?.stop();
-  work.list = work.watch = work.abortError = undefined;
+  work.others = work.watch = work.abortError = undefined;
 }

@@ -1,5 +1,5 @@
 import type { AbortWatch } from '../../core/waiting';
-import type { MemorySlice } from '../memory/memory-region';
+import type { Held } from '../memory/memory-region';
 import type { Registration } from '../memory/registration';
 import type { Completion } from './completion';
 import type { Outcome } from './outcome';
@@ -25,9 +25,10 @@ export class ReceiveWork {
   state = ReceiveState.Free;
   /** The caller's uint32, as an int32. */
   id = 0;
-  /** The memory that it fills: one of these two. */
+  /** The memory that it fills, unless that is a list. */
   registration: Registration | undefined;
-  list: MemorySlice[] | undefined;
+  /** What else it holds: the memory of a list, and the blocks of pools. */
+  others: Held[] | undefined;
   length = 0;
   /** How many its queue had posted before it. */
   sequence = 0;

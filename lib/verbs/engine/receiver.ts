@@ -4,8 +4,9 @@ import { rejectingMisuse } from '../../core/thrown';
 import { signalOf, type WaitOptions } from '../../core/waiting';
 import { Opcode, type Received } from '../api';
 import type { MemorySlice } from '../memory/memory-region';
-import { promisedOutcome } from './outcome';
+import { type Outcome, promisedOutcome } from './outcome';
 import { ReceiveQueue } from './receive-queue';
+import type { ReceiveWork } from './receive-work';
 
 const { RECV } = Opcode;
 
@@ -26,7 +27,7 @@ export class Receiver extends ReceiveQueue {
       this.assertHasSlots();
       return false;
     }
-    this.begin(id | 0, local.registration, local.start + offset, length, undefined);
+    this.beginSlice(id | 0, local, offset, length, undefined);
     this.post();
     return true;
   }
@@ -52,12 +53,24 @@ export class Receiver extends ReceiveQueue {
       const outcome = promisedOutcome<Received>();
       const work =
         list.length === 1
-          ? this.begin(0, list[0].registration, list[0].start, length, outcome)
+          ? this.beginSlice(0, list[0], 0, length, outcome)
           : this.beginList(list, length, outcome);
       if (signal !== undefined) this.watch(work, signal);
       this.post();
       return outcome.promise;
     });
+  }
+
+  private beginSlice(
+    id: number,
+    slice: MemorySlice,
+    offset: number,
+    length: number,
+    outcome: Outcome | undefined,
+  ): ReceiveWork {
+    const work = this.begin(id, slice.registration, slice.start + offset, length, outcome);
+    if (slice.lease !== undefined) this.hold(work, [slice.lease.block]);
+    return work;
   }
 
   private checkPost(id: number, local: MemorySlice, offset: number, length: number): void {

@@ -3,7 +3,8 @@ import type { Linked } from '../../core/linked-list';
 import type { Abortable, AbortWatch } from '../../core/waiting';
 import type { RemoteRegion } from '../api';
 import type { HeldResource } from '../memory/held-resource';
-import type { MemorySlice } from '../memory/memory-region';
+import type { Block } from '../memory/lease';
+import { type Held, heldBy, type MemorySlice } from '../memory/memory-region';
 import type { Registration } from '../memory/registration';
 import type { Described } from './completion-errors';
 import type { Outcome } from './outcome';
@@ -39,6 +40,8 @@ export class SendWork implements Abortable, Linked<SendWork> {
   declare id: number;
   /** The memory that it uses, unless it has none or a list. */
   declare registration: Registration | undefined;
+  /** Where that memory is a pool's. */
+  declare block: Block | undefined;
   declare offset: number;
   /** In all. */
   declare length: number;
@@ -69,7 +72,7 @@ export class SendWork implements Abortable, Linked<SendWork> {
     this.outcome = outcome;
     this.id = this.offset = this.length = this.remoteOffset = 0;
     this.immediate = this.copyEnd = this.records = this.sequence = 0;
-    this.registration = this.list = this.remote = this.variant = undefined;
+    this.block = this.registration = this.list = this.remote = this.variant = undefined;
     this.copy = this.watch = this.failure = this.next = this.previous = undefined;
   }
 
@@ -96,21 +99,24 @@ export class SendWork implements Abortable, Linked<SendWork> {
 
   addHolds(): void {
     this.registration?.addHold();
-    if (this.list !== undefined || this.variant !== undefined) this.others().forEach(addHold);
+    if (this.hasOthers) this.others().forEach(addHold);
   }
 
   dropHolds(): void {
     this.registration?.dropHold();
-    if (this.list !== undefined || this.variant !== undefined) this.others().forEach(dropHold);
+    if (this.hasOthers) this.others().forEach(dropHold);
   }
 
-  /** What it keeps open besides its own memory. */
-  private others(): HeldResource[] {
-    const others: HeldResource[] = this.list?.map((slice) => slice.registration) ?? [];
-    if (this.variant?.target !== undefined) others.push(this.variant.target);
-    return others;
+  private get hasOthers(): boolean {
+    return this.list !== undefined || this.variant !== undefined || this.block !== undefined;
+  }
+
+  /** What it holds besides its own memory. */
+  private others(): Held[] {
+    const others = [this.block, this.variant?.target].filter((each) => each !== undefined);
+    return this.list === undefined ? others : [...others, ...this.list.flatMap(heldBy)];
   }
 }
 
-const addHold = (resource: HeldResource): void => resource.addHold();
-const dropHold = (resource: HeldResource): void => resource.dropHold();
+const addHold = (held: Held): void => held.addHold();
+const dropHold = (held: Held): void => held.dropHold();

@@ -252,6 +252,7 @@ export class Sender extends SendQueue {
     work.variant = this.route?.(undefined);
     work.id = checkedId;
     work.registration = memory;
+    work.block = local.lease?.block;
     work.offset = local.start + offset;
     work.length = length;
     work.remote = remote;
@@ -263,6 +264,7 @@ export class Sender extends SendQueue {
 
   private useSlice(work: SendWork, slice: MemorySlice): void {
     work.registration = this.operands.slice(work.control & Control.OpcodeMask, slice);
+    work.block = slice.lease?.block;
     work.offset = slice.start;
     work.length = slice.length;
   }

@@ -28,6 +28,7 @@ export abstract class Domain extends Resource implements api.ProtectionDomain {
   abstract allocateAsync(bytes: number): Promise<api.MemoryRegion>;
   abstract register(memory: api.Registrable): Promise<api.MemoryRegion>;
   abstract registerDmaBuf(memory: api.DmaBuf): Promise<api.MemoryRegion>;
+  abstract createPool(options: api.PoolOptions): api.MemoryPool;
   abstract createMemoryWindow(): api.MemoryWindow;
   abstract createSharedReceiveQueue(): api.SharedReceiveQueue;
   abstract createAddressHandle(path: api.Path): Promise<api.AddressHandle>;

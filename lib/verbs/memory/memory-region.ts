@@ -3,6 +3,7 @@ import type { CloseOptions } from '../../core/resource';
 import { NEVER } from '../../core/waiting';
 import type * as api from '../api';
 import { RemoteRegion } from '../api';
+import { Lease } from './lease';
 import type { Registration } from './registration';
 
 export class MemorySlice implements api.MemorySlice {
@@ -12,14 +13,22 @@ export class MemorySlice implements api.MemorySlice {
   readonly #start: number = 0;
   // Whoever holds a slice keeps its region from the collector.
   readonly #whole: MemorySlice;
+  readonly #lease: Lease | undefined;
   #buffer: Buffer | undefined;
   #remote: RemoteRegion | undefined;
 
-  constructor(registration: Registration, start: number, length: number, whole?: MemorySlice) {
+  constructor(
+    registration: Registration,
+    start: number,
+    length: number,
+    whole?: MemorySlice,
+    lease?: Lease,
+  ) {
     this.length = length;
     this.#registration = registration;
     this.#start = start;
     this.#whole = whole ?? this;
+    this.#lease = lease;
     if (whole === undefined) this.#buffer = registration.buffer;
   }
 
@@ -30,6 +39,11 @@ export class MemorySlice implements api.MemorySlice {
   /** Its offset in the registration. */
   get start(): number {
     return this.#start;
+  }
+
+  /** Only for a pool's memory. */
+  get lease(): Lease | undefined {
+    return this.#lease;
   }
 
   get buffer(): Buffer {
@@ -50,11 +64,34 @@ export class MemorySlice implements api.MemorySlice {
 
   slice(offset: number, length?: number): MemorySlice {
     const size = subrange('the region', this.length, offset, length);
-    return new MemorySlice(this.registration, this.start + offset, size, this.#whole);
+    return new MemorySlice(this.registration, this.start + offset, size, this.#whole, this.#lease);
+  }
+
+  retain(): RetainedSlice {
+    this.#lease?.assertHeld();
+    const lease = this.#lease && new Lease(this.#lease.block);
+    return new RetainedSlice(this.registration, this.start, this.length, this.#whole, lease);
   }
 
   [Symbol.for('nodejs.util.inspect.custom')](): string {
     return `${this.constructor.name} { length: ${this.length} }`;
+  }
+}
+
+/** What waits for the work that uses it. */
+export type Held = Pick<Registration, 'addHold' | 'dropHold'>;
+
+export function heldBy({ registration, lease }: MemorySlice): Held[] {
+  return lease === undefined ? [registration] : [registration, lease.block];
+}
+
+export class RetainedSlice extends MemorySlice implements api.RetainedSlice {
+  release(): void {
+    this.lease?.release();
+  }
+
+  [Symbol.dispose](): void {
+    this.release();
   }
 }
 

@@ -78,6 +78,7 @@ export class MemoryWindow extends HeldResource implements api.MemoryWindow {
       const bound = qp.postBind({ window: this, slice, access: bits, onBound }, signal);
       this.#binding = binding;
       slice.registration.windows.add(this);
+      slice.lease?.block.addHold();
       qp.windows.add(this);
       bound.catch(() => this.#endBinding(binding));
       return bound;
@@ -136,6 +137,7 @@ export class MemoryWindow extends HeldResource implements api.MemoryWindow {
     this.#binding = undefined;
     binding.slice.registration.windows.delete(this);
     binding.qp.windows.delete(this);
+    binding.slice.lease?.block.dropHold();
   }
 
   protected override async release(): Promise<void> {

@@ -87,6 +87,7 @@ export class Registration extends HeldResource {
   sinkHandle: Handle = 0;
   /** Keeps the user's object alive where a peer may use the memory. */
   rooted: object | undefined;
+  onClosing: (() => void) | undefined;
 
   readonly #charges = new Charges();
   readonly #source: MemorySource;
@@ -177,6 +178,7 @@ export class Registration extends HeldResource {
 
   protected override async windDown(): Promise<void> {
     this.usableIn = undefined;
+    this.onClosing?.();
     for (const queue of this.pd.queues) queue.holdIfUsed?.(this);
     await super.windDown();
     // A region cannot be released while a window is bound to it.
@@ -192,7 +194,7 @@ export class Registration extends HeldResource {
   }
 
   protected override async release(): Promise<void> {
-    this.rooted = undefined;
+    this.rooted = this.onClosing = undefined;
     // A region that the device would not release stays pinned, and so stays charged.
     try {
       await super.release();

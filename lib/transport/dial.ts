@@ -1,25 +1,24 @@
 /** Connects to a host and port: tries each of its addresses, by RDMA or the fallback. */
 import { lookup as systemLookup, type LookupAddress } from 'node:dns';
 import { once } from 'node:events';
-import { connect as connectTcp, isIP } from 'node:net';
+import { type BlockList, connect as connectTcp, isIP, type LookupFunction } from 'node:net';
 import { type Connection, RdmaError, resolve } from '..';
+import { codedError } from '../core/arguments';
 import { familyOf, meansThisMachine, outwardAddresses, withoutZone } from '../core/ip';
-import type { Channel } from './channel';
-import { codedError, streamError } from './errors';
 import { facesLocalTcpServer, wasToldToUseTcp } from './iwarp-guard';
-import type { RdmaSettings, SocketConnectOptions } from './options';
-import { queuePairFor, RsocketChannel } from './rsocket/channel';
-import { TcpChannel } from './tcp-channel';
+import type { Carrier, Protocol } from './protocol';
 
-export interface DialOptions extends Pick<
-  SocketConnectOptions,
-  'localAddress' | 'family' | 'hints' | 'lookup' | 'blockList'
-> {
+/** The optional ones are as in `node:net`. */
+export interface DialOptions {
   host: string;
   port: number;
-  settings: RdmaSettings;
   signal: AbortSignal;
-  onLookup(error: Error | null, address?: string, family?: number): void;
+  localAddress?: string;
+  family?: number;
+  hints?: number;
+  lookup?: LookupFunction;
+  blockList?: BlockList;
+  onLookup?(error: Error | null, address?: string, family?: number): void;
 }
 
 async function lookUp(to: DialOptions): Promise<string[]> {
@@ -36,10 +35,10 @@ async function lookUp(to: DialOptions): Promise<string[]> {
       const message = `The lookup of ${to.host} gave no valid IP address.`;
       throw codedError('ERR_INVALID_IP_ADDRESS', message, TypeError);
     }
-    for (const { address, family } of found) to.onLookup(null, address, family);
+    for (const { address, family } of found) to.onLookup?.(null, address, family);
     return found.map(({ address }) => address);
   } catch (error) {
-    to.onLookup(error as Error);
+    to.onLookup?.(error as Error);
     throw error;
   }
 }
@@ -54,11 +53,14 @@ function standInsFor(loopback: string): string[] {
   return outwardAddresses().filter((address) => familyOf(address) === familyOf(loopback));
 }
 
-async function resolveConnection(address: string, to: DialOptions): Promise<Connection> {
-  const { port, settings, signal, localAddress: sourceAddress } = to;
-  const route = { port, signal, sourceAddress, timeout: settings.connectTimeout };
-  const toHost = (host: string): Promise<Connection> =>
-    resolve({ ...route, host, queuePair: queuePairFor(settings) });
+async function resolveConnection(
+  address: string,
+  to: DialOptions,
+  { timeout, queuePair }: Protocol<Carrier>,
+): Promise<Connection> {
+  const { port, signal, localAddress: sourceAddress } = to;
+  const route = { port, signal, sourceAddress, timeout, queuePair };
+  const toHost = (host: string): Promise<Connection> => resolve({ ...route, host });
   let blocked: Error | undefined;
   for (const host of meansThisMachine(address) ? standInsFor(address) : []) {
     const refusal = blockedError(host, to);
@@ -90,56 +92,66 @@ function allowsNextAttempt(error: Error, iwarp: boolean): boolean {
 }
 
 /** Returns the failure if another transport or address may be tried, and otherwise throws it. */
-type Dialer = (address: string, to: DialOptions) => Promise<Channel | Error>;
+type Dialer = <T extends Carrier>(
+  address: string,
+  to: DialOptions,
+  protocol: Protocol<T>,
+) => Promise<T | Error>;
 
-const overRdma: Dialer = async (address, to) => {
+const overRdma: Dialer = async (address, to, protocol) => {
   let conn: Connection | undefined;
   try {
     if (to.port === 0) throw nothingListens('Nothing listens on port 0.');
-    conn = await resolveConnection(address, to);
+    conn = await resolveConnection(address, to, protocol);
     if (await facesLocalTcpServer(conn)) {
       throw nothingListens('A plain TCP server has that port, and iWARP must not dial one.');
     }
-    return await RsocketChannel.open(conn, to.settings, to.signal);
+    return await protocol.overRdma(conn, to.signal);
   } catch (cause) {
     if (conn?.state === 'resolved') await conn.close();
-    const error = streamError('connect', cause as Error, { address, port: to.port });
-    if (allowsNextAttempt(cause as Error, conn?.transport === 'iwarp')) return error;
-    throw error;
+    if (allowsNextAttempt(cause as Error, conn?.transport === 'iwarp')) return cause as Error;
+    throw protocol.explain('connect', cause as Error, { address, port: to.port });
   }
 };
 
-const overTcp: Dialer = async (host, { port, localAddress, signal }) => {
+const overTcp: Dialer = async (host, { port, localAddress, signal }, protocol) => {
   const socket = connectTcp({ host, port, localAddress, allowHalfOpen: true });
   try {
     await once(socket, 'connect', { signal });
-    return new TcpChannel(socket);
+    return protocol.overTcp(socket);
   } catch (error) {
     socket.destroy();
     return error as Error;
   }
 };
 
-function dialersFor(address: string, { fallback }: RdmaSettings): Dialer[] {
+function dialersFor(address: string, { fallback }: Protocol<Carrier>): Dialer[] {
   if (fallback === undefined) return [overRdma];
   return meansThisMachine(address) ? [overTcp, overRdma] : [overRdma, overTcp];
 }
 
-export async function dial(to: DialOptions): Promise<Channel> {
-  const failures: NodeJS.ErrnoException[] = [];
-  for (const address of await lookUp(to)) {
+function isRefusal({ code }: NodeJS.ErrnoException): boolean {
+  return code === 'ECONNREFUSED' || code === 'ERR_RDMA_REJECTED';
+}
+
+export async function dial<T extends Carrier>(to: DialOptions, protocol: Protocol<T>): Promise<T> {
+  const failures: Error[] = [];
+  const addresses = await lookUp(to).catch((error: Error) => {
+    throw protocol.explain('connect', error);
+  });
+  for (const address of addresses) {
     const blocked = blockedError(address, to);
     if (blocked !== undefined) {
       failures.push(blocked);
       continue;
     }
-    for (const dialer of dialersFor(address, to.settings)) {
+    for (const dialer of dialersFor(address, protocol)) {
       to.signal.throwIfAborted();
-      const outcome = await dialer(address, to);
+      const outcome = await dialer(address, to, protocol);
       if ('transport' in outcome) return outcome;
-      failures.push(outcome);
+      failures.push(protocol.explain('connect', outcome, { address, port: to.port }));
     }
   }
   // A refusal tells more than a transport that this machine lacks.
-  throw failures.find(({ code }) => code === 'ECONNREFUSED') ?? failures.at(-1)!;
+  throw failures.find(isRefusal) ?? failures.at(-1)!;
 }

@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net';
-import { addressInfo } from '../core/ip';
-import type { Channel, Done, Reader } from './channel';
+import { addressInfo } from '../../core/ip';
+import type { StreamCarrier, Done, Reader } from '../carrier';
 
 /** The fallback: a connected `net.Socket` that allows half-open connections. */
-export class TcpChannel implements Channel {
+export class TcpCarrier implements StreamCarrier {
   readonly transport = 'tcp';
   readonly local;
   readonly remote;

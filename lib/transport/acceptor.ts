@@ -1,4 +1,4 @@
-/** Listens on a port, by RDMA and the fallback, and turns each client into a channel. */
+/** Listens on a port, by RDMA and the fallback, and turns each client into a carrier. */
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { createServer, isIP, type Server as TcpServer } from 'node:net';
@@ -12,26 +12,22 @@ import {
   type RdmaError,
 } from '..';
 import { addressInfo } from '../core/ip';
-import type { Channel } from './channel';
-import { streamError } from './errors';
 import { screenForIwarp } from './iwarp-guard';
-import type { RdmaSettings } from './options';
-import { queuePairFor, RsocketChannel } from './rsocket/channel';
-import { decodeRecord } from './rsocket/protocol';
-import { TcpChannel } from './tcp-channel';
+import type { Carrier, Protocol } from './protocol';
 
 export interface AcceptorOptions {
   host: string | undefined;
   port: number;
-  backlog: number | undefined;
-  ipv6Only: boolean;
-  settings: RdmaSettings;
+  backlog?: number;
+  ipv6Only?: boolean;
+  /** With the other threads that listen there. */
+  shared?: boolean;
 }
 
-export interface AcceptorOwner {
+export interface AcceptorOwner<T> {
   /** `opening` is how many handshakes are under way. */
   admits(local: AddressInfo, remote: AddressInfo, opening: number): boolean;
-  onChannel(channel: Channel): void;
+  onCarrier(carrier: T): void;
   onRequestError(error: Error, remote: AddressInfo): void;
   /** The TCP server could not accept a client, and goes on listening. */
   onAcceptError(error: Error): void;
@@ -42,21 +38,26 @@ export interface AcceptorOwner {
 /** A free RDMA port may be taken in TCP's space. */
 const FREE_PORT_ATTEMPTS = 16;
 
-export class Acceptor {
+export class Acceptor<T extends Carrier> {
   address!: AddressInfo;
 
   readonly #options: AcceptorOptions;
-  readonly #owner: AcceptorOwner;
+  readonly #protocol: Protocol<T>;
+  readonly #owner: AcceptorOwner<T>;
   #rdma: Listener | undefined;
   #tcp: TcpServer | undefined;
   #opening = 0;
   #closed = false;
 
-  static async open(options: AcceptorOptions, owner: AcceptorOwner): Promise<Acceptor> {
+  static async open<T extends Carrier>(
+    options: AcceptorOptions,
+    protocol: Protocol<T>,
+    owner: AcceptorOwner<T>,
+  ): Promise<Acceptor<T>> {
     const named = options.host !== undefined && isIP(options.host) === 0;
     const host = named ? (await lookup(options.host!)).address : options.host;
     for (let attempt = 1; ; attempt++) {
-      const acceptor = new Acceptor({ ...options, host }, owner);
+      const acceptor = new Acceptor({ ...options, host }, protocol, owner);
       try {
         await acceptor.#listen();
         return acceptor;
@@ -64,44 +65,59 @@ export class Acceptor {
         await acceptor.close();
         const taken = (cause as NodeJS.ErrnoException).code === 'EADDRINUSE';
         if (taken && options.port === 0 && attempt < FREE_PORT_ATTEMPTS) continue;
-        throw streamError('listen', cause as Error, { address: host ?? '::', port: options.port });
+        throw protocol.explain('listen', cause as Error, {
+          address: host ?? '::',
+          port: options.port,
+        });
       }
     }
   }
 
-  private constructor(options: AcceptorOptions, owner: AcceptorOwner) {
+  private constructor(options: AcceptorOptions, protocol: Protocol<T>, owner: AcceptorOwner<T>) {
     this.#options = options;
+    this.#protocol = protocol;
     this.#owner = owner;
   }
 
   async #listen(): Promise<void> {
-    const { host, port, backlog, settings } = this.#options;
+    const { host, port, backlog, shared } = this.#options;
+    const { fallback, queuePair, timeout } = this.#protocol;
     try {
       const admit = (request: ConnectionRequest): boolean => this.#admit(request);
-      const queuePair = queuePairFor(settings);
-      this.#rdma = await listen({ host, port, maxPending: backlog, admit, queuePair });
+      this.#rdma = await listen({
+        host,
+        port,
+        maxPending: backlog,
+        admit,
+        queuePair,
+        shared,
+        timeout,
+      });
       this.address = this.#rdma.address();
     } catch (error) {
       const { code } = error as RdmaError;
       const noRdmaHere = code === 'ERR_RDMA_NO_DEVICE' || code === 'ERR_RDMA_ADDRESS';
-      if (!noRdmaHere || settings.fallback === undefined) throw error;
+      if (!noRdmaHere || fallback === undefined) throw error;
     }
-    if (settings.fallback !== undefined) await this.#listenByTcp();
+    if (fallback !== undefined) await this.#listenByTcp();
   }
 
   async #listenByTcp(): Promise<void> {
-    const { host, backlog, ipv6Only } = this.#options;
+    const { host, backlog, ipv6Only, shared } = this.#options;
     const port = this.#rdma ? this.address.port : this.#options.port;
     const server = createServer({ allowHalfOpen: true }, (socket) =>
-      screenForIwarp(socket, () => this.#offer(new TcpChannel(socket))),
+      screenForIwarp(socket, () => this.#offer(this.#protocol.overTcp(socket))),
     );
     try {
-      await once(server.listen({ host, port, backlog, ipv6Only, exclusive: true }), 'listening');
+      await once(
+        server.listen({ host, port, backlog, ipv6Only, exclusive: true, reusePort: shared }),
+        'listening',
+      );
     } catch (error) {
-      // An iWARP listener holds the TCP port itself.
+      // An iWARP listener holds the TCP port itself. Before Node 22.12, so does the first thread.
       const taken = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
-      if (taken && this.#rdma && listDevices().some(({ transport }) => transport === 'iwarp'))
-        return;
+      const isOwn = shared || listDevices().some(({ transport }) => transport === 'iwarp');
+      if (taken && this.#rdma && isOwn) return;
       throw error;
     }
     this.#tcp = server.on('error', (error) => this.#owner.onAcceptError(error));
@@ -110,7 +126,7 @@ export class Acceptor {
 
   /** Decides before the request has cost a queue pair. */
   #admit({ localAddress, remoteAddress, remotePort, privateData }: ConnectionRequest): boolean {
-    decodeRecord(privateData);
+    this.#protocol.checkRequest(privateData);
     const remote = addressInfo(remoteAddress, remotePort);
     const { ipv6Only, host = '::' } = this.#options;
     if (ipv6Only && isIP(host) === 6 && remote.family === 'IPv4') return false;
@@ -124,7 +140,7 @@ export class Acceptor {
     if (listener === undefined) return;
     listener.on('requestError', (error, { remoteAddress, remotePort }) =>
       this.#owner.onRequestError(
-        streamError('accept', error),
+        this.#protocol.explain('accept', error),
         addressInfo(remoteAddress, remotePort),
       ),
     );
@@ -133,7 +149,8 @@ export class Acceptor {
     };
     serve().catch((error: Error) => {
       process.nextTick(() => {
-        if (!this.#closed) this.#owner.onFailure(streamError('listen', error, this.address));
+        if (!this.#closed)
+          this.#owner.onFailure(this.#protocol.explain('listen', error, this.address));
       });
     });
   }
@@ -148,9 +165,10 @@ export class Acceptor {
       return conn.reject();
     }
     this.#opening++;
-    const report = await RsocketChannel.open(conn, this.#options.settings).then(
-      (channel) => () => (this.#closed ? void channel.reset() : this.#owner.onChannel(channel)),
-      (error: Error) => () => this.#owner.onRequestError(streamError('accept', error), remote),
+    const report = await this.#protocol.overRdma(conn).then(
+      (carrier) => () => (this.#closed ? void carrier.reset() : this.#owner.onCarrier(carrier)),
+      (error: Error) => () =>
+        this.#owner.onRequestError(this.#protocol.explain('accept', error), remote),
     );
     process.nextTick(() => {
       this.#opening--;
@@ -158,11 +176,11 @@ export class Acceptor {
     });
   }
 
-  #offer(channel: Channel): void {
-    if (!this.#closed && this.#owner.admits(channel.local, channel.remote, this.#opening)) {
-      this.#owner.onChannel(channel);
+  #offer(carrier: T): void {
+    if (!this.#closed && this.#owner.admits(carrier.local, carrier.remote, this.#opening)) {
+      this.#owner.onCarrier(carrier);
     } else {
-      void channel.close();
+      void carrier.close();
     }
   }
 

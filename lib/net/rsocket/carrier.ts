@@ -1,7 +1,7 @@
 import { type Connection, type QueuePairOptions, RdmaError, type RemoteRegion } from '../..';
 import { Deferred, within } from '../../core/waiting';
 import { addressInfo } from '../../core/ip';
-import type { Channel, Done, Reader } from '../channel';
+import type { StreamCarrier, Done, Reader } from '../carrier';
 import { streamError } from '../errors';
 import type { RdmaSettings } from '../options';
 import { Growth } from './growth';
@@ -43,7 +43,7 @@ interface Write {
  * A byte stream over a connection, by the rsockets protocol. Completions only update its counts.
  * What follows from them is done once for each batch, in `#service`.
  */
-export class RsocketChannel implements Channel, WireListener {
+export class RsocketCarrier implements StreamCarrier, WireListener {
   readonly transport = 'rdma';
   readonly local;
   readonly remote;
@@ -82,18 +82,18 @@ export class RsocketChannel implements Channel, WireListener {
     conn: Connection,
     settings: RdmaSettings,
     signal?: AbortSignal,
-  ): Promise<RsocketChannel> {
+  ): Promise<RsocketCarrier> {
     try {
-      const channel = new RsocketChannel(conn, settings);
-      const privateData = encodeRecord(channel.#inbound.record);
+      const carrier = new RsocketCarrier(conn, settings);
+      const privateData = encodeRecord(carrier.#inbound.record);
       const handshake = { privateData, signal, timeout: settings.connectTimeout };
       const accepting = conn.state === 'requested';
-      if (accepting) channel.#applyPeerRecord(decodeRecord(conn.privateData));
+      if (accepting) carrier.#applyPeerRecord(decodeRecord(conn.privateData));
       await (accepting ? conn.accept(handshake) : conn.connect(handshake));
-      if (!accepting) channel.#applyPeerRecord(decodeRecord(conn.privateData));
-      channel.#hasShakenHands = true;
-      channel.#closeIfOver();
-      return channel;
+      if (!accepting) carrier.#applyPeerRecord(decodeRecord(conn.privateData));
+      carrier.#hasShakenHands = true;
+      carrier.#closeIfOver();
+      return carrier;
     } catch (error) {
       conn.destroy();
       await within(CLOSE_WAIT_MS, conn.closed);

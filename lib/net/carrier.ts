@@ -1,5 +1,5 @@
 /** What a socket needs of whatever carries its bytes. */
-import type { AddressInfo } from '..';
+import type { Carrier } from '../transport/protocol';
 
 export type StreamTransport = 'rdma' | 'tcp';
 
@@ -16,10 +16,7 @@ export interface Reader {
   onProgress(): void;
 }
 
-export interface Channel {
-  readonly transport: StreamTransport;
-  readonly local: AddressInfo;
-  readonly remote: AddressInfo;
+export interface StreamCarrier extends Carrier {
   attach(reader: Reader): void;
   resume(): void;
   pause(): void;
@@ -29,8 +26,6 @@ export interface Channel {
   shutdown(done: Done): void;
   /** What has been written is still delivered, and the peer sees an end. */
   close(): Promise<void>;
-  /** The peer sees an error. */
-  reset(): Promise<void>;
   setNoDelay(noDelay: boolean): void;
   setKeepAlive(enable: boolean, delay: number): void;
   setRef(referenced: boolean): void;

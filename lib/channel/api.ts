@@ -1,0 +1,127 @@
+/** The public declarations of channels. */
+import type { EventEmitter } from 'node:events';
+import type { AddressInfo, CloseOptions, MemorySlice, WaitOptions } from '..';
+
+/** A string goes as UTF-8. Memory must stay unchanged until its operation has settled. */
+export type Data = ArrayBufferView | string | MemorySlice;
+
+export interface RequestContext {
+  readonly channel: Channel;
+  /** Fires if the caller gives up, or the connection ends, before the reply has gone. */
+  readonly signal: AbortSignal;
+  /** Settles when the channel is done with the reply's memory. It never rejects. */
+  readonly finished: Promise<void>;
+}
+
+/** Its result is the reply, and no result an empty one. What it throws rejects that request alone. */
+export type RequestHandler = (
+  data: Buffer,
+  context: RequestContext,
+) => Data | void | PromiseLike<Data | void>;
+
+export interface SendOptions extends WaitOptions {
+  /** Milliseconds, after which it rejects with ERR_RDMA_TIMEOUT. Default: none. */
+  timeout?: number;
+}
+
+export interface RequestOptions extends SendOptions {
+  /** Takes the reply, which is then a view of it. A longer reply is a RangeError. */
+  into?: ArrayBufferView | MemorySlice;
+}
+
+export interface ChannelStats {
+  requestsSent: number;
+  requestsReceived: number;
+  messagesSent: number;
+  messagesReceived: number;
+  /** Of requests, replies and messages, without framing. */
+  bytesSent: number;
+  bytesReceived: number;
+  /** This side's requests and messages that have not settled. */
+  pending: number;
+  /** The peer's requests that are not yet answered. */
+  unanswered: number;
+  /** Messages that wait for a reader. */
+  unread: number;
+  reconnects: number;
+}
+
+export type ChannelState = 'connected' | 'reconnecting' | 'closing' | 'closed';
+
+/** Iterating gives the peer's one-way messages, in order. */
+export interface Channel extends AsyncIterable<Buffer>, AsyncDisposable {
+  /** These four are of the latest connection. */
+  readonly transport: 'rdma' | 'tcp';
+  readonly remoteAddress: string;
+  readonly remotePort: number;
+  /** The lower of the two sides' limits. */
+  readonly maxMessageSize: number;
+  readonly state: ChannelState;
+  /** Settles with the failure, or undefined if either side closed it and nothing was lost. */
+  readonly closed: Promise<Error | undefined>;
+
+  /** Gives the reply. It settles only when no device can touch `data` or `into`. */
+  request(data: Data, options?: RequestOptions): Promise<Buffer>;
+  /** One-way and in order. It waits while the peer's reader is behind. */
+  send(data: Data, options?: SendOptions): Promise<void>;
+  /** The one-way messages, until `signal` fires. Another iterator carries on where it stopped. */
+  messages(options?: WaitOptions): AsyncIterableIterator<Buffer>;
+  stats(): ChannelStats;
+  /** Refuses new calls, and finishes those in flight in both directions, until the deadline. */
+  close(options?: CloseOptions): Promise<void>;
+  /** Fails all that is in flight. `error` becomes the result of `closed`. */
+  destroy(error?: Error): void;
+  ref(): this;
+  /** Lets the process exit while this is open. */
+  unref(): this;
+}
+
+export interface ChannelOptions extends WaitOptions {
+  port: number;
+  /** Use TCP where RDMA cannot reach. Default: fail. */
+  fallback?: 'tcp';
+  /** Of one request, reply or message. Default 1 GiB. */
+  maxMessageSize?: number;
+  /** Without one, the peer's requests are rejected. */
+  onRequest?: RequestHandler;
+  /** Milliseconds for connecting. Default 10,000. */
+  timeout?: number;
+  /** Probes the peer this often, in milliseconds. Default 5,000. */
+  keepAlive?: number | boolean;
+  /** Microseconds to keep polling after activity before sleeping. Default 0. */
+  spin?: number;
+}
+
+export interface ConnectChannelOptions extends ChannelOptions {
+  host: string;
+  /** Connects again whenever the connection ends. The delays are 100 and 10,000 ms by default. */
+  reconnect?: boolean | { minDelay?: number; maxDelay?: number };
+}
+
+export interface ListenChannelsOptions extends ChannelOptions {
+  /** Default: every address. */
+  host?: string;
+  /** Called before the channel's first request. What it throws or rejects with ends that channel. */
+  onChannel?: (channel: Channel) => unknown;
+  /** Threads that listen on the same host and port with this option take its clients in rotation. */
+  shared?: boolean;
+}
+
+export interface ChannelServerEvents {
+  /** A client could not be served, or its channel has failed. The server carries on. */
+  channelError: [error: Error, remote: AddressInfo];
+}
+
+export interface ChannelServer extends EventEmitter<ChannelServerEvents>, AsyncDisposable {
+  /** Those that are open. */
+  readonly channels: ReadonlySet<Channel>;
+  /** Settles when all its channels have closed, with the listener's failure, if any. */
+  readonly closed: Promise<Error | undefined>;
+  address(): AddressInfo;
+  /** Stops listening, and closes every channel. */
+  close(options?: CloseOptions): Promise<void>;
+  destroy(error?: Error): void;
+  ref(): this;
+  /** Lets the process exit while it listens. Its channels decide for themselves. */
+  unref(): this;
+}

@@ -1,0 +1,72 @@
+import type { Link } from './link';
+import { type Frame, HEADER_BYTES } from './wire';
+
+const MIN_BYTES = 4096;
+/** A buffer that a burst has grown past this is given up once it is empty. */
+const KEPT_BYTES = 64 << 10;
+/** With more than this unsent, whatever can wait does. */
+const CONGESTED_BYTES = 256 << 10;
+
+/** The frames that the link has not yet taken. A tick's first goes at once, and the rest at its end. */
+export class FrameWriter {
+  /** While it is set, nothing goes until `flush`. */
+  corked = false;
+
+  readonly #link: Link;
+  readonly #onTickEnd: () => void;
+  #bytes = Buffer.allocUnsafeSlow(MIN_BYTES);
+  #start = 0;
+  #end = 0;
+  #awaitsTickEnd = false;
+
+  /** `onTickEnd` must call `flush`. */
+  constructor(link: Link, onTickEnd: () => void) {
+    this.#link = link;
+    this.#onTickEnd = () => {
+      this.#awaitsTickEnd = false;
+      onTickEnd();
+    };
+  }
+
+  get isEmpty(): boolean {
+    return this.#start === this.#end;
+  }
+
+  get isCongested(): boolean {
+    return this.#end - this.#start > CONGESTED_BYTES;
+  }
+
+  write(type: Frame, id: number, length: number, payload?: Uint8Array): void {
+    const size = HEADER_BYTES + (payload === undefined ? 0 : payload.length);
+    if (this.#end + size > this.#bytes.length) this.#makeRoom(size);
+    const bytes = this.#bytes;
+    const at = this.#end;
+    bytes.writeUInt32LE(type, at);
+    bytes.writeUInt32LE(id, at + 4);
+    bytes.writeUInt32LE(length, at + 8);
+    if (size > HEADER_BYTES) bytes.set(payload!, at + HEADER_BYTES);
+    this.#end = at + size;
+    if (this.corked || this.#awaitsTickEnd) return;
+    this.#awaitsTickEnd = true;
+    process.nextTick(this.#onTickEnd);
+    this.flush();
+  }
+
+  flush(): void {
+    if (this.isEmpty) return;
+    this.#start += this.#link.send(this.#bytes, this.#start, this.#end);
+    if (!this.isEmpty) return;
+    this.#start = this.#end = 0;
+    if (this.#bytes.length > KEPT_BYTES) this.#bytes = Buffer.allocUnsafeSlow(MIN_BYTES);
+  }
+
+  #makeRoom(size: number): void {
+    const unsent = this.#bytes.subarray(this.#start, this.#end);
+    // Twice what is needed, so that moving the bytes is rare.
+    const wanted = 2 * unsent.length + size;
+    if (wanted > this.#bytes.length) this.#bytes = Buffer.allocUnsafeSlow(wanted);
+    this.#bytes.set(unsent);
+    this.#start = 0;
+    this.#end = unsent.length;
+  }
+}

@@ -1,0 +1,23 @@
+import { outOfRange } from '../core/arguments';
+import { formatBytes } from '../core/format';
+import type { ChannelStats } from './api';
+import type { FrameWriter } from './frame-writer';
+import type { IncomingTransfers } from './incoming-transfers';
+import type { OutgoingTransfers } from './outgoing-transfers';
+
+/** One connection, as the parts that make calls and messages see it. */
+export interface Peer {
+  readonly writer: FrameWriter;
+  readonly outgoing: OutgoingTransfers;
+  readonly incoming: IncomingTransfers;
+  readonly stats: ChannelStats;
+  readonly maxMessageSize: number;
+  /** Has all that waits tried again, soon. */
+  resume(): void;
+}
+
+export function tooLarge(what: string, size: number, limit: number): RangeError {
+  return outOfRange(
+    `The ${what} has ${size} bytes, and the channel's maxMessageSize is ${formatBytes(limit)}.`,
+  );
+}

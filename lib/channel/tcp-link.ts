@@ -1,0 +1,57 @@
+import type { Socket } from 'node:net';
+import type { AddressInfo } from '..';
+import { addressInfo } from '../core/ip';
+import type { Link, LinkReader } from './link';
+
+/** The fallback. TCP has its own flow control, and nothing one-sided. */
+export class TcpLink implements Link {
+  readonly transport = 'tcp';
+  readonly oneSided = undefined;
+  readonly local: AddressInfo;
+  readonly remote: AddressInfo;
+  readonly closed: Promise<Error | undefined>;
+
+  readonly #socket: Socket;
+
+  constructor(socket: Socket, keepAlive: number) {
+    this.local = addressInfo(socket.localAddress ?? '', socket.localPort ?? 0);
+    this.remote = addressInfo(socket.remoteAddress ?? '', socket.remotePort ?? 0);
+    this.#socket = socket.setNoDelay().setKeepAlive(keepAlive > 0, Math.max(keepAlive, 1000));
+    this.closed = new Promise((resolve) => {
+      socket.on('error', () => {}).on('close', () => resolve(socket.errored ?? undefined));
+    });
+    socket.on('end', () => socket.destroy());
+  }
+
+  attach(reader: LinkReader): void {
+    this.#socket
+      .on('drain', () => reader.onWritable())
+      .on('data', (chunk: Buffer) => {
+        reader.onBytes(chunk, 0, chunk.length);
+        reader.onWritable();
+      })
+      .resume();
+  }
+
+  send(bytes: Buffer, start: number, end: number): number {
+    if (this.#socket.writableNeedDrain) return 0;
+    this.#socket.write(Buffer.copyBytesFrom(bytes, start, end - start));
+    return end - start;
+  }
+
+  /** It waits for the peer's own end: closing with bytes unread would reset the connection. */
+  async close(): Promise<void> {
+    this.#socket.end().resume();
+    await this.closed;
+  }
+
+  async reset(): Promise<void> {
+    this.#socket.destroy();
+    await this.closed;
+  }
+
+  setRef(referenced: boolean): void {
+    if (referenced) this.#socket.ref();
+    else this.#socket.unref();
+  }
+}
