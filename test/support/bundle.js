@@ -2,7 +2,6 @@
 const { basename } = require('node:path');
 
 // These clean up after each test. Loaded by a file, they would do so for that file alone.
-require('./channels');
 require('./injection');
 require('./streams');
 require('.');

@@ -36,7 +36,9 @@ function heldHandler() {
   const calls = [];
   const onRequest = (data, context) =>
     new Promise((answer) => calls.push({ data, context, answer }));
-  return { calls, onRequest, reached: (count) => toolkit.eventually(() => calls.length >= count) };
+  const reached = (count) => toolkit.eventually(() => calls.length >= count);
+  // Inherited, so that it can be passed as options.
+  return Object.assign(Object.create({ calls, reached }), { onRequest });
 }
 
 module.exports = { channelKit, heldHandler };

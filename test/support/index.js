@@ -1,4 +1,5 @@
 /** For device tests: the devices to run on, and a check after each test that nothing is left. */
+require('./channels'); // Its hook must close them before the one below counts what is left.
 const { startCounting } = require('./objects');
 const processes = require('./processes');
 const toolkit = require('./toolkit');

@@ -79,7 +79,7 @@ test.each([
   ['a withdrawal of nothing', [frame('withdraw', 5)], /no transfer 5/],
   ['an answer to no grant', [frame('written', 0, 1)], /never made/],
   ['a request after its end', [frame('done'), large()], /after its end/],
-])('%s ends that channel alone', async (_, frames, message, replacesHello) => {
+])('%s ends that channel alone', async (_, frames, message, replacesHello = false) => {
   const bytes = Buffer.concat(replacesHello ? frames : [HELLO, ...frames]);
   const onRequest = (data) => (data.length > 0 ? data : new Promise(() => {}));
   const { server, failure } = await rawClient({ onRequest }, bytes);
@@ -161,7 +161,8 @@ function scriptedLink() {
   const link = { transport: 'tcp', remote: { address: 'fuzz', port: 1 }, setRef() {} };
   link.closed = new Promise((resolve) => (link.close = link.reset = async () => resolve()));
   link.attach = (reader) => (link.reader = reader);
-  link.send = (_, start, end) => end - start;
+  link.heard = frameReader();
+  link.send = (bytes, start, end) => (link.heard.push(bytes.subarray(start, end)), end - start);
   return link;
 }
 
@@ -183,12 +184,27 @@ test('seeded frames, cut anywhere and corrupted, end at worst in a protocol erro
       () => frame('grant', id, pick(10_000, 20_000), NOWHERE),
       () => frame('data', 0, 20_000, Buffer.alloc(20_000)),
     )();
-    if (random() < 0.03) bytes[Math.floor(random() * 12)] ^= 1 << Math.floor(random() * 8);
+    if (random() < 0.3) bytes[Math.floor(random() * 12)] ^= 1 << Math.floor(random() * 8);
     return bytes;
+  };
+  /** Mostly what a real peer might say next, so that the others meet every state. */
+  const likelyFrame = ({ heard }, transfers) => {
+    const { type, id, length } = heard.frames.shift() ?? {};
+    const size = pick(3, 20_000);
+    const carried = Buffer.alloc(size > 16_384 ? 0 : size);
+    const frames = [];
+    if (type === 'grant') frames.push(frame('data', 0, length, Buffer.alloc(length)));
+    if (['message', 'request', 'reply'].includes(type) && length > 16_384) {
+      const number = transfers.count++;
+      frames.push(pick(frame('grant', number, length, NOWHERE), frame('refuse', number)));
+    }
+    if (type === 'request') frames.push(frame('reply', id, size, carried));
+    frames.push(frame(pick('message', 'request'), Math.floor(random() * 1e9), size, carried));
+    return Buffer.concat(frames);
   };
   const onRequest = (data) => pick(data, Buffer.alloc(20_000), Promise.resolve('late'));
   const endings = new Set();
-  for (let run = 0; run < sized(1500, 50_000); run++) {
+  for (let run = 0; run < sized(500, 20_000); run++) {
     const link = scriptedLink();
     const channel = new Channel(checkSettings({ onRequest }), {});
     const feed = (bytes) => {
@@ -206,7 +222,10 @@ test('seeded frames, cut anywhere and corrupted, end at worst in a protocol erro
       channel.request('x', { into: Buffer.alloc(pick(1, 20_000)) }),
       channel.send(Buffer.alloc(20_000)),
     ]);
-    for (let step = 0; step < 30; step++) await feed(randomFrame());
+    const transfers = { count: 0 };
+    for (let step = 0; step < 30; step++) {
+      await feed(random() < 0.1 ? randomFrame() : likelyFrame(link, transfers));
+    }
     void link.close();
     endings.add((await channel.closed)?.code);
     await calls;
