@@ -104,17 +104,22 @@ Napi::Value ResolveRoute(Addon& addon, const Napi::CallbackInfo& info) {
   });
 }
 
-// Moves a queue pair to a state, with the attributes that the connection manager gives for it.
+// (id, qp, ...changes) moves a queue pair through states, with the attributes that the connection
+// manager gives for each.
 Napi::Value Transition(Addon& addon, const Napi::CallbackInfo& info) {
+  std::vector<QpChange> changes;
+  for (size_t i = 2; i < info.Length(); ++i) changes.emplace_back(info[i].As<Napi::Object>());
   return RunBlocking(addon,
                      [cm = GetBound(addon, info[0]), pair = addon.handles.Get<QueuePair>(info[1]),
-                      change = QpChange(info[2].As<Napi::Object>())] {
-                       ibv_qp_attr attributes{};
-                       attributes.qp_state = change.attributes.qp_state;
-                       int mask = 0;
-                       Check("rdma_init_qp_attr", rdma_init_qp_attr(cm->id, &attributes, &mask));
-                       change.Override(attributes, mask);
-                       Check("ibv_modify_qp", ibv_modify_qp(pair->qp, &attributes, mask));
+                      changes = std::move(changes)] {
+                       for (const QpChange& change : changes) {
+                         ibv_qp_attr attributes{};
+                         attributes.qp_state = change.attributes.qp_state;
+                         int mask = 0;
+                         Check("rdma_init_qp_attr", rdma_init_qp_attr(cm->id, &attributes, &mask));
+                         change.Override(attributes, mask);
+                         Check("ibv_modify_qp", ibv_modify_qp(pair->qp, &attributes, mask));
+                       }
                      });
 }
 

@@ -300,7 +300,7 @@ export interface Addon {
     timeout: number,
   ): void;
   resolveRoute(id: Handle, timeout: number): Promise<void>;
-  transition(id: Handle, qp: Handle, overrides: NativeQpAttributes): Promise<void>;
+  transition(id: Handle, qp: Handle, ...changes: NativeQpAttributes[]): Promise<void>;
   connect(id: Handle, handshake: NativeHandshake): Promise<void>;
   interruptConnect(id: Handle): void;
   accept(id: Handle, handshake: NativeHandshake): Promise<void>;

@@ -100,16 +100,20 @@ export class ConnectionLink implements Link {
     };
   }
 
-  async #makeReadyToSend(terms: Required<NativeHandshake>): Promise<void> {
+  /** In one call, since each costs a trip to another thread. */
+  #makeReadyToSend(
+    terms: Required<NativeHandshake>,
+    ...first: NativeQpAttributes[]
+  ): Promise<void> {
     const { rtr, rts } = native().qpState;
     const ackTimeout = this.#pending?.handshake.ackTimeout;
     const { responderResources, initiatorDepth, retryCount, rnrRetryCount } = terms;
-    await this.#transition({ state: rtr, responderResources, rnrTimer: RNR_TIMER });
-    await this.#transition({ state: rts, initiatorDepth, retryCount, rnrRetryCount, ackTimeout });
-  }
-
-  #transition(attributes: NativeQpAttributes): Promise<void> {
-    return this.#run((id) => native().transition(id, this.#qp.handle, attributes));
+    const changes = [
+      ...first,
+      { state: rtr, responderResources, rnrTimer: RNR_TIMER },
+      { state: rts, initiatorDepth, retryCount, rnrRetryCount, ackTimeout },
+    ];
+    return this.#run((id) => native().transition(id, this.#qp.handle, ...changes));
   }
 
   #run(nativeCall: (id: number) => Promise<void>): Promise<void> {
@@ -174,8 +178,7 @@ export class ConnectionLink implements Link {
       this.#qp.setInitiatorDepth(terms.initiatorDepth);
       try {
         // INIT again, because only now does it grant remote access.
-        await this.#transition({ state: native().qpState.init });
-        await this.#makeReadyToSend(terms);
+        await this.#makeReadyToSend(terms, { state: native().qpState.init });
         await this.#run((id) => native().establish(id));
       } catch (error) {
         throw this.#explainRefusal(error as RdmaError, 'The server may have given up. Try again.');

@@ -1,10 +1,9 @@
 /** Benchmark B: Node and the stock tools, taking turns at the same size, depth and MTU. */
-import { listDevices } from '../../lib';
 import { rdmaAddresses } from '../devices';
 import { type Peer, startPeer } from './peer';
 import { alternate, handOver, ratioOf, type Sample, type Table, type Target } from './report';
 import { placement, serverAddress } from './servers';
-import { measureStockTool, type Path, toolFor } from './stock-tools';
+import { measureStockTool, type Path, pathFrom, toolFor } from './stock-tools';
 import { drive, type Workload } from './workloads';
 
 const ROUNDS = 7;
@@ -28,15 +27,6 @@ const CASES: Case[] = [
   { name: 'round trip 64 B, events', kind: 'eventRoundTrip', size: 64, atMost: 1.5 },
   { name: 'the same, promises', kind: 'promiseRoundTrip', size: 64, atMost: 1.5 },
 ];
-
-async function pathTo(host: string, peer: Peer): Promise<Path> {
-  await using conn = await peer.connect();
-  const { mtu, gids } = listDevices().find(({ name }) => name === conn.device)!.ports[
-    conn.qp.port - 1
-  ];
-  const entry = gids.find(({ gid, type }) => type === 'roce-v2' && gid.endsWith(host));
-  return { host: serverAddress(host), device: conn.device, mtu, gidIndex: entry?.index ?? 0 };
-}
 
 async function measureNode(peer: Peer, workload: Workload): Promise<number> {
   await using conn = await peer.connect(workload);
@@ -74,7 +64,7 @@ async function compare(peer: Peer, path: Path, each: Case): Promise<Table['rows'
 async function main(): Promise<Table[]> {
   const [host] = await rdmaAddresses();
   using peer = await startPeer(serverAddress(host));
-  const path = await pathTo(host, peer);
+  const path = await pathFrom(host);
   const rows = [];
   for (const each of CASES) rows.push(await compare(peer, path, each));
   const title = `B. Beside the stock tools on ${path.device} ${placement}, MTU ${path.mtu}: median (range) of ${ROUNDS}`;

@@ -1,5 +1,5 @@
 /**
- * `npm run bench [-- A B C D E --json --hosts 2]`. All but A run in the lab unless the machine has a
+ * `npm run bench [-- A B ... --json --hosts 2]`. All but A and F run in the lab unless the machine has a
  * device. With two hosts they always do.
  */
 import { execFileSync } from 'node:child_process';
@@ -11,8 +11,10 @@ import { parseArgs } from 'node:util';
 import { runInLab } from '../../lib/lab';
 import { exitWith, rdmaAddresses } from '../devices';
 import { buildHelperAddon, ROOT } from '../helper-addon';
+import { simulatorEnvironment } from '../simulator';
 import { render, type Table } from './report';
 
+const STAND_IN = 'scripts/bench/stand_in.cc';
 const SECOND_HOST = join(__dirname, '../second-host.js');
 
 const argumentsFor = (script: string): string[] => ['--expose-gc', join(__dirname, script)];
@@ -45,7 +47,7 @@ async function runOnDevice(script: string): Promise<string> {
 
 const BENCHMARKS: Record<string, () => string | Promise<string>> = {
   A() {
-    const standIn = buildHelperAddon('scripts/bench/stand_in.cc');
+    const standIn = buildHelperAddon(STAND_IN);
     return runHere([...argumentsFor('overhead.js'), standIn], {
       ...process.env,
       LD_PRELOAD: standIn,
@@ -55,6 +57,13 @@ const BENCHMARKS: Record<string, () => string | Promise<string>> = {
   C: () => runOnDevice('growth.js'),
   D: () => runOnDevice('beside-rstream.js'),
   E: () => runOnDevice('beside-cmtime.js'),
+  F: () =>
+    runHere([...argumentsFor('channel-calls.js'), buildHelperAddon(STAND_IN)], {
+      ...process.env,
+      ...simulatorEnvironment(),
+      RDMA_SIMULATOR_DELAYS: '0',
+    }),
+  G: () => runOnDevice('channel-bulk.js'),
 };
 
 async function main(): Promise<number> {

@@ -1,7 +1,8 @@
 /** Runs perftest and ibv_rc_pingpong as a server and a client, and reads their results. */
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { startStockServer } from './servers';
+import { listDevices, resolve } from '../../lib';
+import { serverAddress, startStockServer } from './servers';
 import { DEPTH, RECEIVE_DEPTH, type Workload } from './workloads';
 
 export interface Path {
@@ -15,6 +16,15 @@ export interface Path {
 const TIMEOUT_MS = 120_000;
 const ATTEMPTS = 4;
 let nextPort = 18600;
+
+/** From this machine's address `own` to the servers. */
+export async function pathFrom(own: string): Promise<Path> {
+  await using conn = await resolve({ host: own, port: 1 });
+  const { ports } = listDevices().find(({ name }) => name === conn.device)!;
+  const { mtu, gids } = ports[conn.qp.port - 1];
+  const entry = gids.find(({ gid, type }) => type === 'roce-v2' && gid.endsWith(own));
+  return { host: serverAddress(own), device: conn.device, mtu, gidIndex: entry?.index ?? 0 };
+}
 
 async function clientOutput(
   { host }: Path,
@@ -47,8 +57,10 @@ async function measureOnce(path: Path, workload: Workload): Promise<number> {
   if (kind === 'read') flags.push('-o', 16);
   const row = RegExp(`^ *${size} .*`, 'm').exec(await clientOutput(path, tool, flags));
   const columns = row?.[0].trim().split(/\s+/).map(Number) ?? [];
-  // The mean latency is for one way. The rate is in millions a second.
-  return kind === 'polledRoundTrip' ? 2 * columns[5] : 1 / columns[4];
+  // The mean latency is for one way. The rate is in millions a second, and has too few digits for
+  // large messages, whose bandwidth is in MiB/s.
+  if (kind === 'polledRoundTrip') return 2 * columns[5];
+  return size > 2 ** 20 ? (1e6 * size) / 2 ** 20 / columns[3] : 1 / columns[4];
 }
 
 /** Microseconds for an operation. In a VM, perftest now and then fails to calibrate its clock. */

@@ -1,3 +1,5 @@
+const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
+const { tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { anyDevice, own, rdma, start, startPeer, startStockServer, targets } = require('../support');
 const { cli, startServer, stopClis } = require('../support/cli-runner');
@@ -59,6 +61,18 @@ anyDevice(({ host, peerHost }) => {
     const port = await portOf(example('echo', 'server', host, '0'));
     const client = example('echo', 'client', host, port, 'one', 'twö');
     expect(await client.exited).toMatchObject({ code: 0, stdout: 'one\ntwö\n' });
+  });
+
+  test('the blob store example gives back the file that was put', async () => {
+    const folder = mkdtempSync(join(tmpdir(), 'blobs-'));
+    const [file, text] = [join(folder, 'file'), 'a blob\n'.repeat(50_000)];
+    writeFileSync(file, text);
+    const port = await portOf(example('blob-store', 'server', host, '0', folder));
+    const client = (...words) => example('blob-store', 'client', host, port, ...words).exited;
+    const key = (await client('put', file)).stdout.trim();
+    const { code, stdout } = await client('get', key);
+    rmSync(folder, { recursive: true });
+    expect([code, stdout === text]).toEqual([0, true]);
   });
 
   test('the key-value example finds every key, and misses a wrong one', async () => {

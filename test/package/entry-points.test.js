@@ -8,6 +8,7 @@ const tool = (name) => path.join(checkout, 'node_modules/.bin', name);
 
 const ENTRY_POINTS = {
   'node-rdma': ['connect', 'listen', 'listDevices', 'RdmaError', 'RemoteRegion'],
+  'node-rdma/channel': ['connectChannel', 'listenChannels'],
   'node-rdma/net': ['createServer', 'createConnection', 'connect', 'Server', 'Socket', 'Agent'],
   'node-rdma/lab': ['runInLab'],
 };
@@ -35,8 +36,10 @@ test.each([
   const project = stage.project();
   const source = `
     import { listDevices } from 'node-rdma';
+    import { type Channel, connectChannel } from 'node-rdma/channel';
     import { createServer, type Server } from 'node-rdma/net';
     import { runInLab } from 'node-rdma/lab';
+    const channel: Promise<Channel> = connectChannel({ host: 'server', port: 1 });
     const server: Server = createServer();
     const status: Promise<number> = runInLab(['true']);
     // @ts-expect-error: were the types missing, this would be allowed.
