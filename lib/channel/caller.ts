@@ -98,7 +98,7 @@ export class Caller implements OperationOwner {
   }
 
   #answered(id: number): Operation {
-    const call = this.#calls.at(id);
+    const call = id < this.#calls.length ? this.#calls[id] : undefined;
     if (call === undefined || call.incoming !== undefined) {
       throw protocolError(`it answered request ${id}, which awaits no answer`);
     }

@@ -1,3 +1,4 @@
+import { Buffer } from 'node:buffer';
 import { RemoteRegion } from '..';
 import { Frame, HEADER_BYTES, MAX_INLINE_BYTES, MAX_PIECE_BYTES, protocolError } from './wire';
 
@@ -24,6 +25,11 @@ function payloadBytes(type: Frame, length: number): number {
   throw protocolError(`there is no frame of type ${type}`);
 }
 
+/** Buffer's own methods spend more on their checks than a small call can spare. */
+function wordAt(bytes: Buffer, at: number): number {
+  return (bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24)) >>> 0;
+}
+
 /** Cuts a stream of bytes into frames, wherever its chunks end. */
 export class Decoder {
   readonly #reader: FrameReader;
@@ -34,6 +40,7 @@ export class Decoder {
   #type = 0;
   #id = 0;
   #length = 0;
+  #payloadBytes = 0;
 
   constructor(reader: FrameReader) {
     this.#reader = reader;
@@ -41,6 +48,7 @@ export class Decoder {
 
   /** It keeps nothing of `bytes`. Throws ERR_RDMA_PROTOCOL. */
   push(bytes: Buffer, at: number, end: number): void {
+    const { buffer, byteOffset } = bytes;
     while (at < end && !this.#reader.isOver) {
       const partial = this.#partial;
       if (partial === this.#header && this.#filled === 0 && end - at >= HEADER_BYTES) {
@@ -48,10 +56,11 @@ export class Decoder {
         at += HEADER_BYTES;
         continue;
       }
-      const count = Math.min(end - at, partial.length - this.#filled);
-      partial.set(new Uint8Array(bytes.buffer, bytes.byteOffset + at, count), this.#filled);
+      const size = partial === this.#header ? HEADER_BYTES : this.#payloadBytes;
+      const count = Math.min(end - at, size - this.#filled);
+      partial.set(new Uint8Array(buffer, byteOffset + at, count), this.#filled);
       at += count;
-      if ((this.#filled += count) < partial.length) return;
+      if ((this.#filled += count) < size) return;
       this.#filled = 0;
       if (partial === this.#header) this.#onHeader(partial, 0);
       else this.#deliver(partial);
@@ -59,10 +68,10 @@ export class Decoder {
   }
 
   #onHeader(bytes: Buffer, at: number): void {
-    this.#type = bytes.readUInt32LE(at);
-    this.#id = bytes.readUInt32LE(at + 4);
-    this.#length = bytes.readUInt32LE(at + 8);
-    const size = payloadBytes(this.#type, this.#length);
+    this.#type = wordAt(bytes, at);
+    this.#id = wordAt(bytes, at + 4);
+    this.#length = wordAt(bytes, at + 8);
+    const size = (this.#payloadBytes = payloadBytes(this.#type, this.#length));
     // Not from Node's shared pool, where transferring one message would take its neighbours too.
     if (size > 0) this.#partial = Buffer.allocUnsafeSlow(size);
     else this.#deliver(size === 0 ? Buffer.alloc(0) : undefined);

@@ -1,3 +1,4 @@
+import { nextTick } from 'node:process';
 import type { Link } from './link';
 import { type Frame, HEADER_BYTES } from './wire';
 
@@ -15,6 +16,7 @@ export class FrameWriter {
   readonly #link: Link;
   readonly #onTickEnd: () => void;
   #bytes = Buffer.allocUnsafeSlow(MIN_BYTES);
+  #words = new DataView(this.#bytes.buffer);
   #start = 0;
   #end = 0;
   #awaitsTickEnd = false;
@@ -41,14 +43,14 @@ export class FrameWriter {
     if (this.#end + size > this.#bytes.length) this.#makeRoom(size);
     const bytes = this.#bytes;
     const at = this.#end;
-    bytes.writeUInt32LE(type, at);
-    bytes.writeUInt32LE(id, at + 4);
-    bytes.writeUInt32LE(length, at + 8);
+    this.#words.setUint32(at, type, true);
+    this.#words.setUint32(at + 4, id, true);
+    this.#words.setUint32(at + 8, length, true);
     if (size > HEADER_BYTES) bytes.set(payload!, at + HEADER_BYTES);
     this.#end = at + size;
     if (this.corked || this.#awaitsTickEnd) return;
     this.#awaitsTickEnd = true;
-    process.nextTick(this.#onTickEnd);
+    nextTick(this.#onTickEnd);
     this.flush();
   }
 
@@ -57,14 +59,19 @@ export class FrameWriter {
     this.#start += this.#link.send(this.#bytes, this.#start, this.#end);
     if (!this.isEmpty) return;
     this.#start = this.#end = 0;
-    if (this.#bytes.length > KEPT_BYTES) this.#bytes = Buffer.allocUnsafeSlow(MIN_BYTES);
+    if (this.#bytes.length > KEPT_BYTES) this.#allocate(MIN_BYTES);
+  }
+
+  #allocate(size: number): void {
+    this.#bytes = Buffer.allocUnsafeSlow(size);
+    this.#words = new DataView(this.#bytes.buffer);
   }
 
   #makeRoom(size: number): void {
     const unsent = this.#bytes.subarray(this.#start, this.#end);
     // Twice what is needed, so that moving the bytes is rare.
     const wanted = 2 * unsent.length + size;
-    if (wanted > this.#bytes.length) this.#bytes = Buffer.allocUnsafeSlow(wanted);
+    if (wanted > this.#bytes.length) this.#allocate(wanted);
     this.#bytes.set(unsent);
     this.#start = 0;
     this.#end = unsent.length;

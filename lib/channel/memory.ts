@@ -1,9 +1,7 @@
 /** The caller's memory, in whichever form it was given. */
-import { types } from 'node:util';
+import { isUint8Array } from 'node:util/types';
 import type { MemorySlice, RetainedSlice } from '..';
 import { wrongType, wrongValue } from '../core/arguments';
-
-const { isUint8Array } = types;
 
 export interface Memory {
   readonly bytes: Uint8Array;

@@ -1,4 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
+import { isUint8Array } from 'node:util/types';
 import { type Linked, LinkedList } from '../core/linked-list';
 import { asError } from '../core/thrown';
 import type { Channel, RequestHandler } from './api';
@@ -6,7 +7,7 @@ import type { IncomingTransfer } from './incoming-transfers';
 import { type Memory, sourceOf } from './memory';
 import { type Peer, tooLarge } from './peer';
 import { Context } from './request-context';
-import { costOf, Frame, MAX_INLINE_BYTES, protocolError, REQUEST_WINDOW } from './wire';
+import { costOf, Frame, MAX_INLINE_BYTES, MAX_REQUESTS, protocolError, REQUEST_WINDOW } from './wire';
 
 /** Large requests are fetched while those unanswered have less in all. One larger goes beside them. */
 const LARGE_REQUEST_BYTES = 64 << 20;
@@ -51,10 +52,12 @@ class Exchange implements Linked<Exchange> {
 
 /** The peer's requests. Each gets one answer, and keeps its credit until its handler has ended. */
 export class Responder {
+  unanswered = 0;
+
   readonly #peer: Peer;
   readonly #handling: Handling;
   /** By id, all that are unanswered. */
-  readonly #exchanges = new Map<number, Exchange>();
+  readonly #exchanges: (Exchange | undefined)[] = [];
   /** Those that have arrived or been refused, and wait for room for their answer. */
   readonly #ready = new LinkedList<Exchange>();
   readonly #allowances = [new Allowance(), new Allowance()];
@@ -67,21 +70,20 @@ export class Responder {
     this.#handling = handling;
   }
 
-  get unanswered(): number {
-    return this.#exchanges.size;
-  }
-
   /** Whether a caller still waits for an answer. */
   get isBusy(): boolean {
-    return [...this.#exchanges.values()].some(({ refusal }) => refusal === undefined);
+    return this.#exchanges.some((each) => each !== undefined && each.refusal === undefined);
   }
 
   /** Without `payload`, it announces a transfer. */
   onRequest(id: number, size: number, payload: Buffer | undefined): void {
-    if (this.#exchanges.has(id)) throw protocolError(`request ${id} is already unanswered`);
+    if (id >= MAX_REQUESTS || this.#exchanges[id] !== undefined) {
+      throw protocolError(`the id of request ${id} is in use, or too high`);
+    }
     if ((this.#credit -= costOf(size)) < 0) throw protocolError('it sent a request without credit');
     const exchange = new Exchange(id, size);
-    this.#exchanges.set(id, exchange);
+    this.#exchanges[id] = exchange;
+    this.unanswered++;
     this.#peer.stats.requestsReceived++;
     if (this.#handling.onRequest === undefined) exchange.refusal = NO_HANDLER;
     if (payload !== undefined) return this.#onArrived(exchange, payload);
@@ -99,17 +101,13 @@ export class Responder {
 
   /** One that is unknown has been answered meanwhile. */
   onCancel(id: number): void {
-    const exchange = this.#exchanges.get(id);
+    const exchange = this.#exchanges.at(id);
     if (exchange !== undefined) this.#cancel(exchange);
   }
 
   /** Starts the handlers and the transfers that there is room for. */
   advance(): void {
-    for (let exchange; (exchange = this.#ready.first) !== undefined && this.#hasRoom;) {
-      this.#ready.remove(exchange);
-      if (exchange.refusal !== undefined) this.#reject(exchange, exchange.refusal);
-      else this.#handling.scope.runInAsyncScope(this.#runInOwnScope, this, exchange);
-    }
+    if (this.#ready.length > 0) this.#handling.scope.runInAsyncScope(this.#startHandlers, this);
     for (const allowance of this.#allowances) {
       for (let exchange; (exchange = allowance.unfetched.first) !== undefined;) {
         if (allowance.bytes > 0 && allowance.bytes + exchange.size > LARGE_REQUEST_BYTES) break;
@@ -123,8 +121,8 @@ export class Responder {
 
   stop(error: Error): void {
     this.#isStopped = true;
-    for (const { context } of this.#exchanges.values()) if (context) Context.abort(context, error);
-    this.#exchanges.clear();
+    for (const each of this.#exchanges.splice(0)) if (each?.context) Context.abort(each.context, error);
+    this.unanswered = 0;
   }
 
   get #hasRoom(): boolean {
@@ -144,9 +142,13 @@ export class Responder {
     Context.abort(exchange.context, new DOMException('The caller gave up.', 'AbortError'));
   }
 
-  /** A store that one handler enters must not reach the next. */
-  #runInOwnScope(exchange: Exchange): void {
-    new AsyncResource('RDMA_REQUEST').runInAsyncScope(this.#run, this, exchange);
+  #startHandlers(): void {
+    for (let exchange; (exchange = this.#ready.first) !== undefined && this.#hasRoom; ) {
+      this.#ready.remove(exchange);
+      if (exchange.refusal !== undefined) this.#reject(exchange, exchange.refusal);
+      // A scope of its own, since a store that one handler enters must not reach the next.
+      else new AsyncResource('RDMA_REQUEST').runInAsyncScope(this.#run, this, exchange);
+    }
   }
 
   #run(exchange: Exchange): void {
@@ -156,26 +158,33 @@ export class Responder {
     exchange.context = new Context(channel);
     try {
       const result = onRequest!(data, exchange.context);
-      if (typeof (result as PromiseLike<unknown>)?.then !== 'function') {
+      if (isUint8Array(result) || typeof (result as PromiseLike<unknown>)?.then !== 'function') {
         return this.#reply(exchange, result);
       }
-      Promise.resolve(result)
-        .then((value) => this.#reply(exchange, value))
-        .catch((thrown) => this.#reject(exchange, messageOf(thrown)));
+      Promise.resolve(result).then(
+        (value) => this.#reply(exchange, value),
+        (thrown) => this.#reject(exchange, messageOf(thrown)),
+      );
     } catch (thrown) {
       this.#reject(exchange, messageOf(thrown));
     }
   }
 
-  /** Throws if the result cannot be a reply. */
   #reply(exchange: Exchange, result: unknown): void {
     if (exchange.refusal !== undefined || this.#isStopped) return this.#reject(exchange, CANCELLED);
     const { writer, stats, maxMessageSize } = this.#peer;
-    const source = sourceOf("The handler's result", result ?? '');
+    let source;
+    try {
+      source = sourceOf("The handler's result", result ?? '');
+    } catch (thrown) {
+      return this.#reject(exchange, messageOf(thrown));
+    }
     const size = source.bytes.length;
     if (size > MAX_INLINE_BYTES && size <= maxMessageSize) return this.#announce(exchange, source);
     source.slice?.release();
-    if (size > maxMessageSize) throw tooLarge('reply', size, maxMessageSize);
+    if (size > maxMessageSize) {
+return this.#reject(exchange, tooLarge('reply', size, maxMessageSize).message);
+}
     stats.bytesSent += size;
     writer.write(Frame.Reply, exchange.id, size, source.bytes);
     this.#forget(exchange);
@@ -213,7 +222,9 @@ export class Responder {
   }
 
   #forget({ id, size, allowance }: Exchange): void {
-    this.#exchanges.delete(id);
+    if (this.#isStopped) return;
+    this.#exchanges[id] = undefined;
+    this.unanswered--;
     this.#credit += costOf(size);
     if (allowance !== undefined) allowance.bytes -= size;
   }

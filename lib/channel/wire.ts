@@ -35,6 +35,8 @@ export const MAX_GRANTS = 4;
 export const REQUEST_WINDOW = 8 << 20;
 export const MESSAGE_WINDOW = 1 << 20;
 const OVERHEAD = 512;
+/** No more can be unanswered, so every id of a request is below this. */
+export const MAX_REQUESTS = REQUEST_WINDOW / OVERHEAD;
 
 /** How much of its window a request or one-way message of this size takes. */
 export function costOf(size: number): number {

@@ -66,11 +66,12 @@ test.each([
   ['a length past the limit', [frame('request', 0, 2 ** 30 + 1)], /maxMessageSize/],
   ['a long error', [frame('error', 0, 16_385)], /16385 bytes/],
   ['a long piece', [frame('data', 0, 256 * KiB + 1)], /262145 bytes/],
-  ['an id in use', [frame('request', 3), frame('request', 3)], /request 3 is already/],
+  ['an id in use', [frame('request', 3), frame('request', 3)], /request 3 is in use/],
+  ['an id past the limit', [frame('request', 16_384)], /request 16384 is in use, or too high/],
   ['a reply to nothing', [frame('reply', 9)], /request 9, which awaits no answer/],
   [
     'requests past the window',
-    times(16_385, (id) => frame('request', id)),
+    times(16_384, (id) => frame('request', id, Number(id === 16_383), id === 16_383 ? 'x' : '')),
     /request without credit/,
   ],
   ['messages past the window', times(2049, () => frame('message')), /message without credit/],
@@ -178,7 +179,7 @@ test('seeded frames, cut anywhere and corrupted, end at worst in a protocol erro
       ...['cancel', 'withdraw', 'refuse', 'skipped', 'close', 'done'].map(
         (type) => () => frame(type, id),
       ),
-      () => frame('request', Math.floor(random() * 1e6), size, carried),
+      () => frame('request', Math.floor(random() * 16_384), size, carried),
       () => frame('error', id, 2, 'no'),
       () => frame('credit', 0, 4096),
       () => frame('grant', id, pick(10_000, 20_000), NOWHERE),
@@ -199,7 +200,7 @@ test('seeded frames, cut anywhere and corrupted, end at worst in a protocol erro
       frames.push(pick(frame('grant', number, length, NOWHERE), frame('refuse', number)));
     }
     if (type === 'request') frames.push(frame('reply', id, size, carried));
-    frames.push(frame(pick('message', 'request'), Math.floor(random() * 1e9), size, carried));
+    frames.push(frame(pick('message', 'request'), Math.floor(random() * 16_384), size, carried));
     return Buffer.concat(frames);
   };
   const onRequest = (data) => pick(data, Buffer.alloc(20_000), Promise.resolve('late'));
