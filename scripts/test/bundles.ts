@@ -1,17 +1,46 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { ROOT } from '../helper-addon';
 
 const FOLDER = join(ROOT, 'build/bundles');
 const BUNDLE = join(ROOT, 'test/support/bundle.js');
 
+/** Rough seconds in a guest, of the files that are far from the usual. */
+const SECONDS: Record<string, number> = {
+  'net-streams': 55,
+  channel: 40,
+  'channel-memory': 30,
+  'cli-thorough': 30,
+  'incident-forked-child': 30,
+  diagnoses: 22,
+  exit: 24,
+  rsockets: 24,
+  'net-sockets': 24,
+  'net-untrusted-peer': 20,
+  sharing: 20,
+  'data-path': 20,
+  'lifecycle-waits': 20,
+};
+const USUAL_SECONDS = 9;
+
+const secondsOf = (file: string): number => SECONDS[basename(file, '.test.js')] ?? USUAL_SECONDS;
+
+/** Each file, the slowest first, goes to the bundle that has least so far. */
+function deal(files: string[], count: number): string[][] {
+  const shares = Array.from({ length: count }, () => ({ files: [] as string[], seconds: 0 }));
+  for (const file of files.toSorted().sort((a, b) => secondsOf(b) - secondsOf(a))) {
+    const least = shares.reduce((best, share) => (share.seconds < best.seconds ? share : best));
+    least.files.push(file);
+    least.seconds += secondsOf(file);
+  }
+  return shares.map((share) => share.files.sort());
+}
+
 /** Deals test files into `count` bundles, and gives the arguments with which jest runs those. */
 export function bundle(files: string[], count: number): string[] {
   rmSync(FOLDER, { recursive: true, force: true });
   mkdirSync(FOLDER, { recursive: true });
-  const sorted = [...files].sort();
-  for (let index = 0; index < Math.min(count, files.length); index++) {
-    const share = sorted.filter((_, place) => place % count === index);
+  for (const [index, share] of deal(files, Math.min(count, files.length)).entries()) {
     const source = `require(${JSON.stringify(BUNDLE)})(${JSON.stringify(share, null, 2)});\n`;
     writeFileSync(join(FOLDER, `bundle-${index + 1}.test.js`), source);
   }

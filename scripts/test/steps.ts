@@ -32,7 +32,7 @@ export function kernelFiles(env: NodeJS.ProcessEnv, step: Partial<Step> = {}): S
     ...step,
     env: { ...env, ...IN_PARALLEL },
     inLab: true,
-    bundles: 4,
+    bundles: 2,
   });
 }
 

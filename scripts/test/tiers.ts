@@ -34,7 +34,7 @@ const STRICT_PROFILE = 'default';
 const MODEL_PROGRAMS = 20_000;
 /** The files that reach furthest into a driver. */
 const OLD_KERNEL_SLICE = 'device/(connections|data-path|atomics-and-windows|by-hand|sharing)\\.';
-const FABRIC_SLICES = { infiniband: 'infiniband|cm-examples|by-hand', omnipath: 'infiniband' };
+const FABRIC_SLICES = { infiniband: 'infiniband|cm-examples', omnipath: 'infiniband' };
 /** The files that spend their time on processes, bulk data or protocols above the library's logic. */
 const NOT_QUICK = '\\.lab\\.|device/(cli-|net-|diagnoses|exit|flood|incident-forked|random-calls)';
 /** Of a release's tests, its examples and the core of its API. All of them take 20 minutes. */
@@ -65,16 +65,13 @@ function sanitizedKernel(): Stage[] {
 
 const unit: Stage = { name: 'unit', steps: () => [jest(['unit', 'model'], { env: IN_PARALLEL })] };
 
-const quickSimulator: Stage = {
-  name: 'simulator',
-  steps() {
-    const profile = process.env.RDMA_SIMULATOR_PROFILE ?? LAB_PROFILE;
-    return [simulated(simulatorEnvironment({ profile }), QUICK_FILES)];
-  },
-};
+function simulatorStage(files?: Partial<Step>): Stage {
+  const profile = process.env.RDMA_SIMULATOR_PROFILE ?? LAB_PROFILE;
+  return { name: 'simulator', steps: () => [simulated(simulatorEnvironment({ profile }), files)] };
+}
 
 function quickTier(): Tier {
-  return { first: [quickSimulator], second: [unit], onRequest: [] };
+  return { first: [simulatorStage(QUICK_FILES)], second: [unit], onRequest: [] };
 }
 
 function usualTier(): Tier {
@@ -85,7 +82,7 @@ function usualTier(): Tier {
       ...withGuests('fabric', ...slices),
       kernelStage('kernel', kernelFiles({})),
     ],
-    second: [unit, quickSimulator],
+    second: [unit, simulatorStage()],
     onRequest: sanitizedKernel(),
   };
 }

@@ -6,8 +6,9 @@ const {
   eventually,
   failureOf,
   inChild,
-  isFullRun,
+
   own,
+  testLogic,
 } = require('../support');
 const { patternOf, rdma, simulator, sized } = require('../support');
 const { channelKit, heldHandler } = require('../support/channels');
@@ -96,7 +97,7 @@ eachDevice(({ host, device }) => {
   });
 });
 
-anyDevice(({ host, device, iwarp }) => {
+anyDevice(({ host, device }) => {
   const kit = channelKit(host);
 
   test.each([
@@ -172,8 +173,6 @@ anyDevice(({ host, device, iwarp }) => {
     expect(intervals).toEqual([5000, 5000]);
   });
 
-  // The simulator's user cannot change, and a guest takes minutes over 1 GiB.
-  if (iwarp && !isFullRun) return;
   test('50 idle channels and a huge message fit in 8 MiB of memlock, for an ordinary user', async () => {
     const scenario = async ({ rdma, rdmaChannel, simulator }, { host, size, count }) => {
       if (!simulator && process.getuid() === 0) process.setuid(65534);
@@ -207,7 +206,7 @@ anyDevice(({ host, device, iwarp }) => {
     });
   }, 900_000);
 
-  test('a shared port spreads channels over worker threads', async () => {
+  testLogic('a shared port spreads channels over worker threads', async () => {
     const { Worker } = require('node:worker_threads');
     const probe = await kit.listen();
     const { port } = probe.address();

@@ -1,4 +1,4 @@
-const { anyDevice, failureOf, own, rdma } = require('../support');
+const { anyDevice, failureOf, own, rdma, testLogic } = require('../support');
 const { cli, cliJson, startCli, startServer, stopClis } = require('../support/cli-runner');
 
 const containing = expect.stringContaining;
@@ -58,7 +58,7 @@ anyDevice(({ device, host }) => {
     expect(await refusalOf('-s 1M -t 1ms')).toMatch(/^1 .*server cannot pin 1 MiB/);
   });
 
-  test('the server checks a plan for itself, and holds a client to its time', async () => {
+  testLogic('the server checks a plan for itself, and holds a client to its time', async () => {
     const { port, ...server } = await startServer('bench', host, '--max-time 3s');
     const expectRefusal = async (privateData, reason, limit = 0) => {
       const error = await failureOf(rdma.connect({ host, port, privateData }));

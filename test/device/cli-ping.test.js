@@ -1,4 +1,4 @@
-const { anyDevice, echoServer, own, rdma, start, targets } = require('../support');
+const { anyDevice, echoServer, own, rdma, start, targets, testLogic } = require('../support');
 const { CLI, cli, cliJson, startCli, startServer, stopClis } = require('../support/cli-runner');
 
 const containing = expect.stringContaining;
@@ -77,7 +77,7 @@ anyDevice(({ device, host, host6 }) => {
     });
   });
 
-  test('a silent server times out, and Ctrl-C does not wait for that', async () => {
+  testLogic('a silent server times out, and Ctrl-C does not wait for that', async () => {
     const listener = own(await rdma.listen({ host, port: 0, queuePair: QUEUE_PAIR }));
     const pingSilence = async (timeout) => {
       const client = startCli(`ping ${host} -p ${listener.address().port} -W ${timeout}`);
@@ -119,7 +119,7 @@ anyDevice(({ device, host, host6 }) => {
   });
 });
 
-test('the server takes 64 clients at once, and the next when one has left', async () => {
+testLogic('the server takes 64 clients at once, and the next when one has left', async () => {
   const { host } = targets[0];
   const server = await startServer('ping', host);
   const clients = [];
@@ -141,7 +141,7 @@ describe('as a process', () => {
     return client;
   }
 
-  test('Ctrl-C prints the statistics', async () => {
+  testLogic('Ctrl-C prints the statistics', async () => {
     const { child, exited } = await pinging();
     child.kill('SIGINT');
     expect(await exited).toMatchObject({
@@ -150,7 +150,7 @@ describe('as a process', () => {
     });
   });
 
-  test('it stops quietly when its reader leaves', async () => {
+  testLogic('it stops quietly when its reader leaves', async () => {
     const { child, exited } = await pinging();
     child.stdout.destroy();
     expect(await exited).toMatchObject({ code: 0, stderr: '' });

@@ -2,7 +2,7 @@ const { hostname, networkInterfaces } = require('node:os');
 const { runSelfCheck, SELF_CHECKS } = require('../../dist/lib/cli/doctor/thorough/checks');
 const { QueuePair } = require('../../dist/lib/verbs/queues/queue-pair');
 const { anyDevice, eachDevice, eachDeviceButIwarp, eventually } = require('../support');
-const { isFullRun, rdma, simulator, start } = require('../support');
+const { rdma, simulator, start, testLogic } = require('../support');
 const { CLI, cli, cliJson, startCli } = require('../support/cli-runner');
 
 /** A sixth of it is each check's deadline. */
@@ -29,9 +29,6 @@ const NEEDS = {
 const ALWAYS = ['send', 'write', 'read', 'rejection', 'keep-alive', 'streams', 'memlock-limit'];
 
 const doctor = (device) => [process.execPath, CLI, 'doctor', device, '--thorough', '-t', TIME];
-
-/** How the checks' processes are watched has nothing to do with a device, and is slow in a guest. */
-const testSupervision = simulator || isFullRun ? test : () => {};
 
 jest.setTimeout(180_000);
 afterEach(() => jest.restoreAllMocks());
@@ -79,30 +76,25 @@ eachDeviceButIwarp(({ device }) => {
 });
 
 anyDevice(({ device, host }) => {
-  testSupervision(
-    'a crash or a hang fails one check, in a report that is fit to publish',
-    async () => {
-      const NODE_OPTIONS = `--require ${JSON.stringify(require.resolve('../support/self-check-faults'))}`;
-      const { code, stdout } = await start(doctor(device), {
-        env: { ...process.env, NODE_OPTIONS },
-      }).exited;
-      // Each port has the same lines.
-      expect([...new Set(stdout.match(/^ {2}FAIL +(?!immediate-data)\S.*/gm))]).toEqual([
-        expect.stringMatching(
-          /write +The process ended with SIGKILL. a provider has .* last word$/,
-        ),
-        expect.stringMatching(/read +It had not finished after/),
-      ]);
-      expect(stdout).toMatch(/^ {2}ok +streams /m);
-      expect([code, stdout.match(/^```.*/gm)]).toEqual([1, ['```text', '```']]);
-      expect(stdout).toMatch(/\n```\n\nRDMA works on .* [1-9] failed, \d+ not tried.\n$/);
-      const addresses = Object.values(networkInterfaces()).flatMap((each) =>
-        each.map(({ address }) => address),
-      );
-      const words = stdout.split(/[\s%,[\]]+/);
-      expect([hostname(), ...addresses].filter((secret) => words.includes(secret))).toEqual([]);
-    },
-  );
+  testLogic('a crash or a hang fails one check, in a report that is fit to publish', async () => {
+    const NODE_OPTIONS = `--require ${JSON.stringify(require.resolve('../support/self-check-faults'))}`;
+    const { code, stdout } = await start(doctor(device), {
+      env: { ...process.env, NODE_OPTIONS },
+    }).exited;
+    // Each port has the same lines.
+    expect([...new Set(stdout.match(/^ {2}FAIL +(?!immediate-data)\S.*/gm))]).toEqual([
+      expect.stringMatching(/write +The process ended with SIGKILL. a provider has .* last word$/),
+      expect.stringMatching(/read +It had not finished after/),
+    ]);
+    expect(stdout).toMatch(/^ {2}ok +streams /m);
+    expect([code, stdout.match(/^```.*/gm)]).toEqual([1, ['```text', '```']]);
+    expect(stdout).toMatch(/\n```\n\nRDMA works on .* [1-9] failed, \d+ not tried.\n$/);
+    const addresses = Object.values(networkInterfaces()).flatMap((each) =>
+      each.map(({ address }) => address),
+    );
+    const words = stdout.split(/[\s%,[\]]+/);
+    expect([hostname(), ...addresses].filter((secret) => words.includes(secret))).toEqual([]);
+  });
 
   test('what there is no time for is not passed', async () => {
     const { selfChecks } = await cliJson(`doctor ${device} --thorough --time 1ms`);
@@ -112,7 +104,7 @@ anyDevice(({ device, host }) => {
     expect((await cli('doctor --time 1s')).code).toBe(2);
   });
 
-  testSupervision('Ctrl-C ends the checks, and leaves no process behind', async () => {
+  testLogic('Ctrl-C ends the checks, and leaves no process behind', async () => {
     const running = startCli(`doctor ${device} --thorough`, { columns: 80 });
     await running.printed(/port 1: write/, 'stderr');
     expect(await running.interrupt()).toMatchObject({ code: 130, stdout: '' });

@@ -1,6 +1,7 @@
 const { getEventListeners } = require('node:events');
 const support = require('../support');
-const { anyDevice, eachDeviceButIwarp, failureOf, inChild, kernelObjects, own, pair } = support;
+const { anyDevice, eachDeviceButIwarp, failureOf, inChild, kernelObjects, own, pair, testLogic } =
+  support;
 const { rdma, seededRandom, sized, sleep } = support;
 
 async function expectAbort(start) {
@@ -110,39 +111,42 @@ anyDevice(({ device, host }) => {
     expect(own(await connecting).state).toBe('connected');
   });
 
-  test('handlers that throw lose no completion and no request, and flushes go unreported', async () => {
-    const result = await inChild(async (toolkit, host) => {
-      const { connectedPair, echoServer, eventually, failureOf, rdma, roundTrip } = toolkit;
-      const uncaught = [];
-      process.on('uncaughtException', ({ message }) => uncaught.push(message));
-      const fail = (message) => () => {
-        throw new Error(message);
-      };
-      const { client, server } = await connectedPair(host, { queuePair: { maxSendWr: 3 } });
-      const { remote } = server.pd.allocate(8, { remoteWrite: true });
-      const local = client.pd.allocate(8);
-      client.qp.onCompletion = fail('completion');
-      client.qp.onDrain = fail('drain');
-      while (client.qp.postWrite(0, local, 0, 8, remote, 0));
-      await eventually(() => uncaught.length === 4);
-      server.recv(server.pd.allocate(8)); // flushed with no handler
-      await Promise.all([client.close(), server.closed]);
+  testLogic(
+    'handlers that throw lose no completion and no request, and flushes go unreported',
+    async () => {
+      const result = await inChild(async (toolkit, host) => {
+        const { connectedPair, echoServer, eventually, failureOf, rdma, roundTrip } = toolkit;
+        const uncaught = [];
+        process.on('uncaughtException', ({ message }) => uncaught.push(message));
+        const fail = (message) => () => {
+          throw new Error(message);
+        };
+        const { client, server } = await connectedPair(host, { queuePair: { maxSendWr: 3 } });
+        const { remote } = server.pd.allocate(8, { remoteWrite: true });
+        const local = client.pd.allocate(8);
+        client.qp.onCompletion = fail('completion');
+        client.qp.onDrain = fail('drain');
+        while (client.qp.postWrite(0, local, 0, 8, remote, 0));
+        await eventually(() => uncaught.length === 4);
+        server.recv(server.pd.allocate(8)); // flushed with no handler
+        await Promise.all([client.close(), server.closed]);
 
-      let admitted = 0;
-      const echo = await echoServer(host, { admit: () => admitted++ > 0 || fail('admit')() });
-      echo.listener.on('requestError', (error) => fail(`listener after ${error.message}`)());
-      const { reason } = await failureOf(rdma.connect({ host, port: echo.port }));
-      const next = await rdma.connect({ host, port: echo.port });
-      const reply = await roundTrip(next, 'served');
-      await Promise.all([next.close(), echo.close()]);
-      return { uncaught: uncaught.sort(), reason, reply };
-    }, host);
-    expect(result).toEqual({
-      uncaught: [...Array(3).fill('completion'), 'drain', 'listener after admit'],
-      reason: 'rejected',
-      reply: 'served',
-    });
-  });
+        let admitted = 0;
+        const echo = await echoServer(host, { admit: () => admitted++ > 0 || fail('admit')() });
+        echo.listener.on('requestError', (error) => fail(`listener after ${error.message}`)());
+        const { reason } = await failureOf(rdma.connect({ host, port: echo.port }));
+        const next = await rdma.connect({ host, port: echo.port });
+        const reply = await roundTrip(next, 'served');
+        await Promise.all([next.close(), echo.close()]);
+        return { uncaught: uncaught.sort(), reason, reply };
+      }, host);
+      expect(result).toEqual({
+        uncaught: [...Array(3).fill('completion'), 'drain', 'listener after admit'],
+        reason: 'rejected',
+        reply: 'served',
+      });
+    },
+  );
 });
 
 // siw's kernel driver can panic when a connection is abandoned half made.

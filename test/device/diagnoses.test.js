@@ -2,7 +2,7 @@ const { once } = require('node:events');
 const { constants, networkInterfaces } = require('node:os');
 // First, so that its sockets are closed before the check for leaks.
 const { errorOf, streamKit } = require('../support/streams');
-const { anyDevice, inChild, rdmaNet, targets } = require('../support');
+const { anyDevice, inChild, rdmaNet, targets, testLogic } = require('../support');
 const { useSecondCopy } = require('../support/second-copy');
 const { FEW_FILES } = require('../support/shortages');
 
@@ -63,7 +63,7 @@ anyDevice(({ device, host }) => {
     expect(connecting.result).toBe('rdma');
   });
 
-  test('two copies of the package share one budget, in workers too', async () => {
+  testLogic('two copies of the package share one budget, in workers too', async () => {
     const result = await inChild(
       async ({ eventually, failureOf, rdma }, { folder, device }) => {
         const { once } = require('node:events');

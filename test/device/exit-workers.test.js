@@ -1,40 +1,43 @@
 const { once } = require('node:events');
 const { Worker } = require('node:worker_threads');
 const support = require('../support');
-const { anyDevice, eachDevice, failureOf, kernelObjects, own, rdma, sourceOf } = support;
+const { anyDevice, eachDevice, failureOf, kernelObjects, own, rdma, sourceOf, testLogic } = support;
 
 anyDevice(({ device, host }) => {
-  test('a worker can end while it loads the addon, or with calls and events to report', async () => {
-    const endWhileLoading = async ({ rdma }) => {
-      Object.defineProperty(Object.prototype, 'pageSize', { set: process.exit.bind(process, 2) });
-      rdma.listDevices();
-    };
-    const endWhileBusy = async ({ rdma }, { device, host }) => {
-      require('node:async_hooks')
-        .createHook({ init() {} })
-        .enable();
-      const pd = rdma.openDevice(device).createProtectionDomain();
-      void pd.allocateAsync(1);
-      void rdma.resolve({ host, port: 1 });
-      await new Promise(process.nextTick);
-      // Both are answered while the event loop stands still.
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
-      process.exit(3);
-    };
-    const child = support.startScenario(
-      async (_, sources) => {
-        const { once } = require('node:events');
-        const { Worker } = require('node:worker_threads');
-        const codes = [];
-        for (const source of sources) {
-          codes.push(...(await once(new Worker(source, { eval: true }), 'exit')));
-        }
-        return codes;
-      },
-      [sourceOf(endWhileLoading), sourceOf(endWhileBusy, { device, host })],
-    );
-    expect([await child.result(), (await child.exited).stderr]).toEqual([[2, 3], '']);
-  });
+  testLogic(
+    'a worker can end while it loads the addon, or with calls and events to report',
+    async () => {
+      const endWhileLoading = async ({ rdma }) => {
+        Object.defineProperty(Object.prototype, 'pageSize', { set: process.exit.bind(process, 2) });
+        rdma.listDevices();
+      };
+      const endWhileBusy = async ({ rdma }, { device, host }) => {
+        require('node:async_hooks')
+          .createHook({ init() {} })
+          .enable();
+        const pd = rdma.openDevice(device).createProtectionDomain();
+        void pd.allocateAsync(1);
+        void rdma.resolve({ host, port: 1 });
+        await new Promise(process.nextTick);
+        // Both are answered while the event loop stands still.
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+        process.exit(3);
+      };
+      const child = support.startScenario(
+        async (_, sources) => {
+          const { once } = require('node:events');
+          const { Worker } = require('node:worker_threads');
+          const codes = [];
+          for (const source of sources) {
+            codes.push(...(await once(new Worker(source, { eval: true }), 'exit')));
+          }
+          return codes;
+        },
+        [sourceOf(endWhileLoading), sourceOf(endWhileBusy, { device, host })],
+      );
+      expect([await child.result(), (await child.exited).stderr]).toEqual([[2, 3], '']);
+    },
+  );
 });
 
 eachDevice(({ device, host, capabilities }) => {

@@ -7,7 +7,7 @@ const https = require('node:https');
 const { buffer, text } = require('node:stream/consumers');
 const tls = require('node:tls');
 const { echo, readAll, streamKit } = require('../support/streams');
-const { anyDevice, inChild, rdmaNet, toolEnvironment } = require('../support');
+const { anyDevice, inChild, rdmaNet, toolEnvironment, testLogic } = require('../support');
 
 const pem = execFileSync(
   'openssl',
@@ -66,7 +66,7 @@ anyDevice(({ host }) => {
     web.close();
   });
 
-  test("idle agents' connections let the process exit", async () => {
+  testLogic("idle agents' connections let the process exit", async () => {
     const respond = (request, response) => response.end('ok');
     const services = [http, https].map((module) => module.createServer(identity, respond));
     for (const service of services) service.keepAliveTimeout = 0;
@@ -90,7 +90,7 @@ anyDevice(({ host }) => {
     expect(await inChild(scenario, input)).toEqual(['ok', 'ok']);
   });
 
-  test('node:http2 multiplexes streams, and closes without an error', async () => {
+  testLogic('node:http2 multiplexes streams, and closes without an error', async () => {
     const { port } = await carry(http2.createServer(mirror));
     const session = http2.connect('http://service.test', { createConnection: () => connect(port) });
     const replies = await Promise.all(
@@ -112,7 +112,7 @@ anyDevice(({ host }) => {
     expect([reply.equals(body), Boolean(hadError)]).toEqual([true, false]);
   });
 
-  test('undici pipelines requests', async () => {
+  testLogic('undici pipelines requests', async () => {
     const { Client } = require('undici');
     const { port } = await carry(http.createServer(mirror));
     const client = new Client('http://service.test', {

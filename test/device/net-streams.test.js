@@ -4,7 +4,8 @@ const tcp = require('node:net');
 const { echo, errorOf, historyOf, readAll, streamKit } = require('../support/streams');
 const support = require('../support');
 const { pinnedForRegions } = require('../support/pinned');
-const { eachDevice, inChild, own, rdma, rdmaNet, seededRandom, sleep, startScenario } = support;
+const { eachDevice, inChild, own, rdma, rdmaNet, seededRandom, sleep, startScenario, testLogic } =
+  support;
 const { sized } = support;
 
 const noise = randomBytes(1 << 20);
@@ -176,7 +177,7 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
     },
   );
 
-  testOnce('a handler that throws is an uncaught exception, and the stream goes on', async () => {
+  testLogic('a handler that throws is an uncaught exception, and the stream goes on', async () => {
     const scenario = async ({ rdmaNet }, host) => {
       const { once } = require('node:events');
       const thrown = [];

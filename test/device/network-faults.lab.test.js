@@ -1,7 +1,8 @@
 const { randomFillSync } = require('node:crypto');
 const support = require('../support');
 const { cableTo, useCable } = require('../support/cable');
-const { eachDevice, eachDeviceButIwarp, echoServer, eventually, failureOf, own, pair } = support;
+const { eachDevice, eachDeviceButIwarp, echoServer, eventually, failureOf, own, pair, testInFull } =
+  support;
 const { rdma, roundTrip, sleep, withoutFabric } = support;
 
 useCable();
@@ -48,7 +49,7 @@ eachDevice((target) => {
     }),
   );
 
-  test('keepAlive finds a silent peer, and leaves a quiet one alone', async () => {
+  testInFull('keepAlive finds a silent peer, and leaves a quiet one alone', async () => {
     const { port } = own(await echoServer(host));
     const watched = own(await rdma.connect({ host, port, keepAlive: 100, ...patient }));
     const unwatched = own(await rdma.connect({ host, port }));

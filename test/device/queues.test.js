@@ -1,6 +1,7 @@
 const { performance } = require('node:perf_hooks');
 const support = require('../support');
-const { eachDevice, eachDeviceButIwarp, failureOf, kernelObjects, own, pair, rdma } = support;
+const { eachDevice, eachDeviceButIwarp, failureOf, kernelObjects, own, pair, rdma, testLogic } =
+  support;
 const { eventually, sleep } = support;
 const { shrinkSendQueues } = require('../support/injection');
 
@@ -23,7 +24,7 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(received.byteLength).toBe(5);
   });
 
-  testOnce(
+  testLogic(
     'a full send queue refuses at once past its stated limit, and loses nothing',
     async () => {
       const listener = own(await rdma.listen({ host, port: 0 }));

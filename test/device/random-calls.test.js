@@ -1,6 +1,6 @@
 const { anyDevice, simulator, sized, start } = require('../support');
 
-const CALLS = sized(5000, simulator ? 100_000 : 30_000);
+const CALLS = sized(simulator ? 5000 : 1500, simulator ? 100_000 : 30_000);
 const seed = process.env.RDMA_TEST_SEED ?? '1';
 
 anyDevice(({ device, host, iwarp }) => {

@@ -1,7 +1,16 @@
 const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
-const { anyDevice, own, rdma, start, startPeer, startStockServer, targets } = require('../support');
+const {
+  anyDevice,
+  own,
+  rdma,
+  start,
+  startPeer,
+  startStockServer,
+  targets,
+  testInFull,
+} = require('../support');
 const { cli, startServer, stopClis } = require('../support/cli-runner');
 
 const example = (name, role, ...args) =>
@@ -63,7 +72,7 @@ anyDevice(({ host, peerHost }) => {
     expect(await client.exited).toMatchObject({ code: 0, stdout: 'one\ntwö\n' });
   });
 
-  test('the blob store example gives back the file that was put', async () => {
+  testInFull('the blob store example gives back the file that was put', async () => {
     const folder = mkdtempSync(join(tmpdir(), 'blobs-'));
     const [file, text] = [join(folder, 'file'), 'a blob\n'.repeat(50_000)];
     writeFileSync(file, text);
@@ -75,7 +84,7 @@ anyDevice(({ host, peerHost }) => {
     expect([code, stdout === text]).toEqual([0, true]);
   });
 
-  test('the key-value example finds every key, and misses a wrong one', async () => {
+  testInFull('the key-value example finds every key, and misses a wrong one', async () => {
     const keys = ['a', 'b', 'c', 'd', 'e', 'f'];
     const server = example(
       'key-value',
@@ -90,13 +99,17 @@ anyDevice(({ host, peerHost }) => {
   });
 });
 
-test('the program behind npm start verifies a transfer', async () => {
-  // One device only. Left to itself it takes each in turn, those that other tests added too.
-  const env = { ...process.env, RDMA_TEST_ADDRESS: targets[0].host };
-  const program = start([process.execPath, join(__dirname, '../../dist/scripts/start.js')], {
-    env,
-  });
-  expect(await program.exited).toMatchObject(
-    succeeded(/WRITE +64 MiB at[^]*READ +64 MiB at[^]*verified/),
-  );
-}, 300_000);
+testInFull(
+  'the program behind npm start verifies a transfer',
+  async () => {
+    // One device only. Left to itself it takes each in turn, those that other tests added too.
+    const env = { ...process.env, RDMA_TEST_ADDRESS: targets[0].host };
+    const program = start([process.execPath, join(__dirname, '../../dist/scripts/start.js')], {
+      env,
+    });
+    expect(await program.exited).toMatchObject(
+      succeeded(/WRITE +64 MiB at[^]*READ +64 MiB at[^]*verified/),
+    );
+  },
+  300_000,
+);

@@ -61,6 +61,12 @@ const targets = findTargets().map((target) => {
 const repeatsOn = (target) => isFullRun || simulator !== undefined || target === targets[0];
 const leftOut = Object.assign(() => {}, { each: () => () => {} });
 
+/** For what the device plays no part in, and is slow in a guest. `npm test` has it on the simulator. */
+const testLogic = isFullRun || simulator ? test : leftOut;
+
+/** For what is slow in a guest, and repeats a behaviour that a quicker test has. */
+const testInFull = isFullRun ? test : leftOut;
+
 /** Beside the target, `defineTests` gets `testOnce`: a `test` for what no driver affects. */
 function eachDevice(defineTests, filter = () => true) {
   for (const target of targets.filter(filter)) {
@@ -161,5 +167,7 @@ module.exports = {
   pair,
   takeBaseline,
   targets,
+  testInFull,
+  testLogic,
   withoutFabric,
 };
