@@ -3,7 +3,7 @@ import { type MemoryRegion, type ProtectionDomain, RemoteRegion } from '..';
 import { Assembly } from './assembly';
 import type { FrameWriter } from './frame-writer';
 import type { Memory } from './memory';
-import { isWorthRegistering, registerAgain, Staging } from './pinning';
+import { hasHeadroom, isWorthRegistering, PIECE_BYTES, registerAgain, Staging } from './pinning';
 import { Frame, MAX_GRANTS, MAX_PIECE_BYTES, protocolError } from './wire';
 
 /** Transfers up to each size queue apart and take turns, so that none waits for a far larger one. */
@@ -13,6 +13,10 @@ const LANE_SIZES = [1 << 20, 32 << 20, Infinity];
  * is given up waits this long for the answers to its grants.
  */
 const REVOKE_AFTER_MS = 10_000;
+/** Above this size a transfer has the largest pieces, unless pinned memory is scarce. */
+const LONG_TRANSFER_BYTES = 8 << 20;
+/** A small call can wait behind those, and the other grants are left for shorter transfers. */
+const MAX_LARGE_GRANTS = 2;
 const THROUGH_STREAM = Buffer.alloc(RemoteRegion.BYTES);
 
 export interface IncomingListener {
@@ -25,8 +29,9 @@ export interface IncomingListener {
 export class IncomingTransfer {
   granted = 0;
   isOver = false;
-  /** Set when it starts. */
+  /** These two are set when it starts. */
   assembly: Assembly | undefined;
+  pieceBytes = PIECE_BYTES;
   /** The caller's own memory, while the peer may write there. */
   region: MemoryRegion | undefined;
   /** The unanswered grants of that region, and a registration that is under way. */
@@ -79,6 +84,8 @@ export class IncomingTransfers {
   start(transfer: IncomingTransfer, into?: Memory): void {
     const { size } = transfer;
     transfer.assembly = new Assembly(size, into);
+    const isLong = size > LONG_TRANSFER_BYTES && this.#pd && hasHeadroom(LONG_TRANSFER_BYTES);
+    if (isLong) transfer.pieceBytes = MAX_PIECE_BYTES;
     if (!into?.slice || !this.#pd || !isWorthRegistering(size)) return this.#enqueue(transfer);
     transfer.holds++;
     void registerAgain(this.#pd, into.slice.slice(0, size), { remoteWrite: true }).then(
@@ -122,10 +129,12 @@ export class IncomingTransfers {
 
   /** Makes as many grants as it may. */
   grant(): void {
-    while (this.#ungranted > 0 && this.#grants.length < MAX_GRANTS && !this.#writer.isCongested) {
+    if (this.#ungranted === 0) return;
+    for (let idleLanes = 0; idleLanes < this.#lanes.length;) {
+      if (this.#grants.length === MAX_GRANTS || this.#writer.isCongested) return;
       const [transfer] = this.#lanes[this.#nextLane];
       this.#nextLane = (this.#nextLane + 1) % this.#lanes.length;
-      if (transfer !== undefined) this.#grantPiece(transfer);
+      idleLanes = transfer !== undefined && this.#grantPiece(transfer) ? 0 : idleLanes + 1;
     }
   }
 
@@ -150,15 +159,24 @@ export class IncomingTransfers {
     if (this.#laneOf(transfer).delete(transfer)) this.#ungranted--;
   }
 
-  #grantPiece(transfer: IncomingTransfer): void {
+  /** False if it must wait. */
+  #grantPiece(transfer: IncomingTransfer): boolean {
     const { region, granted } = transfer;
-    const length = Math.min(transfer.size - granted, MAX_PIECE_BYTES);
-    const buffer = region === undefined ? this.#staging?.take() : undefined;
+    const length = Math.min(transfer.size - granted, transfer.pieceBytes);
+    const isLarge = (grant: Pick<Grant, 'length'>): boolean => grant.length > PIECE_BYTES;
+    if (isLarge({ length }) && this.#grants.filter(isLarge).length === MAX_LARGE_GRANTS)
+      return false;
+    const buffer = region === undefined ? this.#staging?.take(length) : undefined;
+    if (isLarge({ length }) && region === undefined && buffer === undefined) {
+      transfer.pieceBytes = PIECE_BYTES;
+      return this.#grantPiece(transfer);
+    }
     const remote = region?.remote.slice(granted, length) ?? buffer?.remote.slice(0, length);
     if (region !== undefined) transfer.holds++;
     if ((transfer.granted += length) === transfer.size) this.#dequeue(transfer);
     this.#grants.push({ transfer, length, place: region === undefined ? buffer : 'destination' });
     this.#writer.write(Frame.Grant, transfer.number, length, remote?.toBytes() ?? THROUGH_STREAM);
+    return true;
   }
 
   #addPiece(transfer: IncomingTransfer, length: number, piece: Buffer | undefined): void {

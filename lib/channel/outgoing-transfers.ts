@@ -115,12 +115,16 @@ export class OutgoingTransfers {
       if (transfer !== undefined && transfer.source.bytes.length !== transfer.size) {
         this.withdraw(transfer, detachedError());
       }
+      let buffer;
       if (transfer?.isOver === false && remote !== undefined) {
         this.#register(transfer);
         if (transfer.registration === 'pending' || this.#writes === MAX_GRANTS) return;
+        buffer = transfer.region ? undefined : this.#staging!.take(grant.length);
+        // The write in flight may give a buffer back, which is quicker than the stream.
+        if (!transfer.region && !buffer && this.#writes > 0) return;
       }
       this.#grants.shift();
-      if (transfer?.isOver === false) this.#sendPiece(transfer, grant);
+      if (transfer?.isOver === false) this.#sendPiece(transfer, grant, buffer);
       else this.#writer.write(Frame.Skipped, 0, 0);
     }
   }
@@ -161,9 +165,12 @@ export class OutgoingTransfers {
     });
   }
 
-  #sendPiece(transfer: OutgoingTransfer, { offset, length, remote }: Grant): void {
+  #sendPiece(
+    transfer: OutgoingTransfer,
+    { offset, length, remote }: Grant,
+    buffer?: MemoryRegion,
+  ): void {
     const piece = transfer.source.bytes.subarray(offset, offset + length);
-    const buffer = remote && !transfer.region ? this.#staging!.take() : undefined;
     if (remote !== undefined && transfer.region !== undefined) {
       this.#write(transfer.region, offset, remote, () => this.#dropHold(transfer));
       transfer.holds++;

@@ -8,18 +8,20 @@ import {
 } from '..';
 import { MAX_PIECE_BYTES } from './wire';
 
+/** The usual piece. Each costs both sides a wake-up, so a long transfer has larger ones. */
+export const PIECE_BYTES = 256 << 10;
 /** Left for new connections, which cannot do without. */
 const HEADROOM_BYTES = 1 << 20;
 const IDLE_MS = 1000;
 
-function hasHeadroom(bytes: number): boolean {
+export function hasHeadroom(bytes: number): boolean {
   const { used, limit } = budget.usage().pinnedBytes;
   return used + bytes + HEADROOM_BYTES <= limit;
 }
 
 /** Below one piece, a copy is quicker than a registration. */
 export function isWorthRegistering(size: number): boolean {
-  return size >= MAX_PIECE_BYTES;
+  return size >= PIECE_BYTES;
 }
 
 /** Registers the same pages in the link's own domain. Undefined if that is refused. */
@@ -45,10 +47,12 @@ export class Staging {
   }
 
   /** Undefined if memory is refused. */
-  take(): MemoryRegion | undefined {
-    if (this.#free.length > 0 || !hasHeadroom(MAX_PIECE_BYTES)) return this.#free.pop();
+  take(length: number): MemoryRegion | undefined {
+    const size = length > PIECE_BYTES ? MAX_PIECE_BYTES : PIECE_BYTES;
+    const index = this.#free.findLastIndex((buffer) => buffer.length === size);
+    if (index >= 0) return this.#free.splice(index, 1)[0];
     try {
-      return this.#pd.allocate(MAX_PIECE_BYTES, this.#access);
+      return hasHeadroom(size) ? this.#pd.allocate(size, this.#access) : undefined;
     } catch {
       return undefined;
     }

@@ -28,7 +28,7 @@ export const enum Frame {
 
 /** A longer message is only announced, and moves as a transfer. */
 export const MAX_INLINE_BYTES = 16 << 10;
-export const MAX_PIECE_BYTES = 256 << 10;
+export const MAX_PIECE_BYTES = 2 << 20;
 /** How many of its grants a side may leave unanswered. */
 export const MAX_GRANTS = 4;
 

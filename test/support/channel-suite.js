@@ -70,13 +70,20 @@ function moving(kit, transport, testOnce) {
   testOnce('a large transfer holds up neither a small call nor a medium one', async () => {
     const { client } = await kit.pair({ onRequest: (data) => String(data.length) });
     const order = [];
-    const sizes = [8 * MiB, 10, 100 * KiB];
+    const sizes = [12 * MiB, 10, 100 * KiB];
     await Promise.all(
       sizes.map((size) =>
         client.request(Buffer.alloc(size)).then((reply) => order.push(Number(reply))),
       ),
     );
-    expect(order).toEqual([10, 100 * KiB, 8 * MiB]);
+    expect(order).toEqual([10, 100 * KiB, 12 * MiB]);
+  });
+
+  testOnce('a long transfer, whose pieces are larger, arrives whole', async () => {
+    const { client, peer } = await kit.pair();
+    const data = patternOf(9 * MiB + 1);
+    const [{ value }] = await Promise.all([peer.messages().next(), client.send(data)]);
+    expect(value.equals(data)).toBe(true);
   });
 
   testOnce(

@@ -65,7 +65,7 @@ test.each([
   ['an unknown type', [frame(15)], /no frame of type 15/],
   ['a length past the limit', [frame('request', 0, 2 ** 30 + 1)], /maxMessageSize/],
   ['a long error', [frame('error', 0, 16_385)], /16385 bytes/],
-  ['a long piece', [frame('data', 0, 256 * KiB + 1)], /262145 bytes/],
+  ['a long piece', [frame('data', 0, 2 * MiB + 1)], /2097153 bytes/],
   ['an id in use', [frame('request', 3), frame('request', 3)], /request 3 is in use/],
   ['an id past the limit', [frame('request', 16_384)], /request 16384 is in use, or too high/],
   ['a reply to nothing', [frame('reply', 9)], /request 9, which awaits no answer/],
