@@ -88,6 +88,8 @@ export interface ChannelOptions extends WaitOptions {
   timeout?: number;
   /** Probes the peer this often, in milliseconds. Default 5,000. */
   keepAlive?: number | boolean;
+  /** The exponent n of a wait of 4.096 µs × 2^n before RDMA resends. Default: the route's. */
+  ackTimeout?: number;
   /** Microseconds to keep polling after activity before sleeping. Default 0. */
   spin?: number;
 }

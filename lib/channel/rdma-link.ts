@@ -23,6 +23,12 @@ const [SEND_ID, WRITE_ID] = [RECEIVES, RECEIVES + 1];
 
 export const QUEUE_SIZES = { maxSendWr: SENDS + MAX_GRANTS, maxRecvWr: RECEIVES };
 
+export interface Patience {
+  /** 0 for never. */
+  keepAlive: number;
+  ackTimeout: number | undefined;
+}
+
 export function checkMagic(privateData: Buffer): void {
   if (privateData.toString('latin1', 0, MAGIC.length) === MAGIC) return;
   throw protocolError(`its private data does not begin with "${MAGIC}"`);
@@ -48,10 +54,17 @@ export class RdmaLink implements Link, OneSided {
   #nextSend = 0;
 
   /** Connects or accepts `conn`, which is closed if that fails. */
-  static async open(conn: Connection, keepAlive: number, signal?: AbortSignal): Promise<RdmaLink> {
+  static async open(
+    conn: Connection,
+    { keepAlive, ackTimeout }: Patience,
+    signal?: AbortSignal,
+  ): Promise<RdmaLink> {
     try {
       const link = new RdmaLink(conn);
-      const handshake = { privateData: Buffer.from(MAGIC), keepAlive, signal };
+      // Under loss a long write can use up 6 retries. 7 is forever on rxe, so it needs keep-alive.
+      const retryCount = keepAlive > 0 ? 7 : undefined;
+      const privateData = Buffer.from(MAGIC);
+      const handshake = { privateData, keepAlive, ackTimeout, retryCount, signal };
       await (conn.state === 'requested' ? conn.accept(handshake) : conn.connect(handshake));
       checkMagic(conn.privateData);
       return link;

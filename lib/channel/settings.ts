@@ -27,6 +27,7 @@ export const COMMON_KEYS = [
   'onRequest',
   'timeout',
   'keepAlive',
+  'ackTimeout',
   'spin',
   'signal',
 ] as const;
@@ -46,6 +47,7 @@ export function checkSettings(given: Partial<ChannelOptions>): Settings {
     typeof keepAlive === 'boolean'
       ? Number(keepAlive) * DEFAULT_KEEP_ALIVE_MS
       : integer('keepAlive', keepAlive, 0, 2 ** 29);
+  const ackTimeout = optionalInteger('ackTimeout', given.ackTimeout, 0, 31);
   const largest = Math.min(constants.MAX_LENGTH, MAX_UINT32);
   const timeout = duration('timeout', given.timeout, DEFAULT_TIMEOUT_MS);
   return {
@@ -60,7 +62,7 @@ export function checkSettings(given: Partial<ChannelOptions>): Settings {
       timeout,
       queuePair: { ...QUEUE_SIZES, spin: duration('spin', given.spin, 0) },
       checkRequest: checkMagic,
-      overRdma: (conn, signal) => RdmaLink.open(conn, interval, signal),
+      overRdma: (conn, signal) => RdmaLink.open(conn, { keepAlive: interval, ackTimeout }, signal),
       overTcp: (socket) => new TcpLink(socket, interval),
       explain: (_, error) => asRdmaError(error),
     },

@@ -10,7 +10,7 @@ const LINKS = { rxe0: 'roce0', siw0: 'iwarp0' };
 async function serve({ rdma, rdmaChannel }, { host, port }) {
   const pinned = () => String(rdma.budget.usage().pinnedBytes.used);
   const onRequest = (data) => (data.length > 0 ? data : pinned());
-  await rdmaChannel.listenChannels({ host, port, onRequest, timeout: 60_000 });
+  await rdmaChannel.listenChannels({ host, port, onRequest, timeout: 60_000, ackTimeout: 14 });
   console.log('listening');
   await new Promise(() => {});
 }
@@ -32,7 +32,12 @@ eachDevice(({ device, peerHost }) => {
     const before = pinned();
     const server = await startServer();
     const channel = own(
-      await rdmaChannel.connectChannel({ host: peerHost, port: PORT, reconnect: true }),
+      await rdmaChannel.connectChannel({
+        host: peerHost,
+        port: PORT,
+        reconnect: true,
+        ackTimeout: 14,
+      }),
     );
     const idle = [pinned(), String(await channel.request(''))];
     const random = seededRandom(20_261_229);
@@ -41,7 +46,7 @@ eachDevice(({ device, peerHost }) => {
 
     /** Sizes are spread over the orders of magnitude, with fewer of the large. */
     async function call(index) {
-      const share = index === 0 ? 1 : random() ** 3;
+      const share = index === 0 ? 1 : random() ** 4;
       const size = Math.round(SMALLEST * (LARGEST / SMALLEST) ** share);
       const data = source.subarray(index, index + size);
       const timeout = index > 0 && random() < 0.25 ? (random() * size) / 50 : undefined;
@@ -67,7 +72,7 @@ eachDevice(({ device, peerHost }) => {
     } finally {
       await onBothHosts(`tc qdisc del dev ${LINKS[device]} root`);
     }
-    console.log(device, outcomes, channel.stats());
+    expect(channel.stats().reconnects).toBe(1);
     expect(Object.keys(outcomes).sort()).toEqual([
       'ERR_RDMA_DISCONNECTED',
       'ERR_RDMA_TIMEOUT',
