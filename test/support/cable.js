@@ -55,10 +55,11 @@ async function withFault(name, value, run) {
  * A connection to `host` crosses it, and with the options in `patient` keeps retrying for longer
  * than keep-alive waits. The fabric has no packets, and so no `withLoss`.
  */
-function cableTo({ device, host, iwarp }) {
+function cableTo({ device, host, iwarp, partitions }) {
   if (!fabric) return iwarp ? ethernetCable(host, 'lo') : ethernetCable('203.0.113.2', 'va');
   const packetsSent = counter(`infiniband/${device}/ports/2/counters/port_xmit_packets`);
-  const patient = { ackTimeout: 22 };
+  // Without a source of its own, it would have the peer's address, and keep-alive would ask itself.
+  const patient = { ackTimeout: 22, sourceAddress: partitions[0][1] };
   return { host, packetsSent, patient, inSilence: (run) => withFault('silent', 1, run) };
 }
 
