@@ -2,6 +2,7 @@ import * as http from 'node:http';
 import * as https from 'node:https';
 import type { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
+import { passControlsDown } from './connector';
 import { checkRdmaOptions, type ConnectOptions, type RdmaOptions } from './options';
 import { connect } from './socket';
 
@@ -32,14 +33,6 @@ export class HttpsAgent extends https.Agent {
   override createConnection(options: https.RequestOptions): Duplex {
     const socket = connect({ ...options, timeout: undefined } as ConnectOptions);
     const secure = super.createConnection({ ...options, socket } as typeof options) as TLSSocket;
-    // TLS passes these on only to a real net.Socket, and an idle connection must not hold the process.
-    return Object.assign(secure, {
-      ref: () => (socket.ref(), secure),
-      unref: () => (socket.unref(), secure),
-      setKeepAlive: (enable?: boolean, delay?: number) => (
-        socket.setKeepAlive(enable, delay),
-        secure
-      ),
-    });
+    return passControlsDown(secure, socket);
   }
 }

@@ -1,9 +1,24 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-export { BlockList, isIP, isIPv4, isIPv6, SocketAddress } from 'node:net';
+import { callable } from './callable';
+import { Server as ServerClass } from './server';
+import { Socket as SocketClass } from './socket';
+
+export {
+  BlockList,
+  getDefaultAutoSelectFamily,
+  getDefaultAutoSelectFamilyAttemptTimeout,
+  isIP,
+  isIPv4,
+  isIPv6,
+  setDefaultAutoSelectFamily,
+  setDefaultAutoSelectFamilyAttemptTimeout,
+  SocketAddress,
+} from 'node:net';
 
 export type { AddressInfo } from '..';
 export { Agent, type AgentOptions, HttpsAgent, type HttpsAgentOptions } from './agent';
 export type { StreamTransport } from './carrier';
+export { type Connector, connector, type ConnectorOptions, type Origin } from './connector';
 export type {
   ConnectOptions,
   ListenOptions,
@@ -13,11 +28,18 @@ export type {
   SocketConnectOptions,
   SocketOptions,
 } from './options';
+export { serve, type ServeOptions } from './serve';
 export {
   type ConnectionListener,
   createServer,
   type DroppedConnection,
-  Server,
   type ServerEvents,
 } from './server';
-export { connect, connect as createConnection, Socket } from './socket';
+export { connect, connect as createConnection } from './socket';
+
+export type Server = ServerClass;
+export const Server = callable(ServerClass);
+export type Socket = SocketClass;
+export const Socket = callable(SocketClass);
+/** The old name of `Socket`. */
+export const Stream = Socket;

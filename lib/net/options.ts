@@ -3,6 +3,7 @@ import type { BlockList, LookupFunction } from 'node:net';
 import {
   codedError,
   duration,
+  flag,
   oneOf,
   optionalInteger,
   outOfRange,
@@ -57,6 +58,9 @@ export interface SocketConnectOptions extends RdmaOptions, TuningOptions {
   family?: number;
   hints?: number;
   lookup?: LookupFunction;
+  /** These two are checked, but a host's addresses are always tried one after another. */
+  autoSelectFamily?: boolean;
+  autoSelectFamilyAttemptTimeout?: number;
 }
 
 export interface ConnectOptions extends SocketOptions, SocketConnectOptions {
@@ -73,8 +77,10 @@ export interface ServerOptions extends RdmaOptions, TuningOptions {
 export interface ListenOptions extends Pick<RdmaOptions, 'fallback'> {
   port?: number | string;
   host?: string;
-  /** Requests that may wait to be accepted. Default 1024. */
+  /** Requests that may wait to be accepted. Over RDMA it is at least 4,096. */
   backlog?: number;
+  /** Threads that listen on the same host and port with this option take its clients in rotation. */
+  reusePort?: boolean;
   ipv6Only?: boolean;
   /** Closes the server. */
   signal?: AbortSignal;
@@ -109,11 +115,24 @@ export function checkObject<T extends object>(name: string, value: T): T {
 /** Ignoring one of these would change what the program does. */
 export function refuseUnsupported(given: object): void {
   const values = given as Record<string, unknown>;
-  for (const name of ['path', 'fd', 'handle', '_handle', 'localPort', 'reusePort']) {
+  for (const name of ['path', 'fd', 'handle', '_handle', 'localPort']) {
     if (values[name] || (name === 'fd' && values[name] === 0)) {
       throw wrongValue(`node-rdma/net does not support the option ${name}. Use node:net for it.`);
     }
   }
+}
+
+/** A socket carries bytes. */
+export function refuseObjectMode(given: object): void {
+  for (const name of ['objectMode', 'readableObjectMode', 'writableObjectMode']) {
+    if ((given as Record<string, unknown>)[name]) throw wrongValue(`A socket has no ${name}.`);
+  }
+}
+
+export function checkFamilySelection(given: SocketConnectOptions): void {
+  flag('autoSelectFamily', given.autoSelectFamily ?? undefined);
+  const timeout = given.autoSelectFamilyAttemptTimeout ?? undefined;
+  optionalInteger('autoSelectFamilyAttemptTimeout', timeout, 1, 2 ** 31 - 1);
 }
 
 export function checkPort(port: unknown): number {

@@ -1,9 +1,11 @@
+import { AsyncResource } from 'node:async_hooks';
 import { EventEmitter } from 'node:events';
 import type { AddressInfo } from '..';
 import { codedError, optionalFunction, optionalInteger } from '../core/arguments';
 import { familyOf } from '../core/ip';
 import { checkSignal, onAbort } from '../core/waiting';
 import { Acceptor, type AcceptorOwner } from '../transport/acceptor';
+import { reusingThis } from './callable';
 import type { StreamCarrier } from './carrier';
 import {
   checkHost,
@@ -31,7 +33,7 @@ export interface DroppedConnection {
 export interface ServerEvents {
   listening: [];
   connection: [socket: Socket];
-  /** A client was turned away because of `maxConnections`. */
+  /** A client was closed because of `maxConnections`. */
   drop: [connection: DroppedConnection];
   /** One client could not be served. The server carries on. */
   requestError: [error: Error, remote: AddressInfo];
@@ -41,8 +43,10 @@ export interface ServerEvents {
 
 export type ConnectionListener = (socket: Socket) => void;
 
+const Emitter: typeof EventEmitter = reusingThis(EventEmitter);
+
 /** Used as a `net.Server` is. */
-export class Server extends EventEmitter<ServerEvents> implements AsyncDisposable {
+export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
   maxConnections: number | undefined;
 
   readonly #options: ServerOptions;
@@ -94,15 +98,17 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
       port: checkPort(options.port ?? 0),
       backlog: optionalInteger('backlog', options.backlog, 0, 2 ** 20) || undefined,
       ipv6Only: Boolean(options.ipv6Only),
+      shared: Boolean(options.reusePort) && Number(options.port ?? 0) !== 0,
     };
     const protocol = streamProtocol(
       checkRdmaOptions({ fallback: options.fallback }, this.#settings),
     );
     const signal = checkSignal(options.signal);
+    const scope = new AsyncResource('RDMA_SERVER');
     if (onListening) this.once('listening', onListening);
     const attempt = (this.#attempt = { unwatch: onAbort(signal, () => this.close()) });
     this.#portSettled = this.#portSettled
-      .then(() => Acceptor.open(where, protocol, this.#asOwner()))
+      .then(() => Acceptor.open(where, protocol, this.#asOwner(scope)))
       .then(
         (acceptor) => (this.#attempt === attempt ? this.#onOpen(acceptor) : acceptor.close()),
         (error: Error) => {
@@ -121,11 +127,12 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
     process.nextTick(() => this.listening && this.emit('listening'));
   }
 
-  #asOwner(): AcceptorOwner<StreamCarrier> {
+  #asOwner(scope: AsyncResource): AcceptorOwner<StreamCarrier> {
     return {
-      admits: (local, remote, opening) => this.#admits(local, remote, opening),
-      onCarrier: (carrier) => this.#onCarrier(carrier),
-      onRequestError: (error, remote) => this.emit('requestError', error, remote),
+      admits: ({ address }) => !this.#options.blockList?.check(address, familyOf(address)),
+      onCarrier: (carrier) => scope.runInAsyncScope(() => this.#onCarrier(carrier)),
+      onRequestError: (error, remote) =>
+        scope.runInAsyncScope(() => this.emit('requestError', error, remote)),
       onAcceptError: (error) => this.emit('error', error),
       onFailure: (error) => {
         // The fallback stops too, or every later client would use TCP.
@@ -135,26 +142,27 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
     };
   }
 
-  #admits(local: AddressInfo, remote: AddressInfo, opening: number): boolean {
-    if (this.#options.blockList?.check(remote.address, familyOf(remote.address))) return false;
-    if (this.#connections + opening < (this.maxConnections ?? Infinity)) return true;
-    const dropped = {
+  /** As on TCP, the client has connected by now, and sees an end. */
+  #drop(carrier: StreamCarrier): void {
+    const { local, remote } = carrier;
+    void carrier.close();
+    this.emit('drop', {
       localAddress: local.address,
       localPort: local.port,
       localFamily: local.family,
       remoteAddress: remote.address,
       remotePort: remote.port,
       remoteFamily: remote.family,
-    };
-    process.nextTick(() => this.emit('drop', dropped));
-    return false;
+    });
   }
 
   #onCarrier(carrier: StreamCarrier): void {
+    if (this.#connections >= (this.maxConnections ?? Infinity)) return this.#drop(carrier);
     const { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay } =
       this.#options;
     const options = { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay };
     const socket = new Socket(options);
+    socket.server = this;
     this.#connections++;
     this.#unreleased++;
     socket.adopt(carrier, (released) => {
@@ -194,6 +202,16 @@ export class Server extends EventEmitter<ServerEvents> implements AsyncDisposabl
     if (!this.#owesClose || this.#unreleased > 0) return;
     this.#owesClose = false;
     void this.#portSettled.then(() => process.nextTick(() => this.emit('close')));
+  }
+
+  /** @internal With `captureRejections`, a 'connection' listener that rejects ends only its socket. */
+  override [EventEmitter.captureRejectionSymbol](
+    error: Error,
+    event: unknown,
+    ...[socket]: unknown[]
+  ): void {
+    if (event === 'connection') (socket as Socket).destroy(error);
+    else this.emit('error', error);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -1,12 +1,16 @@
-import { isIP } from 'node:net';
+import { AsyncResource } from 'node:async_hooks';
+import type { EventEmitter } from 'node:events';
+import { isIP, type SocketConnectOpts } from 'node:net';
 import { addAbortSignal, Duplex } from 'node:stream';
 import type { AddressInfo } from '..';
 import { codedError, optionalFunction, wrongValue } from '../core/arguments';
 import { dial } from '../transport/dial';
+import { reusingThis } from './callable';
 import type { StreamCarrier, Done, StreamTransport } from './carrier';
 import { streamProtocol } from './protocol';
 import { UserMemory } from './onread';
 import {
+  checkFamilySelection,
   checkHost,
   checkObject,
   checkPort,
@@ -15,6 +19,7 @@ import {
   type ConnectOptions,
   type RdmaSettings,
   readOverloads,
+  refuseObjectMode,
   refuseUnsupported,
   type SocketConnectOptions,
   type SocketOptions,
@@ -24,8 +29,10 @@ import {
 const WRITABLE_HIGH_WATER_MARK = 128 << 10;
 const MAX_KEEP_ALIVE_MS = 2 ** 29;
 
+const Stream: typeof Duplex = reusingThis(Duplex);
+
 /** Used as a `net.Socket` is. */
-export class Socket extends Duplex {
+export class Socket extends Stream {
   /** From `connect()` until it has succeeded or failed. */
   connecting = false;
   bytesRead = 0;
@@ -38,9 +45,11 @@ export class Socket extends Duplex {
   readonly #memory: UserMemory | undefined;
   /** Stays after the close, for its addresses. */
   #carrier: StreamCarrier | undefined;
+  /** The async context of its events. */
+  #scope: AsyncResource | undefined;
+  #server: EventEmitter | null = null;
+  #attempted: string[] = [];
   #dialling: AbortController | undefined;
-  /** The write or shutdown that waits for the connection. */
-  #deferred: (() => void) | undefined;
   /** The callback of the write or shutdown in progress. */
   #unfinished: Done | undefined;
   #written = 0;
@@ -53,6 +62,7 @@ export class Socket extends Duplex {
 
   constructor(options: SocketOptions = {}) {
     refuseUnsupported(checkObject('options', options));
+    refuseObjectMode(options);
     const settings = checkRdmaOptions(options);
     const memory = options.onread ? new UserMemory(options.onread) : undefined;
     const { highWaterMark, readableHighWaterMark } = options;
@@ -78,6 +88,20 @@ export class Socket extends Duplex {
     return this.#carrier?.transport;
   }
 
+  /** The server that accepted it. */
+  get server(): EventEmitter | null {
+    return this.#server;
+  }
+
+  set server(server: EventEmitter | null) {
+    this.#server = server;
+  }
+
+  /** The addresses that it has tried, as `address:port`. */
+  get autoSelectFamilyAttemptedAddresses(): string[] {
+    return this.#attempted;
+  }
+
   get pending(): boolean {
     return this.#open === undefined;
   }
@@ -90,7 +114,8 @@ export class Socket extends Duplex {
 
   /** It counts what is still buffered too. */
   get bytesWritten(): number {
-    return this.#written + this.writableLength;
+    // Some libraries read every property of the prototype.
+    return #written in this ? this.#written + this.writableLength : undefined!;
   }
 
   get bufferSize(): number {
@@ -132,6 +157,8 @@ export class Socket extends Duplex {
   connect(options: SocketConnectOptions, onConnect?: () => void): this;
   connect(port: number | string, host?: string, onConnect?: () => void): this;
   connect(port: number | string, onConnect?: () => void): this;
+  /** A `path` is refused. */
+  connect(options: SocketConnectOpts, onConnect?: () => void): this;
   connect(...args: unknown[]): this {
     const [options, onConnect] = readOverloads<SocketConnectOptions>(args);
     refuseUnsupported(options);
@@ -144,6 +171,8 @@ export class Socket extends Duplex {
       const message = `localAddress must be an IP address, but is '${localAddress}'.`;
       throw codedError('ERR_INVALID_IP_ADDRESS', message, TypeError);
     }
+    checkFamilySelection(options);
+    const attempted: string[] = [];
     const protocol = streamProtocol(checkRdmaOptions(options, this.#settings));
     const dialling = new AbortController();
     const destination = {
@@ -155,6 +184,7 @@ export class Socket extends Duplex {
       lookup: optionalFunction('lookup', options.lookup ?? undefined),
       blockList: options.blockList ?? this.#blockList,
       signal: dialling.signal,
+      onAttempt: (address: string) => attempted.push(`${address}:${options.port}`),
       onLookup: (error: Error | null, address?: string, family?: number) =>
         process.nextTick(() => this.emit('lookup', error, address, family, host)),
     };
@@ -165,11 +195,16 @@ export class Socket extends Duplex {
     this.#tune(options);
     if (onConnect) this.once('connect', onConnect);
     this.connecting = true;
+    this.#attempted = attempted;
+    const scope = (this.#scope = new AsyncResource('RDMA_SOCKET'));
     this.#dialling = dialling;
     this.#touch();
     // On a tick, so that what a listener throws is an uncaught exception, not a rejection.
     dial(destination, protocol).then(
-      (carrier) => process.nextTick(() => this.#onDialled(carrier, dialling.signal)),
+      (carrier) =>
+        process.nextTick(() =>
+          scope.runInAsyncScope(() => this.#onDialled(carrier, dialling.signal)),
+        ),
       (error: Error) => dialling.signal.aborted || this.destroy(error),
     );
     return this;
@@ -188,10 +223,7 @@ export class Socket extends Duplex {
     this.connecting = false;
     this.#dialling = undefined;
     this.adopt(carrier);
-    if (this.#memory === undefined || !this.isPaused()) carrier.resume();
-    const deferred = this.#deferred;
-    this.#deferred = undefined;
-    deferred?.();
+    if (!this.isPaused()) carrier.resume();
     this.emit('connect');
     this.emit('ready');
   }
@@ -200,14 +232,16 @@ export class Socket extends Duplex {
   adopt(carrier: StreamCarrier, onDestroy?: (released: Promise<void>) => void): void {
     this.#onDestroy = onDestroy;
     this.#carrier = carrier;
+    const scope = (this.#scope ??= new AsyncResource('RDMA_SOCKET'));
+    const onEnd = (): void => {
+      this.push(null);
+      this.read(0); // Emits 'end' also where nobody reads.
+    };
     carrier.attach({
       memory: this.#memory,
-      onData: (chunk, length) => this.#onData(chunk, length),
-      onEnd: () => {
-        this.push(null);
-        this.read(0); // Emits 'end' also where nobody reads.
-      },
-      onError: (error) => this.destroy(error),
+      onData: (chunk, length) => scope.runInAsyncScope(this.#onData, this, chunk, length),
+      onEnd: () => scope.runInAsyncScope(onEnd),
+      onError: (error) => scope.runInAsyncScope(() => this.destroy(error)),
       onProgress: () => this.#touch(),
     });
     if (this.#noDelay) carrier.setNoDelay(true);
@@ -295,8 +329,9 @@ export class Socket extends Duplex {
 
   /** Destroys it so that the peer gets ECONNRESET. */
   resetAndDestroy(): this {
+    if (this.connecting) return this.once('connect', () => this.resetAndDestroy());
     this.#resets = true;
-    return this.destroy();
+    return this.destroy(this.#open === undefined ? closedError() : undefined);
   }
 
   override write(chunk: string | Uint8Array, done?: Done): boolean;
@@ -314,7 +349,9 @@ export class Socket extends Duplex {
 
   /** @internal */
   override _read(): void {
-    this.#open?.resume();
+    // The stream asks only once, so a request made while connecting must not be lost.
+    if (this.connecting && this.#memory === undefined) this.once('connect', () => this._read());
+    else this.#open?.resume();
   }
 
   /** @internal */
@@ -348,34 +385,52 @@ export class Socket extends Duplex {
     done: Done,
     start: (carrier: StreamCarrier | undefined, finish: Done) => void,
   ): void {
+    let scope: AsyncResource | undefined = undefined;
     this.#unfinished = done;
     const finish: Done = (error) => {
       if (this.#unfinished !== done) return;
       this.#unfinished = undefined;
       this.#touch();
       // node:http corks for a tick, and waits for a 'drain' if this write counted as pending then.
-      if (this.writableCorked > 0) process.nextTick(done, error);
-      else done(error);
+      const report =
+        this.writableCorked > 0 ? () => process.nextTick(done, error) : () => done(error);
+      if (scope === undefined) report();
+      else scope.runInAsyncScope(report);
     };
-    if (this.connecting) this.#deferred = () => start(this.#open, finish);
-    else start(this.#open, finish);
+    const begin = (): unknown => this.#unfinished === done && start(this.#open, finish);
+    if (this.connecting) this.once('connect', begin);
+    else begin();
+    // One that has to wait calls back in the context in which it began.
+    if (this.#unfinished === done) scope = new AsyncResource('RDMA_WRITE');
   }
 
   /** @internal */
   override _destroy(error: Error | null, done: Done): void {
     const unfinished = this.#unfinished;
     const carrier = this.#carrier;
+    const wasConnecting = this.connecting;
     this.connecting = false;
     this.#dialling?.abort();
     clearTimeout(this.#timer);
-    this.#dialling = this.#deferred = this.#unfinished = this.#timer = undefined;
+    this.#dialling = this.#unfinished = this.#timer = undefined;
     const released = Promise.resolve(this.#resets ? carrier?.reset() : carrier?.close());
     this.#onDestroy?.(released);
     this.#onDestroy = undefined;
     done(error);
-    if (unfinished) process.nextTick(unfinished, error ?? closedError());
-    void released.then(() => setImmediate(() => this.emit('close', Boolean(error))));
+    if (unfinished)
+      process.nextTick(
+        unfinished,
+        error ?? (wasConnecting ? neverConnectedError() : closedError()),
+      );
+    const close = (): boolean => this.emit('close', Boolean(error));
+    const scope = this.#scope;
+    void released.then(() => setImmediate(() => (scope ? scope.runInAsyncScope(close) : close())));
   }
+}
+
+function neverConnectedError(): Error {
+  const message = 'The socket was closed before it had connected.';
+  return codedError('ERR_SOCKET_CLOSED_BEFORE_CONNECTION', message);
 }
 
 function closedError(): Error {

@@ -25,8 +25,8 @@ export interface AcceptorOptions {
 }
 
 export interface AcceptorOwner<T> {
-  /** `opening` is how many handshakes are under way. */
-  admits(local: AddressInfo, remote: AddressInfo, opening: number): boolean;
+  /** Asked before the client has cost a queue pair. */
+  admits(remote: AddressInfo): boolean;
   onCarrier(carrier: T): void;
   onRequestError(error: Error, remote: AddressInfo): void;
   /** The TCP server could not accept a client, and goes on listening. */
@@ -37,6 +37,11 @@ export interface AcceptorOwner<T> {
 
 /** A free RDMA port may be taken in TCP's space. */
 const FREE_PORT_ATTEMPTS = 16;
+/** TCP makes a client beyond the backlog wait, and the connection manager can only refuse it. */
+const MIN_PENDING = 4096;
+
+/** Of this thread's acceptors that are closing. A new one waits, in case it wants the same port. */
+const closing = new Set<Promise<unknown>>();
 
 export class Acceptor<T extends Carrier> {
   address!: AddressInfo;
@@ -46,7 +51,6 @@ export class Acceptor<T extends Carrier> {
   readonly #owner: AcceptorOwner<T>;
   #rdma: Listener | undefined;
   #tcp: TcpServer | undefined;
-  #opening = 0;
   #closed = false;
 
   static async open<T extends Carrier>(
@@ -56,6 +60,7 @@ export class Acceptor<T extends Carrier> {
   ): Promise<Acceptor<T>> {
     const named = options.host !== undefined && isIP(options.host) === 0;
     const host = named ? (await lookup(options.host!)).address : options.host;
+    if (closing.size > 0) await Promise.all(closing);
     for (let attempt = 1; ; attempt++) {
       const acceptor = new Acceptor({ ...options, host }, protocol, owner);
       try {
@@ -87,7 +92,7 @@ export class Acceptor<T extends Carrier> {
       this.#rdma = await listen({
         host,
         port,
-        maxPending: backlog,
+        maxPending: Math.max(backlog ?? 0, MIN_PENDING),
         admit,
         queuePair,
         shared,
@@ -125,13 +130,12 @@ export class Acceptor<T extends Carrier> {
   }
 
   /** Decides before the request has cost a queue pair. */
-  #admit({ localAddress, remoteAddress, remotePort, privateData }: ConnectionRequest): boolean {
+  #admit({ remoteAddress, remotePort, privateData }: ConnectionRequest): boolean {
     this.#protocol.checkRequest(privateData);
     const remote = addressInfo(remoteAddress, remotePort);
     const { ipv6Only, host = '::' } = this.#options;
     if (ipv6Only && isIP(host) === 6 && remote.family === 'IPv4') return false;
-    const port = this.address?.port ?? this.#options.port;
-    return this.#owner.admits(addressInfo(localAddress, port), remote, this.#opening);
+    return this.#owner.admits(remote);
   }
 
   /** RDMA requests wait until this is called. */
@@ -158,26 +162,16 @@ export class Acceptor<T extends Carrier> {
   /** Each outcome is handed over on a tick, so that a listener's exception is no rejection. */
   async #accept(conn: Connection): Promise<void> {
     const remote = addressInfo(conn.remoteAddress, conn.remotePort);
-    // Asked again, since others that were admitted with it may have filled the server.
-    if (
-      !this.#owner.admits(addressInfo(conn.localAddress, conn.localPort), remote, this.#opening)
-    ) {
-      return conn.reject();
-    }
-    this.#opening++;
     const report = await this.#protocol.overRdma(conn).then(
       (carrier) => () => (this.#closed ? void carrier.reset() : this.#owner.onCarrier(carrier)),
       (error: Error) => () =>
         this.#owner.onRequestError(this.#protocol.explain('accept', error), remote),
     );
-    process.nextTick(() => {
-      this.#opening--;
-      report();
-    });
+    process.nextTick(report);
   }
 
   #offer(carrier: T): void {
-    if (!this.#closed && this.#owner.admits(carrier.local, carrier.remote, this.#opening)) {
+    if (!this.#closed && this.#owner.admits(carrier.remote)) {
       this.#owner.onCarrier(carrier);
     } else {
       void carrier.close();
@@ -195,6 +189,9 @@ export class Acceptor<T extends Carrier> {
   async close(): Promise<void> {
     this.#closed = true;
     this.#tcp?.close();
-    await this.#rdma?.close();
+    if (this.#rdma === undefined) return;
+    const closed = this.#rdma.close();
+    closing.add(closed);
+    await closed.finally(() => closing.delete(closed));
   }
 }

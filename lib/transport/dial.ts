@@ -18,6 +18,7 @@ export interface DialOptions {
   hints?: number;
   lookup?: LookupFunction;
   blockList?: BlockList;
+  onAttempt?(address: string): void;
   onLookup?(error: Error | null, address?: string, family?: number): void;
 }
 
@@ -26,14 +27,21 @@ async function lookUp(to: DialOptions): Promise<string[]> {
   const { lookup = systemLookup, family, hints } = to;
   try {
     const found = await new Promise<LookupAddress[]>((onFound, onFailure) => {
-      lookup(to.host, { family, hints, all: true }, (error, address, family = 0) => {
+      lookup(to.host, { family, hints, all: true }, (error, address, family) => {
         if (error) onFailure(error);
-        else onFound(Array.isArray(address) ? address : [{ address, family }]);
+        else
+          onFound(
+            Array.isArray(address) ? address : [{ address, family: family || isIP(address) }],
+          );
       });
     });
     if (found.length === 0 || found.some(({ address }) => isIP(address) === 0)) {
       const message = `The lookup of ${to.host} gave no valid IP address.`;
       throw codedError('ERR_INVALID_IP_ADDRESS', message, TypeError);
+    }
+    if (found.some(({ family }) => family && family !== 4 && family !== 6)) {
+      const message = `The lookup of ${to.host} gave a family other than 4 or 6.`;
+      throw codedError('ERR_INVALID_ADDRESS_FAMILY', message, RangeError);
     }
     for (const { address, family } of found) to.onLookup?.(null, address, family);
     return found.map(({ address }) => address);
@@ -145,6 +153,7 @@ export async function dial<T extends Carrier>(to: DialOptions, protocol: Protoco
       failures.push(blocked);
       continue;
     }
+    to.onAttempt?.(address);
     for (const dialer of dialersFor(address, protocol)) {
       to.signal.throwIfAborted();
       const outcome = await dialer(address, to, protocol);

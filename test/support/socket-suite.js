@@ -1,7 +1,9 @@
 /** What a program may expect of sockets. It runs unchanged on node:net and on node-rdma/net. */
+const { AsyncLocalStorage } = require('node:async_hooks');
 const { randomBytes } = require('node:crypto');
+const EventEmitter = require('node:events');
 const { once } = require('node:events');
-const { promisify } = require('node:util');
+const { inherits, promisify } = require('node:util');
 const { echo, errorOf, historyOf, readAll, streamKit, track } = require('./streams');
 const { eventually, sleep } = require('./toolkit');
 
@@ -312,6 +314,96 @@ function socketSuite(net, host, common = {}) {
     }
   });
 
+  test('events run in the context that opened the socket, and a write calls back in its own', async () => {
+    const storage = new AsyncLocalStorage();
+    const seen = new Set();
+    const note = (what) => () => seen.add(`${what} ${storage.getStore()}`);
+    const onConnection = (peer) => (note('connection')(), echo(peer));
+    const { port } = await storage.run('server', () => serve(onConnection));
+    const exchange = (name) => {
+      const socket = storage.run(name, () => connect(port));
+      for (const event of ['connect', 'data', 'end', 'close'])
+        socket.on(event, note(`${name} ${event}`));
+      const write = () =>
+        socket.write(Buffer.alloc(1 << 20), () => (note('written')(), socket.end()));
+      socket.on('connect', () => storage.run('writer', write));
+      return historyOf(socket);
+    };
+    await Promise.all(['a', 'b'].map(exchange));
+    storage.disable();
+    const events = (name) =>
+      ['connect', 'data', 'end', 'close'].map((event) => `${name} ${event} ${name}`);
+    expect(seen).toEqual(
+      new Set([...events('a'), ...events('b'), 'connection server', 'written writer']),
+    );
+  });
+
+  test("a write made while connecting calls back after 'connect', or says that there was none", async () => {
+    const { port } = await serve(echo);
+    const order = [];
+    const early = connect(port).on('connect', () => order.push('connect'));
+    await new Promise((resolve) => early.write('x', () => resolve(order.push('written'))));
+    const hasty = connect(port);
+    const failure = new Promise((resolve) => hasty.write('x', resolve));
+    hasty.destroy();
+    expect([order, (await failure).code]).toEqual([
+      ['connect', 'written'],
+      'ERR_SOCKET_CLOSED_BEFORE_CONNECTION',
+    ]);
+  });
+
+  test("a client beyond maxConnections connects and is closed, after the 'connection' that filled it", async () => {
+    const { server, port } = await serve();
+    const order = [];
+    server.maxConnections = 1;
+    for (const event of ['connection', 'drop']) server.on(event, () => order.push(event));
+    const history = await Promise.race(
+      [connect(port).resume(), connect(port).resume()].map(historyOf),
+    );
+    expect([order, history]).toEqual([
+      ['connection', 'drop'],
+      ['connect', 'ready', 'end', 'close false'],
+    ]);
+  });
+
+  test('a port is free as soon as close() returns, and a burst beyond the backlog waits', async () => {
+    let { server, port } = await serve();
+    for (let round = 0; round < 3; round++) {
+      server.close();
+      server = createServer({}, (peer) => peer.end(String(peer.server === server)));
+      await once(server.listen({ host, port, backlog: 4 }), 'listening');
+    }
+    const replies = await Promise.all(Array.from({ length: 6 }, () => textOf(connect(port))));
+    expect(replies).toEqual(Array(6).fill('true'));
+  });
+
+  test("with captureRejections, a 'connection' listener that rejects ends only its socket", async () => {
+    const error = new Error('refused');
+    EventEmitter.captureRejections = true;
+    const server = createServer({});
+    EventEmitter.captureRejections = false;
+    const failed = new Promise((resolve) => {
+      server.on('connection', (peer) => (peer.on('error', resolve), Promise.reject(error)));
+    });
+    await once(server.listen(0, host), 'listening');
+    connect(server.address().port).on('error', () => {});
+    expect([await failed, server.listening]).toEqual([error, true]);
+  });
+
+  test('the constructors work without new, and as the base of an old-style subclass', async () => {
+    const { port } = await serve(echo);
+    function Old() {
+      net.Socket.call(this, common);
+    }
+    inherits(Old, net.Socket);
+    const old = track(new Old());
+    expect(await textOf(old.connect(port, host).end('old'))).toBe('old');
+    const made = [net.Server(), net.Socket(), new net.Stream()];
+    expect(made.map((each) => each.constructor)).toEqual([net.Server, net.Socket, net.Socket]);
+    expect([old instanceof Old, net.Socket.prototype.bytesWritten]).toEqual([true, undefined]);
+    expect(net.getDefaultAutoSelectFamilyAttemptTimeout()).toBeGreaterThan(0);
+  });
+
   test('bad arguments throw, and a failed lookup is passed on', async () => {
     const coded = (code) => expect.objectContaining({ code });
     expect(() => connect(70_000)).toThrow(coded('ERR_SOCKET_BAD_PORT'));
@@ -319,6 +411,16 @@ function socketSuite(net, host, common = {}) {
     expect(() => connect(1, { localAddress: 'x' })).toThrow(coded('ERR_INVALID_IP_ADDRESS'));
     expect(() => createServer().listen(-1)).toThrow(coded('ERR_SOCKET_BAD_PORT'));
     expect(() => net.createServer('x')).toThrow(coded('ERR_INVALID_ARG_TYPE'));
+    expect(() => connect(1, { objectMode: true })).toThrow(coded('ERR_INVALID_ARG_VALUE'));
+    expect(() => connect(1, { autoSelectFamily: 'yes' })).toThrow(coded('ERR_INVALID_ARG_TYPE'));
+    expect(() => connect(1, { autoSelectFamilyAttemptTimeout: -1 })).toThrow(
+      coded('ERR_OUT_OF_RANGE'),
+    );
+    expect((await errorOf(new net.Socket().resetAndDestroy())).code).toBe('ERR_SOCKET_CLOSED');
+    const odd = (name, options, done) => setImmediate(done, null, [{ address: host, family: 7 }]);
+    expect((await errorOf(connect(1, { host: 'a.b', lookup: odd }))).code).toBe(
+      'ERR_INVALID_ADDRESS_FAMILY',
+    );
     const notFound = Object.assign(new Error('no such name'), { code: 'ENOTFOUND' });
     const lookup = (name, options, done) => done(notFound);
     expect(await errorOf(connect(1, { host: 'a.b', lookup }))).toBe(notFound);

@@ -2,12 +2,25 @@ const { EventEmitter } = require('node:events');
 const http = require('node:http');
 const { Duplex } = require('node:stream');
 const { socketSuite } = require('../support/socket-suite');
+const { streamKit } = require('../support/streams');
 const { rdmaNet } = require('../support/toolkit');
 
 describe('node:net', () => socketSuite(require('node:net'), '127.0.0.1'));
 
 describe('node-rdma/net on its fallback', () =>
   socketSuite(rdmaNet, '127.0.0.1', { fallback: 'tcp' }));
+
+test('on the fallback, a long write that makes progress does not time out', async () => {
+  const { pair } = streamKit(rdmaNet, '127.0.0.1', { fallback: 'tcp' });
+  const { client, peer } = await pair();
+  const refresh = jest.spyOn(setTimeout(() => {}).constructor.prototype, 'refresh');
+  peer.resume();
+  client.setTimeout(60_000);
+  await new Promise((resolve) => client.write(Buffer.alloc(4 << 20), resolve));
+  const restarts = refresh.mock.calls.length;
+  refresh.mockRestore();
+  expect(restarts).toBeGreaterThanOrEqual(16);
+});
 
 test.each([
   ['x', /onread must be an object/],

@@ -125,12 +125,17 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
   }
 
   resume(): void {
-    this.#reading = true;
+    if (this.#reading === false) this.#setReading(true);
     if (this.#inbound.unread > 0 || this.#peer !== 'open') this.#schedule();
   }
 
   pause(): void {
-    this.#reading = false;
+    this.#setReading(false);
+  }
+
+  #setReading(reading: boolean): void {
+    this.#reading = reading;
+    this.#updateRef();
   }
 
   write(chunks: Buffer[], done: Done): void {
@@ -176,10 +181,10 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
     this.#updateRef();
   }
 
-  /** As in `node:net`, unfinished writes hold the process whatever `unref()` says. */
+  /** As in `node:net`, reading holds the process, and unfinished writes do whatever `unref()` says. */
   #updateRef(): void {
     const writing = this.#write !== undefined || this.#onIdle !== undefined || this.#outbound.busy;
-    if (this.#referenced || writing) this.#conn.ref();
+    if ((this.#referenced && this.#reading && !this.#endDelivered) || writing) this.#conn.ref();
     else this.#conn.unref();
   }
 
@@ -273,7 +278,7 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
       if (this.#reading && this.#inbound.unread > 0 && !this.#closing) this.#schedule();
       this.#grant();
       this.#pump(true);
-      if (!this.#referenced) this.#updateRef();
+      this.#updateRef();
     }
   };
 

@@ -2,6 +2,9 @@ import type { Socket } from 'node:net';
 import { addressInfo } from '../../core/ip';
 import type { StreamCarrier, Done, Reader } from '../carrier';
 
+/** A longer write goes in parts of this size, each of which counts as activity. */
+const PART_BYTES = 256 << 10;
+
 /** The fallback: a connected `net.Socket` that allows half-open connections. */
 export class TcpCarrier implements StreamCarrier {
   readonly transport = 'tcp';
@@ -51,6 +54,8 @@ export class TcpCarrier implements StreamCarrier {
 
   write(chunks: Buffer[], done: Done): void {
     const socket = this.#socket;
+    const [part, rest] = split(chunks, PART_BYTES);
+    if (rest.length > 0) return this.#writeInParts(part, rest, done);
     let pending = true;
     const finish: Done = (error) => {
       if (!pending || this.#reader === undefined) return;
@@ -62,6 +67,15 @@ export class TcpCarrier implements StreamCarrier {
     socket.uncork();
     // The kernel has it. Waiting a tick would lose the next write to a destroy() that follows it.
     if (socket.writableLength === 0 && socket.writable) finish();
+  }
+
+  #writeInParts(part: Buffer[], rest: Buffer[], done: Done): void {
+    this.write(part, (error) => {
+      if (error) return done(error);
+      this.#reader!.onProgress();
+      // A part that the kernel takes at once calls back at once, and must not deepen the stack.
+      queueMicrotask(() => this.#reader !== undefined && this.write(rest, done));
+    });
   }
 
   shutdown(done: Done): void {
@@ -91,4 +105,15 @@ export class TcpCarrier implements StreamCarrier {
     if (referenced) this.#socket.ref();
     else this.#socket.unref();
   }
+}
+
+function split(chunks: Buffer[], bytes: number): [first: Buffer[], rest: Buffer[]] {
+  let left = bytes;
+  const index = chunks.findIndex(({ length }) => (left -= length) < 0);
+  if (index < 0) return [chunks, []];
+  const chunk = chunks[index];
+  return [
+    [...chunks.slice(0, index), chunk.subarray(0, left)],
+    [chunk.subarray(left), ...chunks.slice(index + 1)],
+  ];
 }

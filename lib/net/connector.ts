@@ -1,0 +1,68 @@
+import * as net from 'node:net';
+import * as tls from 'node:tls';
+import { checkObject, checkRdmaOptions, type RdmaOptions } from './options';
+import { connect, type Socket } from './socket';
+
+/** The options of `node:tls` apply to `https:` origins. */
+export interface ConnectorOptions extends RdmaOptions, tls.SecureContextOptions {
+  servername?: string;
+  rejectUnauthorized?: boolean;
+  /** Offers HTTP/2, for an undici agent that has the same option. */
+  allowH2?: boolean;
+}
+
+/** As undici describes the origin. */
+export interface Origin {
+  hostname: string;
+  protocol: string;
+  port: string;
+  servername?: string | null;
+  localAddress?: string | null;
+}
+
+export type Connector = (
+  origin: Origin,
+  done: (...result: [error: null, socket: net.Socket] | [error: Error, socket: null]) => void,
+) => void;
+
+/** Node passes these on only to a real net.Socket, and an idle connection must not hold the process. */
+export function passControlsDown(secure: tls.TLSSocket, socket: Socket): tls.TLSSocket {
+  return Object.assign(secure, {
+    ref: () => (socket.ref(), secure),
+    unref: () => (socket.unref(), secure),
+    setKeepAlive: (enable?: boolean, delay?: number) => (
+      socket.setKeepAlive(enable, delay),
+      secure
+    ),
+  });
+}
+
+/** For the option `connect` of undici's agents, pools and clients. */
+export function connector(options: ConnectorOptions = {}): Connector {
+  const settings = checkRdmaOptions(checkObject('options', options));
+  const given = { ...options };
+  return ({ hostname: host, protocol, port, servername, localAddress }, done) => {
+    const isSecure = protocol === 'https:';
+    const socket = connect({
+      ...settings,
+      host,
+      port: port || (isSecure ? 443 : 80),
+      localAddress: localAddress ?? undefined,
+      noDelay: true,
+      keepAlive: true,
+    });
+    const secured = (): tls.TLSSocket =>
+      tls.connect({
+        ALPNProtocols: given.allowH2 ? ['http/1.1', 'h2'] : ['http/1.1'],
+        servername: servername || (net.isIP(host) === 0 ? host : undefined),
+        ...given,
+        host,
+        socket,
+      });
+    const outer = isSecure ? passControlsDown(secured(), socket) : socket;
+    const fail = (error: Error): void => done(error, null);
+    outer.once('error', fail).once(isSecure ? 'secureConnect' : 'connect', () => {
+      done(null, outer.off('error', fail));
+    });
+  };
+}
