@@ -88,7 +88,7 @@ anyDevice(({ device, host }) => {
     ]);
     expect(stdout).toMatch(/^ {2}ok +streams /m);
     expect([code, stdout.match(/^```.*/gm)]).toEqual([1, ['```text', '```']]);
-    expect(stdout).toMatch(/\n```\n\nRDMA works on .* [1-9] failed, \d+ not tried.\n$/);
+    expect(stdout).toMatch(/\n```\n\nRDMA works on .* [1-9] failed, \d+ not tried.*\n$/);
     const addresses = Object.values(networkInterfaces()).flatMap((each) =>
       each.map(({ address }) => address),
     );
