@@ -141,7 +141,7 @@ describe('as a process', () => {
     return client;
   }
 
-  testLogic('Ctrl-C prints the statistics', async () => {
+  test('Ctrl-C prints the statistics', async () => {
     const { child, exited } = await pinging();
     child.kill('SIGINT');
     expect(await exited).toMatchObject({
