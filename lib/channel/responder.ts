@@ -7,7 +7,14 @@ import type { IncomingTransfer } from './incoming-transfers';
 import { type Memory, sourceOf } from './memory';
 import { type Peer, tooLarge } from './peer';
 import { Context } from './request-context';
-import { costOf, Frame, MAX_INLINE_BYTES, MAX_REQUESTS, protocolError, REQUEST_WINDOW } from './wire';
+import {
+  costOf,
+  Frame,
+  MAX_INLINE_BYTES,
+  MAX_REQUESTS,
+  protocolError,
+  REQUEST_WINDOW,
+} from './wire';
 
 /** Large requests are fetched while those unanswered have less in all. One larger goes beside them. */
 const LARGE_REQUEST_BYTES = 64 << 20;
@@ -121,7 +128,8 @@ export class Responder {
 
   stop(error: Error): void {
     this.#isStopped = true;
-    for (const each of this.#exchanges.splice(0)) if (each?.context) Context.abort(each.context, error);
+    for (const each of this.#exchanges.splice(0))
+      if (each?.context) Context.abort(each.context, error);
     this.unanswered = 0;
   }
 
@@ -143,7 +151,7 @@ export class Responder {
   }
 
   #startHandlers(): void {
-    for (let exchange; (exchange = this.#ready.first) !== undefined && this.#hasRoom; ) {
+    for (let exchange; (exchange = this.#ready.first) !== undefined && this.#hasRoom;) {
       this.#ready.remove(exchange);
       if (exchange.refusal !== undefined) this.#reject(exchange, exchange.refusal);
       // A scope of its own, since a store that one handler enters must not reach the next.
@@ -183,8 +191,8 @@ export class Responder {
     if (size > MAX_INLINE_BYTES && size <= maxMessageSize) return this.#announce(exchange, source);
     source.slice?.release();
     if (size > maxMessageSize) {
-return this.#reject(exchange, tooLarge('reply', size, maxMessageSize).message);
-}
+      return this.#reject(exchange, tooLarge('reply', size, maxMessageSize).message);
+    }
     stats.bytesSent += size;
     writer.write(Frame.Reply, exchange.id, size, source.bytes);
     this.#forget(exchange);
