@@ -34,7 +34,7 @@ const STRICT_PROFILE = 'default';
 const MODEL_PROGRAMS = 20_000;
 /** The files that reach furthest into a driver. */
 const OLD_KERNEL_SLICE = 'device/(connections|data-path|atomics-and-windows|by-hand|sharing)\\.';
-const FABRIC_SLICES = { infiniband: 'infiniband|cm-examples', omnipath: 'infiniband' };
+const FABRIC_SLICE = 'infiniband';
 /** The files that spend their time on processes, bulk data or protocols above the library's logic. */
 const NOT_QUICK = '\\.lab\\.|device/(cli-|net-|diagnoses|exit|flood|incident-forked|random-calls)';
 /** Of a release's tests, its examples and the core of its API. All of them take 20 minutes. */
@@ -75,7 +75,7 @@ function quickTier(): Tier {
 }
 
 function usualTier(): Tier {
-  const slices = FABRICS.map((fabric) => fabricSlice(fabric, FABRIC_SLICES[fabric]));
+  const slices = FABRICS.map((fabric) => fabricSlice(fabric, FABRIC_SLICE));
   return {
     first: [
       ...withGuests('kernel', labFiles({})),

@@ -33,8 +33,8 @@ const doctor = (device) => [process.execPath, CLI, 'doctor', device, '--thorough
 jest.setTimeout(180_000);
 afterEach(() => jest.restoreAllMocks());
 
-eachDevice(({ device, capabilities, testOnce }) => {
-  testOnce(
+eachDevice(({ device, capabilities }) => {
+  testLogic(
     'an ordinary user with 8 MiB passes all that the device reports, and no more',
     async () => {
       const { code, stdout } = await start([...ORDINARY_USER, ...doctor(device), '--json']).exited;

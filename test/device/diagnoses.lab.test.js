@@ -1,5 +1,14 @@
 const { constants } = require('node:os');
-const { anyDevice, failureOf, inChild, own, rdma, shell, withoutFabric } = require('../support');
+const {
+  anyDevice,
+  failureOf,
+  inChild,
+  own,
+  rdma,
+  shell,
+  sized,
+  withoutFabric,
+} = require('../support');
 
 const { errno } = constants;
 
@@ -25,7 +34,7 @@ async function firstFailure({ failureOf, rdma }, [entry, argument]) {
 anyDevice(({ device, host }) => {
   test.each([
     ['openDevice', 'hca_handle', 'contexts', device],
-    ['resolve', 'hca_handle', 'contexts', { host, port: 1 }],
+    ...sized([], [['resolve', 'hca_handle', 'contexts', { host, port: 1 }]]),
     ['resolve', 'hca_object', 'objects', { host, port: 1 }],
   ])('%s gives the numbers and file of an exhausted %s', async (entry, key, noun, argument) => {
     const { message } = await inCgroup({ 'rdma.max': `${device} ${key}=0` }, (options) =>

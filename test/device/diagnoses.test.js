@@ -2,7 +2,7 @@ const { once } = require('node:events');
 const { constants, networkInterfaces } = require('node:os');
 // First, so that its sockets are closed before the check for leaks.
 const { errorOf, streamKit } = require('../support/streams');
-const { anyDevice, inChild, rdmaNet, targets, testLogic } = require('../support');
+const { anyDevice, inChild, rdmaNet, sized, targets, testLogic } = require('../support');
 const { useSecondCopy } = require('../support/second-copy');
 const { FEW_FILES } = require('../support/shortages');
 
@@ -12,7 +12,7 @@ const secondCopy = useSecondCopy();
 
 anyDevice(({ device, host }) => {
   // Each count of descriptors stops the first use at a later step, and none may do lasting harm.
-  test.each(['openDevice', 'listen', 'resolve'])(
+  test.each(sized(['listen'], ['openDevice', 'listen', 'resolve']))(
     '%s names a lack of descriptors at every step of the first use, and then works',
     async (entry) => {
       const { failures, result } = await inChild(

@@ -1,4 +1,4 @@
-const { anyDevice, inChild, shell } = require('../support');
+const { anyDevice, inChild, shell, testInFull } = require('../support');
 
 /** What each entry point says, as another user if `uid` is given. */
 async function diagnoses({ failureOf, rdma }, uid) {
@@ -100,7 +100,7 @@ anyDevice(({ device, host }) => {
     });
   });
 
-  test('50 default connections fit in 8 MiB of memlock', async () => {
+  testInFull('50 default connections fit in 8 MiB of memlock', async () => {
     const served = await inChild(
       async ({ echoServer, rdma, roundTrip }, host) => {
         rdma.listDevices();

@@ -26,7 +26,7 @@ const regionAt = (record, at, unit) =>
     length: record.readUInt32BE(at + 12) * unit,
   });
 
-eachDevice(({ host, iwarp }) => {
+eachDevice(({ host, iwarp, testOnce }) => {
   const { connect, serve } = streamKit(rdmaNet, host);
 
   async function dialByHand(port, fields) {
@@ -115,7 +115,7 @@ eachDevice(({ host, iwarp }) => {
   });
 
   const overflowingEntry = Buffer.alloc(16, 0xff);
-  test.each([
+  testOnce.each([
     ['a length beyond the buffer', ({ send }) => send(HALF + 1), /65537/],
     ['too many credits', ({ send }) => send(GRANT + 33), /granted 33 credits/],
     ['credits taken back', ({ send }) => send(GRANT + 5), /granted 5 credits/],
