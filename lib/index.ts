@@ -10,18 +10,16 @@ export {
 } from './core/errors';
 export type { MemoryModel, QueueMemoryEstimate } from './drivers/memory-model';
 export type { CloseOptions } from './core/resource';
+export type { Summary } from './core/summary';
 export type { WaitOptions } from './core/waiting';
 
 export { Opcode, RemoteRegion, Status } from './verbs/api';
 export type {
   Access,
-  AddressHandle,
   Capabilities,
   Capacity,
   CompletionHandler,
-  CompletionQueue,
   CompletionQueueOptions,
-  Context,
   ContextStats,
   Destination,
   DeviceAttributes,
@@ -34,18 +32,12 @@ export type {
   GidEntry,
   JoinOptions,
   Local,
-  MemoryPool,
-  MemoryRegion,
-  MemorySlice,
-  MemoryWindow,
   Message,
   MessagesOptions,
   Path,
   PollingOptions,
   PoolOptions,
   PortInfo,
-  ProtectionDomain,
-  QueuePair,
   QueuePairAttributes,
   QueuePairOptions,
   QueuePairState,
@@ -57,11 +49,12 @@ export type {
   Registrable,
   RemoteAccess,
   RemoteRegionFields,
+  RemoteRegionJson,
   RetainedSlice,
   SendOptions,
   SharedReceived,
-  SharedReceiveQueue,
   SharedReceiveQueueOptions,
+  Source,
   StandaloneQueuePairOptions,
   Stats,
   Transport,
@@ -70,6 +63,7 @@ export type {
 export { openDevice } from './verbs/context';
 export { listDevices } from './verbs/device/device';
 export { estimateQueuePairMemory } from './verbs/estimate';
+export { type Metrics, metrics } from './verbs/metrics';
 
 export type { AddressInfo } from './core/ip';
 export {
@@ -79,14 +73,30 @@ export {
   type QueuePairChoice,
   resolve,
 } from './cm/connect';
-export type { Connection, ConnectionState } from './cm/connection';
+export type { ConnectionState } from './cm/connection';
 export {
   createDatagramEndpoint,
   type Datagram,
-  type DatagramEndpoint,
   type DatagramEndpointOptions,
   type LookupOptions,
 } from './cm/datagram-endpoint';
 export type { HandshakeOptions } from './cm/handshake';
-export { listen, type Listener, type ListenOptions } from './cm/listener';
-export { reconnect, type ReconnectingClient, type ReconnectOptions } from './cm/reconnect';
+export { listen, type ListenOptions } from './cm/listener';
+export { reconnect, type ReconnectOptions, type ReconnectState } from './cm/reconnect';
+
+export {
+  AddressHandle,
+  CompletionQueue,
+  Connection,
+  Context,
+  DatagramEndpoint,
+  Listener,
+  MemoryPool,
+  MemoryRegion,
+  MemorySlice,
+  MemoryWindow,
+  ProtectionDomain,
+  QueuePair,
+  ReconnectingClient,
+  SharedReceiveQueue,
+} from './classes';

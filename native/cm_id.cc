@@ -1,6 +1,10 @@
 #include "cm_id.h"
 
 #include <signal.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
 
 #include "addon.h"
 #include "fields.h"
@@ -104,6 +108,24 @@ Napi::Value ResolveRoute(Addon& addon, const Napi::CallbackInfo& info) {
   });
 }
 
+// What the connection manager gives for moving a queue pair to a state. It holds no pointer.
+struct Route {
+  ibv_qp_attr attributes;
+  int mask;
+};
+
+Route RouteTo(rdma_cm_id* id, ibv_qp_state state) {
+  Route route{};
+  route.attributes.qp_state = state;
+  Check("rdma_init_qp_attr", rdma_init_qp_attr(id, &route.attributes, &route.mask));
+  return route;
+}
+
+void Follow(ibv_qp* qp, Route route, const QpChange& change) {
+  change.Override(route.attributes, route.mask);
+  Check("ibv_modify_qp", ibv_modify_qp(qp, &route.attributes, route.mask));
+}
+
 // (id, qp, ...changes) moves a queue pair through states, with the attributes that the connection
 // manager gives for each.
 Napi::Value Transition(Addon& addon, const Napi::CallbackInfo& info) {
@@ -112,15 +134,52 @@ Napi::Value Transition(Addon& addon, const Napi::CallbackInfo& info) {
   return RunBlocking(addon,
                      [cm = GetBound(addon, info[0]), pair = addon.handles.Get<QueuePair>(info[1]),
                       changes = std::move(changes)] {
-                       for (const QpChange& change : changes) {
-                         ibv_qp_attr attributes{};
-                         attributes.qp_state = change.attributes.qp_state;
-                         int mask = 0;
-                         Check("rdma_init_qp_attr", rdma_init_qp_attr(cm->id, &attributes, &mask));
-                         change.Override(attributes, mask);
-                         Check("ibv_modify_qp", ibv_modify_qp(pair->qp, &attributes, mask));
-                       }
+                       for (const QpChange& change : changes)
+                         Follow(pair->qp, RouteTo(cm->id, change.attributes.qp_state), change);
                      });
+}
+
+// The two halves of a transition, for an id and a queue pair that are in different processes.
+Napi::Value PlanTransition(Addon& addon, const Napi::CallbackInfo& info) {
+  const auto state = static_cast<ibv_qp_state>(Uint32(info[1]));
+  return addon.pool.Run([cm = GetBound(addon, info[0]), state]() -> ThreadPool::Finish {
+    return [route = RouteTo(cm->id, state)](Napi::Env env) {
+      return Napi::Buffer<Route>::Copy(env, &route, 1);
+    };
+  });
+}
+
+// (qp, plan, change)
+Napi::Value ApplyTransition(Addon& addon, const Napi::CallbackInfo& info) {
+  Napi::Uint8Array plan = info[1].As<Napi::Uint8Array>();
+  Route route;
+  if (plan.ElementLength() != sizeof route) throw SystemError{"ibv_modify_qp", EINVAL};
+  std::memcpy(&route, plan.Data(), sizeof route);
+  return RunBlocking(
+      addon, [pair = addon.handles.Get<QueuePair>(info[0]), route,
+              change = QpChange(info[2].As<Napi::Object>())] { Follow(pair->qp, route, change); });
+}
+
+// Whether nothing has this port on any address. Binding the wildcard waits for no device.
+Napi::Value IsPortFree(Addon&, const Napi::CallbackInfo& info) {
+  SocketAddress address(info[0]);
+  if (address.get() == nullptr) throw SystemError{"rdma_bind_addr", EINVAL};
+  std::unique_ptr<rdma_event_channel, decltype(&rdma_destroy_event_channel)> channel(
+      Create("rdma_create_event_channel", rdma_create_event_channel), rdma_destroy_event_channel);
+  rdma_cm_id* id;
+  Check("rdma_create_id", rdma_create_id(channel.get(), &id, nullptr, RDMA_PS_TCP));
+  const bool is_free = rdma_bind_addr(id, address.get()) == 0;
+  rdma_destroy_id(id);
+  return Napi::Boolean::New(info.Env(), is_free);
+}
+
+// Node cannot make one, and a cluster's own channel closes before its workers have drained.
+Napi::Value SocketPair(Addon&, const Napi::CallbackInfo& info) {
+  std::array<int, 2> ends;
+  Check("socketpair", socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()));
+  Napi::Array result = Napi::Array::New(info.Env());
+  for (uint32_t i = 0; i < ends.size(); ++i) result[i] = ends[i];
+  return result;
 }
 
 // On siw, rdma_connect waits minutes for a silent peer, and only a signal ends that wait. SIGURG
@@ -236,6 +295,10 @@ void ExportCmId(Exports& exports) {
   exports.Function<ResolveAddress>("resolveAddress");
   exports.Function<ResolveRoute>("resolveRoute");
   exports.Function<Transition>("transition");
+  exports.Function<PlanTransition>("planTransition");
+  exports.Function<ApplyTransition>("applyTransition");
+  exports.Function<IsPortFree>("isPortFree");
+  exports.Function<SocketPair>("socketPair");
   exports.Function<Connect>("connect");
   exports.Function<InterruptConnect>("interruptConnect");
   exports.Function<Accept>("accept");

@@ -12,14 +12,8 @@ import {
   ExtractorLogLevel,
 } from '@microsoft/api-extractor';
 import { withTemporaryFolder } from '../lib/lab/host';
+import { ENTRY_POINTS } from './entry-points';
 import { ROOT } from './helper-addon';
-
-const ENTRY_POINTS = {
-  'node-rdma': 'dist/lib/index.d.ts',
-  'node-rdma-channel': 'dist/lib/channel/index.d.ts',
-  'node-rdma-net': 'dist/lib/net/index.d.ts',
-  'node-rdma-lab': 'dist/lib/lab/index.d.ts',
-};
 
 function configure(name: string, entryPoint: string, temporary: string): ExtractorConfig {
   const silent = { logLevel: ExtractorLogLevel.None, addToApiReportFile: false };

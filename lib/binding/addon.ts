@@ -301,6 +301,11 @@ export interface Addon {
   ): void;
   resolveRoute(id: Handle, timeout: number): Promise<void>;
   transition(id: Handle, qp: Handle, ...changes: NativeQpAttributes[]): Promise<void>;
+  /** The attributes for a state, as bytes that `applyTransition` takes in any process. */
+  planTransition(id: Handle, state: number): Promise<Buffer>;
+  applyTransition(qp: Handle, plan: Uint8Array, change: NativeQpAttributes): Promise<void>;
+  isPortFree(wildcard: NativeAddress): boolean;
+  socketPair(): [number, number];
   connect(id: Handle, handshake: NativeHandshake): Promise<void>;
   interruptConnect(id: Handle): void;
   accept(id: Handle, handshake: NativeHandshake): Promise<void>;

@@ -4,6 +4,12 @@ import type { Addon, NativeError } from './addon';
 import { locateAddon } from './locate';
 
 export type * from './addon';
+export { isBundled } from './locate';
+
+/** The addon uses libuv itself, which these lack, and would crash them. */
+export function foreignRuntime(): string | undefined {
+  return ['Bun', 'Deno'].find((name) => name.toLowerCase() in process.versions);
+}
 
 let loaded: Addon | undefined;
 
@@ -13,10 +19,10 @@ let loaded: Addon | undefined;
  */
 export function loadAddon(): Addon | Error {
   if (loaded !== undefined) return loaded;
+  if (foreignRuntime() !== undefined) return new Error('it runs only on Node');
   try {
-    const load = createRequire(__filename);
-    const chosenBuild = process.env.NODE_RDMA_ADDON;
-    return (loaded = load(chosenBuild ? resolve(chosenBuild) : locateAddon()) as Addon);
+    const path = resolve(process.env.NODE_RDMA_ADDON || locateAddon());
+    return (loaded = createRequire(path)(path) as Addon);
   } catch (error) {
     return new Error((error as Error).message);
   }

@@ -2,13 +2,25 @@ import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 
-export const PACKAGE_ROOT = join(__dirname, '../../..');
+/** A bundle that is an ES module has no folder. */
+const FOLDER = typeof __dirname === 'string' ? __dirname : '/';
+
+export const PACKAGE_ROOT = join(FOLDER, '../../..');
 
 /** Where node-gyp leaves an addon that was compiled on this machine. */
 export const OWN_BUILD = join(PACKAGE_ROOT, 'build/Release/rdma.node');
 
+/** Whether this code has been moved out of its package, and so away from the addon. */
+export function isBundled(): boolean {
+  return (
+    FOLDER !== join(PACKAGE_ROOT, 'dist/lib/binding') || !existsSync(join(FOLDER, 'locate.js'))
+  );
+}
+
 /** The package's own build if it has one, or else the prebuild that fits. Throws if none does. */
 export function locateAddon(): string {
+  // The search would otherwise go through the program's folders, and could find another's addon.
+  if (isBundled()) throw new Error('a bundler has moved its JavaScript away from it');
   // A checkout's prebuilds are left over from packing, and may be older than its sources.
   const isCheckout = existsSync(join(PACKAGE_ROOT, 'scripts/setup.js'));
   if (isCheckout || existsSync(OWN_BUILD)) return OWN_BUILD;

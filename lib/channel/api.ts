@@ -1,11 +1,12 @@
 /** The public declarations of channels. */
 import type { EventEmitter } from 'node:events';
-import type { AddressInfo, CloseOptions, MemorySlice, WaitOptions } from '..';
+import type { AddressInfo, CloseOptions, MemorySlice, RdmaError, Summary, WaitOptions } from '..';
 
 /** A string goes as UTF-8. Memory must stay unchanged until its operation has settled. */
 export type Data = ArrayBufferView | string | MemorySlice;
 
 export interface RequestContext {
+  /** The one that the request came on. */
   readonly channel: Channel;
   /** Fires if the caller gives up, or the connection ends, before the reply has gone. */
   readonly signal: AbortSignal;
@@ -30,12 +31,17 @@ export interface RequestOptions extends SendOptions {
 }
 
 export interface ChannelStats {
+  /** So far. */
   requestsSent: number;
+  /** So far. */
   requestsReceived: number;
+  /** So far. */
   messagesSent: number;
+  /** So far. */
   messagesReceived: number;
   /** Of requests, replies and messages, without framing. */
   bytesSent: number;
+  /** Of requests, replies and messages, without framing. */
   bytesReceived: number;
   /** This side's requests and messages that have not settled. */
   pending: number;
@@ -43,6 +49,7 @@ export interface ChannelStats {
   unanswered: number;
   /** Messages that wait for a reader. */
   unread: number;
+  /** How often it has connected again. */
   reconnects: number;
 }
 
@@ -50,12 +57,19 @@ export type ChannelState = 'connected' | 'reconnecting' | 'closing' | 'closed';
 
 /** Iterating gives the peer's one-way messages, in order. */
 export interface Channel extends AsyncIterable<Buffer>, AsyncDisposable {
-  /** These four are of the latest connection. */
+  /** Of the latest connection, as are the peer's address and `maxMessageSize`. */
   readonly transport: 'rdma' | 'tcp';
+  /** Why it is on TCP. */
+  readonly fallbackReason: RdmaError | undefined;
+  /** The latest failure of a connection, or of an attempt to reconnect. It stays after a success. */
+  readonly lastError: Error | undefined;
+  /** The peer's IP address. */
   readonly remoteAddress: string;
+  /** The peer's port. */
   readonly remotePort: number;
   /** The lower of the two sides' limits. */
   readonly maxMessageSize: number;
+  /** 'connected', 'reconnecting', 'closing' or 'closed'. */
   readonly state: ChannelState;
   /** Settles with the failure, or undefined if either side closed it and nothing was lost. */
   readonly closed: Promise<Error | undefined>;
@@ -66,7 +80,9 @@ export interface Channel extends AsyncIterable<Buffer>, AsyncDisposable {
   send(data: Data, options?: SendOptions): Promise<void>;
   /** The one-way messages, until `signal` fires. Another iterator carries on where it stopped. */
   messages(options?: WaitOptions): AsyncIterableIterator<Buffer>;
+  /** Its counts, over all of its connections. */
   stats(): ChannelStats;
+  toJSON(): Summary;
   /** Refuses new calls, and finishes those in flight in both directions, until the deadline. */
   close(options?: CloseOptions): Promise<void>;
   /** Fails all that is in flight. `error` becomes the result of `closed`. */
@@ -77,6 +93,7 @@ export interface Channel extends AsyncIterable<Buffer>, AsyncDisposable {
 }
 
 export interface ChannelOptions extends WaitOptions {
+  /** For a server, 0 picks a free one. */
   port: number;
   /** Use TCP where RDMA cannot reach. Default: fail. */
   fallback?: 'tcp';
@@ -95,6 +112,7 @@ export interface ChannelOptions extends WaitOptions {
 }
 
 export interface ConnectChannelOptions extends ChannelOptions {
+  /** A name or an IP address. 'localhost' stands for this machine's RDMA address. */
   host: string;
   /** Connects again whenever the connection ends. The delays are 100 and 10,000 ms by default. */
   reconnect?: boolean | { minDelay?: number; maxDelay?: number };
@@ -105,7 +123,7 @@ export interface ListenChannelsOptions extends ChannelOptions {
   host?: string;
   /** Called before the channel's first request. What it throws or rejects with ends that channel. */
   onChannel?: (channel: Channel) => unknown;
-  /** Threads that listen on the same host and port with this option take its clients in rotation. */
+  /** Threads, or a cluster's workers, that listen on one port with this option take its clients in rotation. */
   shared?: boolean;
 }
 
@@ -119,7 +137,9 @@ export interface ChannelServer extends EventEmitter<ChannelServerEvents>, AsyncD
   readonly channels: ReadonlySet<Channel>;
   /** Settles when all its channels have closed, with the listener's failure, if any. */
   readonly closed: Promise<Error | undefined>;
+  /** Where it listens. */
   address(): AddressInfo;
+  toJSON(): Summary;
   /** Stops listening, and closes every channel. */
   close(options?: CloseOptions): Promise<void>;
   destroy(error?: Error): void;

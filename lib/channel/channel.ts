@@ -1,6 +1,9 @@
 import { type CloseOptions, RdmaError, type WaitOptions } from '..';
 import { duration, options, wrongType } from '../core/arguments';
+import { noteFallback } from '../core/diagnostics';
+import { formatHostPort } from '../core/format';
 import { LinkedList } from '../core/linked-list';
+import { errorField, inspectAsJson, type Summary } from '../core/summary';
 import { isError } from '../core/thrown';
 import { after, checkSignal, Deferred, liveSignal, onAbort } from '../core/waiting';
 import type * as api from './api';
@@ -36,6 +39,11 @@ export class Channel implements api.Channel {
   #phase: 'open' | 'closing' | 'closed' = 'open';
   #failure: Error | undefined;
   #isReferenced = true;
+  #lastError: Error | undefined;
+
+  static {
+    inspectAsJson(this);
+  }
 
   constructor(settings: Settings, connector: Connector) {
     const { maxMessageSize, onRequest, scope } = settings;
@@ -84,6 +92,10 @@ export class Channel implements api.Channel {
     channel.destroy(isBusy || mayLoseMessages ? closeTimeout(timeout) : undefined);
   }
 
+  static onReconnectFailed(channel: Channel, error: Error): void {
+    channel.#lastError = error;
+  }
+
   /** For a client's timers, which keep the process alive only if the channel does. */
   static isReferenced(channel: Channel): boolean {
     return channel.#isReferenced;
@@ -91,6 +103,14 @@ export class Channel implements api.Channel {
 
   get transport(): 'rdma' | 'tcp' {
     return this.#session.link.transport;
+  }
+
+  get fallbackReason(): RdmaError | undefined {
+    return this.#session.link.fallbackReason;
+  }
+
+  get lastError(): Error | undefined {
+    return this.#lastError;
   }
 
   get remoteAddress(): string {
@@ -164,10 +184,11 @@ export class Channel implements api.Channel {
     return this.#setRef(false);
   }
 
-  [Symbol.for('nodejs.util.inspect.custom')](): object {
-    const { state, transport, remoteAddress, remotePort } = this;
+  toJSON(): Summary {
+    const { state, transport } = this;
     const { pending, unanswered, unread } = this.stats();
-    return { state, transport, remoteAddress, remotePort, pending, unanswered, unread };
+    const peer = formatHostPort(this.remoteAddress, this.remotePort);
+    return { state, ...errorField(this.#failure), transport, peer, pending, unanswered, unread };
   }
 
   #setRef(referenced: boolean): this {
@@ -204,6 +225,8 @@ export class Channel implements api.Channel {
     if (isFirst) void this.#run();
     else this.#owner.stats.reconnects++;
     session.link.setRef(this.#isReferenced);
+    const reason = this.fallbackReason;
+    if (reason !== undefined) noteFallback({ channel: this, reason });
     for (const operation of this.#waiting.toArray()) {
       operation.stopWaiting();
       session.submit(operation);
@@ -225,6 +248,7 @@ export class Channel implements api.Channel {
     for (let session; session !== this.#session;) {
       session = this.#session;
       const failure = await session.closed;
+      this.#lastError = failure ?? this.#lastError;
       if (this.#phase === 'open' && this.#connector.reconnect !== undefined) {
         await this.#connector.reconnect(this, this.#stopReconnecting.signal);
       } else {

@@ -74,8 +74,9 @@ class Client implements Connector {
       try {
         await sleep(delay, undefined, { signal, ref: Channel.isReferenced(channel) });
         return await this.#attempt(channel, signal);
-      } catch {
+      } catch (error) {
         // Calls wait, each until its own signal or timeout.
+        if (!signal.aborted) Channel.onReconnectFailed(channel, error as Error);
       }
     }
   }

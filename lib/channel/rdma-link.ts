@@ -37,6 +37,7 @@ export function checkMagic(privateData: Buffer): void {
 /** The stream as packets, each of which has a receive waiting for it. */
 export class RdmaLink implements Link, OneSided {
   readonly transport = 'rdma';
+  readonly fallbackReason = undefined;
   readonly local: AddressInfo;
   readonly remote: AddressInfo;
   readonly closed: Promise<Error | undefined>;
@@ -53,25 +54,20 @@ export class RdmaLink implements Link, OneSided {
   #sending = 0;
   #nextSend = 0;
 
-  /** Connects or accepts `conn`, which is closed if that fails. */
+  /** Connects or accepts `conn`. */
   static async open(
     conn: Connection,
     { keepAlive, ackTimeout }: Patience,
     signal?: AbortSignal,
   ): Promise<RdmaLink> {
-    try {
-      const link = new RdmaLink(conn);
-      // Under loss a long write can use up 6 retries. 7 is forever on rxe, so it needs keep-alive.
-      const retryCount = keepAlive > 0 ? 7 : undefined;
-      const privateData = Buffer.from(MAGIC);
-      const handshake = { privateData, keepAlive, ackTimeout, retryCount, signal };
-      await (conn.state === 'requested' ? conn.accept(handshake) : conn.connect(handshake));
-      checkMagic(conn.privateData);
-      return link;
-    } catch (error) {
-      if (conn.state !== 'closing') await conn.close();
-      throw error;
-    }
+    const link = new RdmaLink(conn);
+    // Under loss a long write can use up 6 retries. 7 is forever on rxe, so it needs keep-alive.
+    const retryCount = keepAlive > 0 ? 7 : undefined;
+    const privateData = Buffer.from(MAGIC);
+    const handshake = { privateData, keepAlive, ackTimeout, retryCount, signal };
+    await (conn.state === 'requested' ? conn.accept(handshake) : conn.connect(handshake));
+    checkMagic(conn.privateData);
+    return link;
   }
 
   private constructor(conn: Connection) {

@@ -9,6 +9,7 @@ import {
   text,
   wrongType,
 } from '../core/arguments';
+import { errorField, inspectAsJson, type Summary } from '../core/summary';
 import { asError, isError } from '../core/thrown';
 import { Deferred, liveSignal } from '../core/waiting';
 import { Acceptor, type AcceptorOptions } from '../transport/acceptor';
@@ -23,7 +24,11 @@ const ENDINGS = ['ERR_RDMA_CLOSED', 'ERR_RDMA_DISCONNECTED'];
 
 type OnChannel = api.ListenChannelsOptions['onChannel'];
 
-class ChannelServer extends EventEmitter<api.ChannelServerEvents> implements api.ChannelServer {
+/** @internal */
+export class ChannelServer
+  extends EventEmitter<api.ChannelServerEvents>
+  implements api.ChannelServer
+{
   readonly #settings: Settings;
   readonly #onChannel: OnChannel;
   readonly #channels = new Set<Channel>();
@@ -33,6 +38,11 @@ class ChannelServer extends EventEmitter<api.ChannelServerEvents> implements api
   readonly #closed = new Deferred<Error | undefined>();
   #acceptor!: Acceptor<Link>;
   #failure: Error | undefined;
+  #hasClosed = false;
+
+  static {
+    inspectAsJson(this);
+  }
 
   static async open(
     where: AcceptorOptions,
@@ -49,6 +59,7 @@ class ChannelServer extends EventEmitter<api.ChannelServerEvents> implements api
         server.#failure ??= error;
         void server.close();
       },
+      onDisconnect: () => void server.close(),
     });
     server.#acceptor.start();
     return server;
@@ -70,6 +81,12 @@ class ChannelServer extends EventEmitter<api.ChannelServerEvents> implements api
 
   address(): AddressInfo {
     return { ...this.#acceptor.address };
+  }
+
+  toJSON(): Summary {
+    const state = this.#hasClosed ? 'closed' : this.#stopped.signal.aborted ? 'closing' : 'open';
+    const { address, port } = this.#acceptor.address;
+    return { state, ...errorField(this.#failure), address, port, channels: this.#channels.size };
   }
 
   close(given?: CloseOptions): Promise<void> {
@@ -107,6 +124,7 @@ class ChannelServer extends EventEmitter<api.ChannelServerEvents> implements api
     if (this.#stopped.signal.aborted) return;
     this.#stopped.abort();
     await Promise.all([this.#acceptor.close(), ...this.#clients]);
+    this.#hasClosed = true;
     this.#closed.resolve(this.#failure);
   }
 
@@ -165,7 +183,11 @@ export async function listenChannels(
   const settings = checkSettings(given);
   const onChannel = optionalFunction('onChannel', given.onChannel);
   const signal = liveSignal(given.signal);
-  const server = await ChannelServer.open({ host, port, shared }, settings, onChannel);
+  const server = await ChannelServer.open(
+    { host, port, shared, cluster: shared },
+    settings,
+    onChannel,
+  );
   if (signal?.aborted) await server.close();
   liveSignal(signal);
   return server;

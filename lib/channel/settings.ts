@@ -63,7 +63,7 @@ export function checkSettings(given: Partial<ChannelOptions>): Settings {
       queuePair: { ...QUEUE_SIZES, spin: duration('spin', given.spin, 0) },
       checkRequest: checkMagic,
       overRdma: (conn, signal) => RdmaLink.open(conn, { keepAlive: interval, ackTimeout }, signal),
-      overTcp: (socket) => new TcpLink(socket, interval),
+      overTcp: (socket, reason) => new TcpLink(socket, interval, reason),
       explain: (_, error) => asRdmaError(error),
     },
   };

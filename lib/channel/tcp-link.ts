@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import type { AddressInfo } from '..';
+import type { AddressInfo, RdmaError } from '..';
 import { addressInfo } from '../core/ip';
 import type { Link, LinkReader } from './link';
 
@@ -13,7 +13,11 @@ export class TcpLink implements Link {
 
   readonly #socket: Socket;
 
-  constructor(socket: Socket, keepAlive: number) {
+  constructor(
+    socket: Socket,
+    keepAlive: number,
+    readonly fallbackReason: RdmaError,
+  ) {
     this.local = addressInfo(socket.localAddress ?? '', socket.localPort ?? 0);
     this.remote = addressInfo(socket.remoteAddress ?? '', socket.remotePort ?? 0);
     this.#socket = socket.setNoDelay().setKeepAlive(keepAlive > 0, Math.max(keepAlive, 1000));

@@ -6,14 +6,14 @@ export interface TypedAddress {
   port?: number;
 }
 
-const isIpAddress = (host: string): boolean => isIP(host.split('%')[0]) !== 0;
+export const isIpAddress = (host: string): boolean => isIP(host.split('%')[0]) !== 0;
 
 export function readPort(text: string): number {
   if (/^\d+$/.test(text) && Number(text) <= 65535) return Number(text);
   throw new UsageError(`'${text}' is not a port, which is a number up to 65535.`);
 }
 
-export function readIpAddress(text: string): string {
+function readIpAddress(text: string): string {
   const address = text.replace(/^\[(.*)\]$/, '$1');
   if (!isIpAddress(address)) throw new UsageError(`'${text}' is not an IP address.`);
   return address;

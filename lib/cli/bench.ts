@@ -1,5 +1,6 @@
 import type { Connection } from '..';
 import { hasCode } from '../core/errors';
+import { isIpAddress } from './address';
 import { chart } from './bench/chart';
 import { Driver, OPERATIONS } from './bench/driver';
 import { measure, type Measurement, plannedTime } from './bench/measure';
@@ -15,7 +16,7 @@ import {
 import { benchService } from './bench/server';
 import type { Command, Session } from './command';
 import { dial, type Target } from './dial';
-import { Exit, type Failure, failureOf, interruptedStatus } from './exit';
+import { Exit, type Failure, failureOf, interruptedStatus, UsageError } from './exit';
 import type { Options, Values } from './options';
 import { peerOf, rootCause } from './peer';
 import { roleAndAddressOf, ROLE_OPTIONS } from './roles';
@@ -24,18 +25,28 @@ import { formatDuration, formatSize } from './units';
 import { choice, count, duration, list, size, sizeRange } from './values';
 import { watched } from './watchdog';
 
+/** perftest's -d names a device. */
+function readDepth(text: string): number {
+  if (/^[a-z]/i.test(text) || isIpAddress(text)) {
+    throw new UsageError(
+      `-d is the number of operations in flight here. For a device, use --device ${text}.`,
+    );
+  }
+  return count(1, MAX_DEPTH)(text);
+}
+
 const options = {
   op: {
     role: 'client',
     short: 'o',
-    value: { name: 'LIST', read: list(choice(OPERATIONS)) },
+    value: { name: 'LIST', read: list(choice(OPERATIONS)), isList: true },
     default: OPERATIONS.join(),
     help: 'The operations',
   },
   size: {
     role: 'client',
     short: 's',
-    value: { name: 'LIST', read: list(sizeRange(1, MAX_SIZE)) },
+    value: { name: 'LIST', read: list(sizeRange(1, MAX_SIZE)), isList: true },
     default: '64,1k,4k,16k,64k,256k,1M',
     help: 'Sizes, or doubling ranges like 1k..1M',
   },
@@ -49,7 +60,7 @@ const options = {
   depth: {
     role: 'client',
     short: 'd',
-    value: { name: 'N', read: count(1, MAX_DEPTH) },
+    value: { name: 'N', read: readDepth },
     default: '32',
     help: 'Operations in flight, for bandwidth',
   },
@@ -147,6 +158,7 @@ export const bench: Command<typeof options> = {
     'Measure the latency and bandwidth of WRITE, READ and SEND over a sweep of sizes.\n' +
     `Start the server on one host and the client on another. The default port is ${DEFAULT_PORT}.`,
   usage: ['HOST[:PORT] [options]', '--listen [HOST][:PORT] [options]'],
+  operands: '[ADDRESS]',
   options,
   examples: ['--listen', '192.0.2.1', '192.0.2.1 --op write --size 4k..1MiB --time 2s --json'],
   exitStatuses:

@@ -12,6 +12,8 @@ export interface Command<Table extends Options = Options> {
   summary: string;
   /** The forms of its arguments. */
   usage: string[];
+  /** As commander writes it, such as `[DEVICE]`. */
+  operands: string;
   description: string;
   options: Table;
   examples: string[];

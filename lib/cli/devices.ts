@@ -2,10 +2,10 @@ import type { Transport } from '..';
 import { RdmaError } from '../core/errors';
 import { diagnoseDevice } from '../core/no-device';
 import type { Command } from './command';
-import { chosenDevice, kernelDevices } from './device-name';
 import { Exit } from './exit';
 import { type Device, type Port, takeInventory } from './inventory';
 import { JSON_OUTPUT } from './options';
+import { chosenDevice, DEVICE_OPTION, kernelDevices } from './places';
 import { formatTable } from './table';
 import type { Terminal } from './terminal';
 
@@ -28,7 +28,7 @@ const PORT_COLUMNS = [
 ];
 const GID_COLUMNS = ['DEVICE', 'PORT', 'INDEX', 'TYPE', 'INTERFACE', 'GID'];
 
-const options = { json: JSON_OUTPUT };
+const options = { device: { ...DEVICE_OPTION, short: 'd' }, json: JSON_OUTPUT };
 
 function portRow(name: string, port: Port, terminal: Terminal): string[] {
   return [
@@ -76,12 +76,13 @@ export const devices: Command<typeof options> = {
   summary: 'List devices, ports, addresses and GIDs',
   description: 'List the RDMA devices, with the state, addresses and GIDs of each port.',
   usage: ['[DEVICE] [options]'],
+  operands: '[DEVICE]',
   options,
-  examples: ['', 'mlx5_0 --json'],
+  examples: ['', 'mlx5_0 --json', 'eth0'],
   exitStatuses: '0 listed, 1 some devices cannot be opened, 2 wrong usage, 3 no usable device',
 
   run({ values, operands }, { terminal }) {
-    const chosen = chosenDevice(operands);
+    const chosen = chosenDevice(operands, values.device);
     const isWanted = (name: string): boolean => name === (chosen ?? name);
     const found = takeInventory().filter(({ name, ports }) => isWanted(name) && ports.length > 0);
     if (found.length === 0) throw whyUnusable(chosen);

@@ -1,6 +1,5 @@
-import { plural } from '../core/format';
+import { listOf, plural } from '../core/format';
 import type { Command } from './command';
-import { chosenDevice } from './device-name';
 import { examine } from './doctor/examine';
 import type { Finding, Verdict } from './doctor/finding';
 import { formatVerdict, MACHINE_HEADING } from './doctor/format';
@@ -10,7 +9,7 @@ import { OUT_OF_TIME } from './doctor/thorough/supervisor';
 import type { Target } from './doctor/thorough/trial';
 import { Exit, UsageError } from './exit';
 import { JSON_OUTPUT, type Options } from './options';
-import { listOf } from './suggest';
+import { chosenDevice, DEVICE_OPTION } from './places';
 import type { Terminal } from './terminal';
 import { duration } from './values';
 
@@ -19,6 +18,7 @@ const CHECK_WIDTH = 'device-node'.length;
 const SHARE_OF_TIME = 1 / 6;
 
 const options = {
+  device: { ...DEVICE_OPTION, short: 'd' },
   thorough: { help: 'Also try all that each device offers, and print a report for an issue' },
   time: {
     short: 't',
@@ -79,18 +79,19 @@ export const doctor: Command<typeof options> = {
     'Check the libraries, modules, device nodes, providers, limits, ports and addresses, then move\n' +
     'bytes through each device. It changes nothing. Run it as the user that runs your program.',
   usage: ['[DEVICE] [options]'],
+  operands: '[DEVICE]',
   options,
   examples: ['', 'mlx5_0 --json', '--thorough > report.md'],
   exitStatuses:
     '0 no check failed, 1 a check failed but some device works, 2 wrong usage, 3 no device works',
 
-  async run({ values: { json, thorough, time }, given, operands }, { terminal, signal }) {
+  async run({ values: { device, json, thorough, time }, given, operands }, { terminal, signal }) {
     if (given.has('time') && !thorough) throw new UsageError('--time needs --thorough.');
     const timeout = time * SHARE_OF_TIME;
     const lastStart = performance.now() + time - timeout;
     const targets: Target[] = [];
     const findings = await examine({
-      device: chosenDevice(operands),
+      device: chosenDevice(operands, device),
       signal,
       onFinding: json || thorough ? undefined : printer(terminal),
       onTransfer(device, { port, addresses }) {

@@ -75,6 +75,7 @@ export const lab: Command<typeof options> = {
     'Run a command in a virtual machine that sees your files and has Soft-RoCE (rxe0, 192.0.2.1)\n' +
     'and Soft-iWARP (siw0, 198.51.100.1). It needs Debian on x64, but no root and no RDMA hardware.',
   usage: ['[options] -- COMMAND [ARG...]'],
+  operands: '[COMMAND...]',
   options,
   examples: [
     '-- npm test',

@@ -1,14 +1,13 @@
 /** A command's options: one table gives the parser, the types and the help. */
-import { parseArgs } from 'node:util';
+import { type Command as Parser, Option as ParserOption } from 'commander';
 import { UsageError } from './exit';
-import { nearest, suggest } from './suggest';
 import type { Reader } from './values';
 
 export interface Option {
   help: string;
   short?: string;
   /** Without it, the option is a flag. */
-  value?: { name: string; read: Reader<unknown> };
+  value?: { name: string; read: Reader<unknown>; isList?: boolean };
   /** As it would be typed. */
   default?: string;
   /** The side of a two-sided command to which it applies. */
@@ -33,96 +32,50 @@ export interface Arguments<Table extends Options> {
   operands: string[];
 }
 
-export const HELP = { short: 'h', help: 'Show this help' } satisfies Option;
 export const JSON_OUTPUT = { help: 'Print JSON' } satisfies Option;
 
-interface OptionToken {
-  name: string;
-  rawName: string;
-  index: number;
-  value: string | undefined;
-  inlineValue: boolean | undefined;
+const HEADINGS = { client: 'Client options:', server: 'Server options:' };
+
+/** It keeps each value as typed, so that a wrong one does not stand in the way of --help. */
+export function declareOptions(parser: Parser, table: Options): void {
+  for (const [name, { short, value, help, default: preset, role }] of Object.entries(table)) {
+    const flags = `${short ? `-${short}, ` : ''}--${name}${value ? ` <${value.name}>` : ''}`;
+    const option = new ParserOption(
+      flags,
+      preset === undefined ? help : `${help} (default: ${preset})`,
+    );
+    if (value) option.argParser((text, earlier: string[] = []) => [...earlier, text]);
+    parser.addOption(role ? option.helpGroup(HEADINGS[role]) : option);
+  }
 }
 
-/** `endAtOperand` leaves all from the first operand on unread, as another program's arguments. */
-function split(
-  args: string[],
-  table: Options,
-  endAtOperand: boolean,
-): { tokens: OptionToken[]; operands: string[] } {
-  const types = Object.entries(table).map(
-    ([name, { short, value }]) =>
-      [name, { type: value ? 'string' : 'boolean', ...(short && { short }) }] as const,
-  );
-  // Not strict, because its own errors suggest nothing.
-  const parsed = parseArgs({
-    args,
-    options: Object.fromEntries(types),
-    strict: false,
-    tokens: true,
-  });
-  const end = endAtOperand ? parsed.tokens.find(({ kind }) => kind === 'positional') : undefined;
-  return {
-    tokens: parsed.tokens.flatMap((token) =>
-      token.kind === 'option' && token.index < (end?.index ?? Infinity) ? [token] : [],
-    ),
-    operands: end ? args.slice(end.index) : parsed.positionals,
-  };
-}
-
-export function asksForHelp(args: string[], table: Options, endAtOperand: boolean): boolean {
-  return split(args, { ...table, help: HELP }, endAtOperand).tokens.some(
-    ({ index }) => args[index] === '--help' || args[index] === '-h',
-  );
-}
-
-function readOption(token: OptionToken, typed: string, table: Options): unknown {
-  const { name, rawName, value: text, inlineValue } = token;
-  const names = [...Object.keys(table), 'help'];
-  // Read as short options, -count would be -c with the value "ount".
-  const [, word] = /^-([a-z-]{3,})(=|$)/.exec(typed.startsWith('--') ? '' : typed) ?? [];
-  const meant = word === undefined ? undefined : nearest(word, names);
-  if (meant !== undefined)
-    throw new UsageError(`Unknown option -${word}. Did you mean --${meant}?`);
-  if (!Object.hasOwn(table, name)) {
-    throw new UsageError(`Unknown option ${rawName}. ${suggest(name, names, '--')}`);
-  }
-
-  const { value } = table[name];
-  if (value === undefined) {
-    if (text !== undefined) throw new UsageError(`${rawName} takes no value, but got '${text}'.`);
-    return true;
-  }
-  if (text === undefined || (!inlineValue && /^-(?![\d.])/.test(text))) {
-    throw new UsageError(`${rawName} needs a value: ${rawName} ${value.name}.`);
-  }
+/** Lists add up. Any other option takes one value. */
+function readValue(
+  name: string,
+  { read, isList }: NonNullable<Option['value']>,
+  typed: string[],
+): unknown {
+  const texts = [...new Set(typed)];
+  if (texts.length > 1 && !isList)
+    throw new UsageError(`--${name} is given twice, as '${texts[0]}' and as '${texts[1]}'.`);
   try {
-    return value.read(text);
+    return read(texts.join());
   } catch (error) {
-    throw error instanceof UsageError ? new UsageError(`${rawName}: ${error.message}`) : error;
+    throw error instanceof UsageError ? new UsageError(`--${name}: ${error.message}`) : error;
   }
 }
 
-export function readArguments<Table extends Options>(
-  args: string[],
-  table: Table,
-  endAtOperand: boolean,
-): Arguments<Table> {
-  const { tokens, operands } = split(args, table, endAtOperand);
+export function argumentsOf<Table extends Options>(parser: Parser, table: Table): Arguments<Table> {
   const values: Record<string, unknown> = {};
-  for (const [name, { value, default: text }] of Object.entries(table)) {
-    if (value === undefined) values[name] = false;
-    else if (text !== undefined) values[name] = value.read(text);
+  const given = new Set<string>();
+  for (const option of parser.options) {
+    const name = option.name();
+    const typed = parser.getOptionValue(option.attributeName()) as string[] | true | undefined;
+    const { value, default: preset } = table[name];
+    if (typed !== undefined) given.add(name);
+    if (value === undefined) values[name] = typed === true;
+    else if (Array.isArray(typed)) values[name] = readValue(name, value, typed);
+    else if (preset !== undefined) values[name] = value.read(preset);
   }
-  for (const token of tokens) values[token.name] = readOption(token, args[token.index], table);
-  return {
-    values: values as Values<Table>,
-    given: new Set(tokens.map(({ name }) => name)),
-    operands,
-  };
-}
-
-export function atMostOne(operands: string[]): string | undefined {
-  if (operands.length > 1) throw new UsageError(`Unexpected argument '${operands[1]}'.`);
-  return operands.at(0);
+  return { values: values as Values<Table>, given, operands: parser.args };
 }

@@ -42,6 +42,7 @@ const options = {
   },
   quiet: { role: 'client', short: 'q', help: 'Print only the statistics' },
   ...ROLE_OPTIONS,
+  device: { ...ROLE_OPTIONS.device, short: 'd' },
 } satisfies Options;
 
 interface Report {
@@ -129,6 +130,7 @@ export const ping: Command<typeof options> = {
     'Have a server READ a text from this host and WRITE it back, check it, and time each round.\n' +
     `The other side can also be rdma-core's rping. The default port is ${DEFAULT_PORT}.`,
   usage: ['HOST[:PORT] [options]', '--listen [HOST][:PORT] [options]'],
+  operands: '[ADDRESS]',
   options,
   examples: ['--listen', '192.0.2.1 -c 5', '[2001:db8::1]:7471 -c 10k -i 0 -s 4k --json'],
   exitStatuses:

@@ -1,6 +1,6 @@
 /** Readers of what people type. Each throws a UsageError that names the text it was given. */
+import { listOf } from '../core/format';
 import { UsageError } from './exit';
-import { nearest, suggest } from './suggest';
 import { formatDuration, formatSize } from './units';
 
 export type Reader<T> = (text: string) => T;
@@ -10,8 +10,6 @@ interface Quantity {
   examples: string;
   /** By lower-case spelling. The empty spelling is a bare number. */
   factors: Map<string, number>;
-  /** The spellings to offer after a typo. */
-  units: string[];
   format: (value: number) => string;
 }
 
@@ -27,7 +25,6 @@ const SIZE: Quantity = {
       spelt(1024 ** (index + 1), prefix, `${prefix}b`, `${prefix}i`, `${prefix}ib`),
     ),
   ]),
-  units: ['KiB', 'MiB', 'GiB', 'B'],
   format: (bytes) => (bytes % 1024 === 0 ? formatSize(bytes) : `${bytes} B`),
 };
 
@@ -41,7 +38,6 @@ const DURATION: Quantity = {
     ...spelt(60_000, 'm', 'min', 'mins', 'minute', 'minutes'),
     ...spelt(3_600_000, 'h', 'hour', 'hours'),
   ]),
-  units: ['ms', 'us', 'sec', 'min', 'h'],
   format: formatDuration,
 };
 
@@ -49,7 +45,6 @@ const PERCENTAGE: Quantity = {
   noun: 'a percentage',
   examples: '5% or 0.1%',
   factors: new Map(spelt(1, '', '%')),
-  units: ['%'],
   format: (value) => `${value}%`,
 };
 
@@ -57,7 +52,6 @@ const COUNT: Quantity = {
   noun: 'a number',
   examples: '5 or 10k',
   factors: new Map([...spelt(1, ''), ...spelt(1e3, 'k'), ...spelt(1e6, 'm')]),
-  units: [],
   format: String,
 };
 
@@ -65,14 +59,11 @@ const COUNT: Quantity = {
 export const LONGEST_DURATION = 24 * 24 * 3_600_000;
 
 function readQuantity(text: string, quantity: Quantity, min: number, max: number): number {
-  const { noun, examples, factors, units, format } = quantity;
+  const { noun, examples, factors, format } = quantity;
   const [, digits, unit] = /^(-?(?:\d+\.?\d*|\.\d+)) ?([^\d\s]*)$/.exec(text.trim()) ?? [];
   const factor = digits === undefined ? undefined : factors.get(unit.toLowerCase());
-  if (factor === undefined) {
-    const guess = digits === undefined ? undefined : nearest(unit, units);
-    const advice = guess ? `Did you mean ${digits}${guess}?` : `Write it like ${examples}.`;
-    throw new UsageError(`'${text}' is not ${noun}. ${advice}`);
-  }
+  if (factor === undefined)
+    throw new UsageError(`'${text}' is not ${noun}. Write it like ${examples}.`);
   const value = Number(digits) * factor;
   if (value < min) throw new UsageError(`'${text}' is below the least, ${format(min)}.`);
   if (value > max) throw new UsageError(`'${text}' is above the most, ${format(max)}.`);
@@ -104,7 +95,7 @@ export function choice<T extends string>(choices: readonly T[]): Reader<T> {
   return (text) => {
     const chosen = choices.find((each) => each.toLowerCase() === text.toLowerCase());
     if (chosen !== undefined) return chosen;
-    throw new UsageError(`'${text}' is not known. ${suggest(text, choices)}`);
+    throw new UsageError(`'${text}' is not known. Use ${listOf(choices, 'disjunction')}.`);
   };
 }
 

@@ -1,5 +1,6 @@
 /** Binds an id to a local address and listens on it. */
 import { isNativeError, type CmEvent } from '../binding';
+import { lacksPrimary } from '../core/cluster';
 import { describeErrno, errno, hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { isLoopback, isOwn, isTentative, isWildcard } from '../core/ip';
@@ -28,7 +29,9 @@ function explain(thrown: unknown, source: RequestSource, address: string, port: 
       { errno: code, syscall, hint },
     );
   const taken = (): RdmaError => {
-    const hint = 'Choose another, or port 0. On siw, TCP ports count too.';
+    const sharing =
+      " For a cluster's workers to share it, import node-rdma in the primary before it forks.";
+    const hint = `Choose another, or port 0. On siw, TCP ports count too.${lacksPrimary() ? sharing : ''}`;
     return refuse('the port is taken', hint, errno.EADDRINUSE);
   };
   const noDevice = (): RdmaError =>

@@ -1,4 +1,4 @@
-import type { CmEvent, Handle, NativeAddress, NativeHandshake } from '../binding';
+import type { Addon, CmEvent, Handle, NativeAddress, NativeHandshake } from '../binding';
 import { ignore, type RdmaErrorCode } from '../core/errors';
 import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
@@ -20,14 +20,31 @@ export interface IdDescription extends BoundPort {
   remote: AddressInfo;
 }
 
+/** All that is done to the id of a request, which in a cluster is in another process. */
+export type IdCalls = Pick<
+  Addon,
+  | 'describeCmId'
+  | 'transition'
+  | 'accept'
+  | 'reject'
+  | 'notifyEstablished'
+  | 'disconnect'
+  | 'interruptConnect'
+  | 'release'
+>;
+
 /** The event channel, which finds its ids by their handles. */
-type Channel = Resource & { readonly ids: Map<Handle, CmId> };
+type Channel = Resource & { readonly ids: Map<Handle, CmId>; readonly calls: IdCalls };
 
 /** Where a listener's requests come from. */
 export interface RequestSource extends Resource {
   readonly localAddress: AddressInfo;
-  readonly boundPort: BoundPort;
   onRequest: (event: CmEvent, child: CmId) => void;
+}
+
+/** One that this process binds. */
+export interface BoundSource extends RequestSource {
+  readonly boundPort: BoundPort;
   /** The bond that has its address has failed over. */
   onAddressChange: () => void;
   /** Rejects with the native error. */
@@ -43,7 +60,7 @@ const NO_ADDRESS = { address: '0.0.0.0', port: 0 };
 const INTERRUPT_INTERVAL_MS = 20;
 
 /** An `rdma_cm_id`. Its blocking calls run one after another, on the addon's threads. */
-export class CmId extends Resource implements RequestSource {
+export class CmId extends Resource implements BoundSource {
   onEvent: (event: CmEvent) => void = ignore;
   onRequest: (event: CmEvent, child: CmId) => void = (_, child) => child.destroy();
   onAddressChange: () => void = ignore;
@@ -66,13 +83,17 @@ export class CmId extends Resource implements RequestSource {
     channel.ids.set(handle, this);
   }
 
+  get calls(): IdCalls {
+    return this.#channel.calls;
+  }
+
   describe(): IdDescription {
     const {
       device,
       port,
       local = NO_ADDRESS,
       remote = NO_ADDRESS,
-    } = this.call('read the addresses', () => native().describeCmId(this.handle));
+    } = this.call('read the addresses', () => this.calls.describeCmId(this.handle));
     return {
       device,
       port,
@@ -142,7 +163,7 @@ export class CmId extends Resource implements RequestSource {
   }
 
   onDeviceRemoval(): void {
-    const device = native().describeCmId(this.handle).device ?? 'in use';
+    const device = this.calls.describeCmId(this.handle).device ?? 'in use';
     const error = deviceRemovedError(device);
     this.#deviceWasRemoved = true;
     this.destroy(error);
@@ -151,14 +172,13 @@ export class CmId extends Resource implements RequestSource {
 
   /** Tells the peer that this side is leaving. It cannot fail: the id's release says so too. */
   async rejectOrDisconnect(): Promise<void> {
-    const { stage, handle } = this;
+    const { stage, handle, calls } = this;
     this.stage = 'ended';
-    const addon = native();
     if (stage === 'request') {
       const reply: NativeHandshake = { privateData: this.rejectionData };
-      await this.serially(() => addon.reject(handle, reply)).catch(ignore);
+      await this.serially(() => calls.reject(handle, reply)).catch(ignore);
     } else if (stage === 'established') {
-      await this.serially(() => addon.disconnect(handle)).catch(ignore);
+      await this.serially(() => calls.disconnect(handle)).catch(ignore);
     }
   }
 
@@ -173,12 +193,14 @@ export class CmId extends Resource implements RequestSource {
   }
 
   #interruptConnect(): void {
-    if (!this.isStale()) native().interruptConnect(this.handle);
+    if (!this.isStale()) this.calls.interruptConnect(this.handle);
   }
 
   protected override async release(): Promise<void> {
-    this.#channel.ids.delete(this.handle);
-    await super.release();
+    const { handle } = this;
+    this.#channel.ids.delete(handle);
+    this.handle = 0;
+    await this.calls.release(handle);
     if (this.#deviceWasRemoved) await native().rescanDevices();
   }
 }

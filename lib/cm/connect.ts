@@ -18,8 +18,11 @@ import { resolveRoute, type Route, tryAddresses } from './route';
 export interface ConnectionRequest {
   /** The name of the local device that carries it. */
   readonly device: string;
+  /** The IP address that it came to, or leaves from. */
   readonly localAddress: string;
+  /** The peer's IP address. */
   readonly remoteAddress: string;
+  /** The peer's port. */
   readonly remotePort: number;
   /** Empty on the connecting side. */
   readonly privateData: Buffer;
@@ -31,11 +34,15 @@ export type QueuePairChoice =
 export interface ConnectOptions extends HandshakeOptions {
   /** A name, or an IPv4 or IPv6 address. It must be reached through an RDMA device. */
   host: string;
+  /** The server's port. */
   port: number;
   /** The local IP address to connect from, which also picks the device. */
   sourceAddress?: string;
+  /** The local port to connect from. Default: a free one. */
+  sourcePort?: number;
   /** The IP type-of-service byte, or InfiniBand's class of service. */
   typeOfService?: number;
+  /** The options of its queue pair, or a function that gives them once the device is known. */
   queuePair?: QueuePairChoice;
 }
 
@@ -43,6 +50,7 @@ export const CONNECT_KEYS = [
   'host',
   'port',
   'sourceAddress',
+  'sourcePort',
   'typeOfService',
   'queuePair',
   ...HANDSHAKE_KEYS,
@@ -81,6 +89,7 @@ export function checkTarget(given: Partial<ConnectOptions>): Target {
       given.sourceAddress === undefined
         ? undefined
         : checkIpAddress('sourceAddress', given.sourceAddress),
+    sourcePort: optionalInteger('sourcePort', given.sourcePort, 0, 65535) || undefined,
     typeOfService: optionalInteger('typeOfService', given.typeOfService, 0, 255),
     settingsFor: checkQueuePairChoice(given.queuePair),
     handshake: checkHandshake(given, DEFAULT_HANDSHAKE),
@@ -118,6 +127,7 @@ export async function resolve(connectOptions: ConnectOptions): Promise<Connectio
   return resolveTarget(checkTarget(options('options', connectOptions, CONNECT_KEYS)));
 }
 
+/** Gives a connection that is connected. */
 export async function connect(connectOptions: ConnectOptions): Promise<Connection> {
   const target = checkTarget(options('options', connectOptions, CONNECT_KEYS));
   return tryAddresses(target, async (id, address) => {

@@ -1,5 +1,6 @@
 /** Drives a queue pair through the connection manager's handshake, and watches it afterwards. */
 import { type CmEvent, nameOf, type NativeHandshake, type NativeQpAttributes } from '../binding';
+import { counts } from '../core/diagnostics';
 import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
@@ -34,6 +35,7 @@ export class ConnectionLink implements Link {
   #steps: Promise<void> = Promise.resolve();
   #flushedInHandshake = false;
   #expectsReply = false;
+  #isCounted = false;
   readonly #peerDisconnected = new Deferred();
   readonly #keepAlive: KeepAlive;
   /** From `setKeepAlive`, which overrides the handshake's option. */
@@ -49,6 +51,7 @@ export class ConnectionLink implements Link {
     this.#request = request;
     this.privateData = request?.privateData ?? Buffer.alloc(0);
     qp.attach(this);
+    qp.notePeer(this.#peer);
     id.onEvent = (event) => this.#enqueue(() => this.#handle(event));
     id.onClosing = () => qp.destroy(id.failure);
   }
@@ -113,7 +116,7 @@ export class ConnectionLink implements Link {
       { state: rtr, responderResources, rnrTimer: RNR_TIMER },
       { state: rts, initiatorDepth, retryCount, rnrRetryCount, ackTimeout },
     ];
-    return this.#run((id) => native().transition(id, this.#qp.handle, ...changes));
+    return this.#run((id) => this.#id.calls.transition(id, this.#qp.handle, ...changes));
   }
 
   #run(nativeCall: (id: number) => Promise<void>): Promise<void> {
@@ -145,7 +148,7 @@ export class ConnectionLink implements Link {
       if (!this.#iwarp) await this.#makeReadyToSend(terms);
       await this.#run((id) => {
         this.#id.stage = 'handshake';
-        return native().accept(id, terms);
+        return this.#id.calls.accept(id, terms);
       });
     } catch (error) {
       // A request gets no events, so a client that has left shows only as a refused call.
@@ -203,6 +206,9 @@ export class ConnectionLink implements Link {
     const { handshake, established } = this.#pending;
     this.#pending = undefined;
     this.#id.stage = 'established';
+    counts.connectionsOpened++;
+    counts.connections++;
+    this.#isCounted = true;
     established.resolve();
     if (this.#flushedInHandshake) return this.#onPeerLeft();
     this.#qp.advanceTo('connected');
@@ -229,6 +235,7 @@ export class ConnectionLink implements Link {
   }
 
   onClosing(): void {
+    if (this.#isCounted) counts.connections--;
     this.#pending?.established.reject(this.#qp.failure ?? this.#qp.closedError());
     this.#pending = undefined;
   }
@@ -243,7 +250,7 @@ export class ConnectionLink implements Link {
   /** The last message of the handshake was lost, and the first packet stands in for it. */
   onEarlyPacket(): void {
     if (this.#pending === undefined || this.#request === undefined) return;
-    this.#run((id) => native().notifyEstablished(id)).catch(ignore);
+    this.#run((id) => this.#id.calls.notifyEstablished(id)).catch(ignore);
   }
 
   disconnect(): Promise<void> {

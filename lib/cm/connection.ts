@@ -2,11 +2,14 @@ import type { CmEvent } from '../binding';
 import { options } from '../core/arguments';
 import { channels } from '../core/diagnostics';
 import { RdmaError } from '../core/errors';
+import { formatHostPort } from '../core/format';
+import type { Summary } from '../core/summary';
 import { abortable, liveSignal, type WaitOptions } from '../core/waiting';
 import { createLinkedQueuePair, type LinkedQueuePair, type QueuePairSettings } from '../verbs';
 import type {
   Capabilities,
   Local,
+  Source,
   MemorySlice,
   Message,
   MessagesOptions,
@@ -37,12 +40,17 @@ export type ConnectionState =
 
 /** A reliable connection. It lives and dies with its queue pair. */
 export class Connection extends QueuePairOwner {
+  /** 'roce', 'iwarp', 'infiniband' or 'omnipath'. */
   readonly transport: Transport;
   /** The device's name. */
   readonly device: string;
+  /** This side's IP address. */
   readonly localAddress: string;
+  /** This side's port. */
   readonly localPort: number;
+  /** The peer's IP address. */
   readonly remoteAddress: string;
+  /** The peer's port. */
   readonly remotePort: number;
 
   readonly #id: CmId;
@@ -90,6 +98,7 @@ export class Connection extends QueuePairOwner {
     this.#unanswered = request ? 'requested' : 'resolved';
   }
 
+  /** 'resolved' or 'requested', and then 'connecting', 'connected', 'closing' and 'closed'. */
   get state(): ConnectionState {
     const { state } = this.qp;
     return state === 'init' ? this.#unanswered : state;
@@ -105,8 +114,14 @@ export class Connection extends QueuePairOwner {
     return this.pd.context.capabilities;
   }
 
+  /** See {@link QueuePair.stats}. */
   stats(): Stats {
     return this.qp.stats();
+  }
+
+  override toJSON(): Summary {
+    const local = formatHostPort(this.localAddress, this.localPort);
+    return { ...this.qp.toJSON(), state: this.state, type: undefined, number: undefined, local };
   }
 
   /** Changes the handshake option `keepAlive`, at any time. */
@@ -164,12 +179,12 @@ export class Connection extends QueuePairOwner {
   }
 
   /** See {@link QueuePair.send}. */
-  send(local: Local | Uint8Array, options?: SendOptions): Promise<void> {
+  send(local: Source, options?: SendOptions): Promise<void> {
     return this.qp.send(local, options);
   }
 
   /** See {@link QueuePair.write}. */
-  write(local: Local | Uint8Array, remote: RemoteRegion, options?: WriteOptions): Promise<void> {
+  write(local: Source, remote: RemoteRegion, options?: WriteOptions): Promise<void> {
     return this.qp.write(local, remote, options);
   }
 

@@ -4,6 +4,7 @@ import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { type AddressInfo, isMulticast, isWildcard, withoutZone } from '../core/ip';
 import { native } from '../core/native';
+import type { Summary } from '../core/summary';
 import {
   abortable,
   checkSignal,
@@ -20,7 +21,7 @@ import {
   publicPath,
   requireCapability,
 } from '../verbs';
-import type { Destination, Local, Message, QueuePairOptions, SendOptions } from '../verbs/api';
+import type { Destination, Message, QueuePairOptions, SendOptions, Source } from '../verbs/api';
 import { checkHost } from './address';
 import { bindIds } from './bind';
 import type { CmId } from './cm-id';
@@ -33,6 +34,7 @@ export interface DatagramEndpointOptions extends WaitOptions {
   host: string;
   /** Where peers find this endpoint with `resolve()`. Default: a free port. */
   port?: number;
+  /** The options of its queue pair. */
   queuePair?: QueuePairOptions;
 }
 
@@ -86,8 +88,19 @@ export class DatagramEndpoint extends QueuePairOwner {
     });
   }
 
+  /** Where peers find it. */
   address(): AddressInfo {
     return { ...this.#address };
+  }
+
+  override toJSON(): Summary {
+    const { address, port } = this.#address;
+    return {
+      ...this.qp.toJSON(),
+      type: undefined,
+      local: formatHostPort(address, port),
+      groups: this.#groups.size,
+    };
   }
 
   /** Asks the endpoint at an address and port where datagrams for it go. */
@@ -159,11 +172,7 @@ export class DatagramEndpoint extends QueuePairOwner {
   }
 
   /** `to` comes from `resolve()` or `join()`, or is the `sender` of a message. */
-  send(
-    local: Local | Uint8Array,
-    to: Destination,
-    sendOptions?: Omit<SendOptions, 'to'>,
-  ): Promise<void> {
+  send(local: Source, to: Destination, sendOptions?: Omit<SendOptions, 'to'>): Promise<void> {
     return this.qp.send(local, { ...sendOptions, to });
   }
 
@@ -229,6 +238,7 @@ function destinationIn({ destination }: CmEvent): Destination {
   return Object.freeze({ ...publicPath(destination!), qpNumber, qkey });
 }
 
+/** Opens a UD queue pair that peers find by its IP address and port. */
 export async function createDatagramEndpoint(
   endpointOptions: DatagramEndpointOptions,
 ): Promise<DatagramEndpoint> {

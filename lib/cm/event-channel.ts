@@ -3,7 +3,7 @@ import { failedCall, errno, systemError } from '../core/errors';
 import { native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { destroyStaleResources, Resource } from '../core/resource';
-import { CmId } from './cm-id';
+import { CmId, type IdCalls } from './cm-id';
 
 const EVENTS_PER_WAKE = 64;
 
@@ -12,6 +12,10 @@ let current: EventChannel | undefined;
 /** The one descriptor on which all of a thread's ids report. It closes with the last of them. */
 export class EventChannel extends Resource {
   readonly ids = new Map<Handle, CmId>();
+
+  get calls(): IdCalls {
+    return native();
+  }
 
   static current(): EventChannel {
     if (current?.isOpen && current.isStale()) destroyStaleResources();

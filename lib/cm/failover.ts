@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import type { AddressInfo } from '../core/ip';
-import type { BoundPort, RequestSource } from './cm-id';
+import type { BoundPort, BoundSource } from './cm-id';
 import { EventChannel } from './event-channel';
 
 /** The kernel reports the failover before it has moved the GIDs, and does not say when it has. */
@@ -26,7 +26,7 @@ async function portWith(address: string): Promise<BoundPort | undefined> {
   }
 }
 
-function isAt(source: RequestSource, wanted: BoundPort): boolean {
+function isAt(source: BoundSource, wanted: BoundPort): boolean {
   const { device, port } = source.boundPort;
   return device === wanted.device && port === wanted.port;
 }
@@ -39,7 +39,7 @@ function movedError(local: AddressInfo, to: BoundPort, why: string, cause?: unkn
 
 /** Gives the failure, if there is one. */
 async function move(
-  source: RequestSource,
+  source: BoundSource,
   local: AddressInfo,
   to: BoundPort,
 ): Promise<Error | undefined> {
@@ -60,7 +60,7 @@ async function move(
  * Makes `source` listen again wherever its address goes, or else fail. One that `hasQueuePair`
  * cannot move. An address that has no device for the time being changes nothing.
  */
-export function followAddress(source: RequestSource, hasQueuePair: boolean): void {
+export function followAddress(source: BoundSource, hasQueuePair: boolean): void {
   let watchUntil = 0;
   let watching: Promise<unknown> | undefined;
 

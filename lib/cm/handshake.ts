@@ -73,7 +73,7 @@ export const DEFAULT_HANDSHAKE: Handshake = {
 const DEFAULT_KEEP_ALIVE_MS = 5000;
 // siw adds 4 bytes of its own in an 8-bit length, which 252 would wrap to 0.
 const MAX_IWARP_PRIVATE_DATA = 251;
-const MAX_PRIVATE_DATA = { connect: 56, accept: 196, reject: 148 };
+export const MAX_PRIVATE_DATA = { connect: 56, accept: 196, reject: 148 };
 
 /** Returns a copy. */
 export function checkPrivateData(data: unknown): Uint8Array {

@@ -8,15 +8,20 @@ import {
   outOfRange,
 } from '../core/arguments';
 import { AsyncQueue } from '../core/async-queue';
-import { RdmaError } from '../core/errors';
+import { hasPrimary, serveWorkers } from '../core/cluster';
+import { counts } from '../core/diagnostics';
+import { RdmaError, rethrowLater } from '../core/errors';
 import type { AddressInfo } from '../core/ip';
 import { ProcessHold } from '../core/process-hold';
 import { destroyStaleResources, Resource } from '../core/resource';
+import type { Summary } from '../core/summary';
 import { asError } from '../core/thrown';
 import { liveSignal, signalOf, type WaitOptions } from '../core/waiting';
 import type { QueuePairSettings } from '../verbs';
 import { checkHost } from './address';
 import { bindIds, joinSharedPort } from './bind';
+import { ServedWorker } from './cluster/primary';
+import { joinClusterPort } from './cluster/worker';
 import type { CmId, RequestSource } from './cm-id';
 import {
   checkQueuePairChoice,
@@ -28,6 +33,8 @@ import {
 import { Connection } from './connection';
 import {
   checkHandshake,
+  checkPrivateData,
+  MAX_PRIVATE_DATA,
   DEFAULT_HANDSHAKE,
   type Handshake,
   HANDSHAKE_KEYS,
@@ -43,6 +50,7 @@ export interface ListenOptions extends HandshakeOptions {
   host?: string;
   /** 0 picks a free port. */
   port: number;
+  /** The options of each connection's queue pair, or a function of the request that gives them. */
   queuePair?: QueuePairChoice;
   /** Decides before any queue pair exists. Anything falsy rejects the request. */
   admit?: (request: ConnectionRequest) => boolean | Promise<boolean>;
@@ -50,6 +58,13 @@ export interface ListenOptions extends HandshakeOptions {
   maxPending?: number;
   /** Threads that listen on the same host and port with this option take its requests in rotation. */
   shared?: boolean;
+  /**
+   * Workers of a `node:cluster` that listen with this option take the port's requests in rotation.
+   * The primary must import node-rdma before it forks. Anywhere else the option does nothing.
+   */
+  cluster?: boolean;
+  /** Gives the private data, up to 148 bytes, with which to reject a request that could not be served. */
+  rejectionData?: (error: Error, request: ConnectionRequest) => Uint8Array | undefined;
 }
 
 export interface ListenerEvents {
@@ -60,6 +75,7 @@ export interface ListenerEvents {
 interface Policy {
   settingsFor: SettingsFor;
   admit: ListenOptions['admit'];
+  rejectionData: ListenOptions['rejectionData'];
   maxPending: number;
   handshake: Handshake;
 }
@@ -95,12 +111,14 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
     super('listener', sources);
     this.#address = localAddress;
     this.#policy = policy;
+    counts.listeners++;
     for (const source of sources) {
       source.closeWhenUnused();
       source.onRequest = (event, child) => void this.#onRequest(child, event);
     }
   }
 
+  /** Where it listens. */
   address(): AddressInfo {
     return { ...this.#address };
   }
@@ -119,6 +137,15 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
     });
     if (taken.done) throw this.closedError();
     return taken.value;
+  }
+
+  override toJSON(): Summary {
+    return {
+      ...super.toJSON(),
+      address: this.#address.address,
+      port: this.#address.port,
+      pending: this.pending,
+    };
   }
 
   /** Ends when the listener is closed, and throws if it has failed. */
@@ -177,10 +204,25 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
 
   #refuse(id: CmId, failure?: { error: unknown; request: ConnectionRequest }): void {
     this.#pending.delete(id);
+    if (failure !== undefined && this.isOpen)
+      this.#explainTo(id, failure.error as Error, failure.request);
     id.destroy();
     if (failure === undefined || !this.isOpen) return;
+    counts.requestErrors++;
     this.publishError(failure.error as Error);
     this.emitSafely('requestError', failure.error as Error, failure.request);
+  }
+
+  #explainTo(id: CmId, error: Error, request: ConnectionRequest): void {
+    try {
+      const data = this.#policy.rejectionData?.(error, request);
+      if (data === undefined) return;
+      const checked = checkPrivateData(data);
+      integer('The length of rejectionData', checked.length, 0, MAX_PRIVATE_DATA.reject);
+      id.rejectionData = checked;
+    } catch (thrown) {
+      rethrowLater(thrown);
+    }
   }
 
   #onDemand(): void {
@@ -240,6 +282,7 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
 
   /** @internal */
   protected override async windDown(): Promise<void> {
+    counts.listeners--;
     this.#connections.end(this.failure);
     const ids = [...this.#pending];
     for (const id of ids) id.destroy();
@@ -267,9 +310,21 @@ function tooManyPending({ remoteAddress }: ConnectionRequest, maxPending: number
   );
 }
 
+serveWorkers((socket) => new ServedWorker(socket));
+
+/** Listens for connections. */
 export async function listen(listenOptions: ListenOptions): Promise<Listener> {
   const given = options('options', listenOptions, [
-    ...(['host', 'port', 'queuePair', 'admit', 'maxPending', 'shared'] as const),
+    ...([
+      'host',
+      'port',
+      'queuePair',
+      'admit',
+      'maxPending',
+      'shared',
+      'cluster',
+      'rejectionData',
+    ] as const),
     ...HANDSHAKE_KEYS,
   ]);
   const host = given.host === undefined ? undefined : checkHost('host', given.host);
@@ -277,13 +332,16 @@ export async function listen(listenOptions: ListenOptions): Promise<Listener> {
   const policy = {
     settingsFor: checkQueuePairChoice(given.queuePair),
     admit: optionalFunction('admit', given.admit),
+    rejectionData: optionalFunction('rejectionData', given.rejectionData),
     maxPending: optionalInteger('maxPending', given.maxPending, 1, 2 ** 20) ?? DEFAULT_MAX_PENDING,
     handshake: checkHandshake(given, DEFAULT_HANDSHAKE),
   };
   const shared = flag('shared', given.shared);
-  if (shared && port === 0)
+  const isClustered = flag('cluster', given.cluster) && hasPrimary();
+  if (shared && !isClustered && port === 0)
     throw outOfRange('A shared listener needs a port other than 0, for its threads to meet at.');
   const binding = { host, port, signal: liveSignal(given.signal) };
   const adopt = (sources: RequestSource[]): Listener => new Listener(sources, policy);
+  if (isClustered) return joinClusterPort(binding, adopt);
   return shared ? joinSharedPort(binding, adopt) : bindIds(binding, adopt);
 }

@@ -1,6 +1,7 @@
 import { native } from '../core/native';
 import { ProcessHold } from '../core/process-hold';
 import type { CloseOptions } from '../core/resource';
+import { inspectAsJson, type Summary } from '../core/summary';
 import type { LinkedQueuePair } from '../verbs';
 import type { ProtectionDomain, QueuePair } from '../verbs/api';
 import type { CmId } from './cm-id';
@@ -8,16 +9,21 @@ import type { CmId } from './cm-id';
 /** @internal Moves a queue pair to INIT, on the port and in the partition of the id's address. */
 export function initializeFrom(id: CmId, qp: { handle: number }): Promise<void> {
   const state = native().qpState.init;
-  return id.run('initialize it', (handle) => native().transition(handle, qp.handle, { state }));
+  return id.run('initialize it', (handle) => id.calls.transition(handle, qp.handle, { state }));
 }
 
 /** What lives and dies with a queue pair, and keeps the process alive in its place. */
 export abstract class QueuePairOwner implements AsyncDisposable {
+  /** Its queue pair. */
   readonly qp: QueuePair;
   /** Unless the caller supplied it, this closes with the queue pair, and its regions too. */
   readonly pd: ProtectionDomain;
 
   readonly #hold = new ProcessHold();
+
+  static {
+    inspectAsJson(this);
+  }
 
   /** @internal */
   constructor(qp: LinkedQueuePair) {
@@ -53,6 +59,9 @@ export abstract class QueuePairOwner implements AsyncDisposable {
     return this.close();
   }
 
+  abstract toJSON(): Summary;
+
+  /** Keeps the process alive while this is open, which is the default. */
   ref(): this {
     this.#hold.set(true);
     return this;

@@ -3,7 +3,9 @@ import { integer, options, wrongType, wrongValue } from '../core/arguments';
 import { AsyncQueue } from '../core/async-queue';
 import { Backoff, checkDelays, type Delays } from '../core/backoff';
 import { ignore } from '../core/errors';
+import { formatHostPort } from '../core/format';
 import { Resource } from '../core/resource';
+import type { Summary } from '../core/summary';
 import { asError } from '../core/thrown';
 import { abortable, AbortError, checkSignal, onAbort, type WaitOptions } from '../core/waiting';
 import { type QueuePairSettings, sharedContext } from '../verbs';
@@ -39,6 +41,9 @@ export interface ReconnectEvents {
   retry: [error: Error, delay: number];
 }
 
+/** It is 'waiting' between attempts. */
+export type ReconnectState = 'connecting' | 'connected' | 'waiting' | 'closing' | 'closed';
+
 interface Policy<T> extends Delays {
   retry: (error: Error, failures: number) => boolean;
   setup: ReconnectOptions<T>['setup'];
@@ -52,8 +57,8 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
   readonly #stop = new AbortController();
   readonly #running: Promise<void>;
   #pd: QueuePairSettings['pd'];
-  /** Why the last attempt failed or the last connection ended, until there is a new one. */
   #lastFailure: Error | undefined;
+  #isWaiting = false;
   #connection: Connection | undefined;
   #ready: { value: T } | undefined;
 
@@ -74,13 +79,25 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
     else void this.closed.then(onAbort(handshake.signal, (error) => this.destroy(error)));
   }
 
+  /** 'connecting', 'connected', 'waiting' between attempts, 'closing' or 'closed'. */
+  get state(): ReconnectState {
+    if (!this.isOpen) return this.isClosed ? 'closed' : 'closing';
+    if (this.#ready) return this.#connection!.qp.isOpen ? 'connected' : 'waiting';
+    return this.#isWaiting ? 'waiting' : 'connecting';
+  }
+
+  /** Why the last attempt failed, or the last connection ended. It stays after a success. */
+  get lastError(): Error | undefined {
+    return this.failure ?? this.#lastFailure;
+  }
+
   /**
    * What `setup` returned for the live connection. While there is none, it waits for the next.
    * If it is aborted then, the error's `cause` is the last failure.
    */
   async get(waitOptions?: WaitOptions): Promise<T> {
     const signal = checkSignal(options('options', waitOptions, ['signal']).signal);
-    if (signal?.aborted) throw new AbortError(signal, this.#lastFailure);
+    if (signal?.aborted) throw new AbortError(signal, this.#ready ? undefined : this.#lastFailure);
     if (!this.isOpen) throw this.failure ?? this.closedError();
     if (this.#ready && this.#connection?.qp.isOpen) return this.#ready.value;
     try {
@@ -88,6 +105,16 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
     } catch (error) {
       throw signal?.aborted ? new AbortError(signal, this.#lastFailure) : error;
     }
+  }
+
+  override toJSON(): Summary {
+    const peer = formatHostPort(this.#target.host, this.#target.port);
+    return {
+      state: this.state,
+      peer,
+      lastError: this.lastError?.message,
+      waiting: this.#waiters.takers,
+    };
   }
 
   /** A new domain is needed only if the route moves to another device, or the device was lost. */
@@ -118,12 +145,15 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
         delay = backoff.afterConnection(await this.#serveOneConnection());
         failures = 0;
       } catch (error) {
-        const failure = (this.#lastFailure = error as Error);
+        const failure = error as Error;
+        this.#isWaiting = true;
+        if (this.isOpen) this.#lastFailure = failure;
         if (!this.isOpen || !retry(failure, ++failures)) throw failure;
         delay = backoff.afterFailure();
         this.emitSafely('retry', failure, delay);
       }
       await sleep(delay, undefined, { signal: this.#stop.signal });
+      this.#isWaiting = false;
     }
   }
 
@@ -146,10 +176,10 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
       if (!qp.isOpen) throw qp.closedError();
       const readyAt = performance.now();
       this.#ready = { value };
-      this.#lastFailure = undefined;
       while (this.#waiters.takers > 0) this.#waiters.push(value);
       await qp.stopped;
-      this.#lastFailure = qp.failure ?? qp.closedError();
+      this.#isWaiting = true;
+      if (this.isOpen) this.#lastFailure = qp.failure ?? qp.closedError();
       return performance.now() - readyAt;
     } finally {
       this.#ready = undefined;

@@ -24,6 +24,7 @@ export interface Route {
   host: string;
   port: number;
   sourceAddress?: string;
+  sourcePort?: number;
   typeOfService?: number;
   datagrams?: boolean;
   handshake: Pick<Handshake, 'timeout' | 'signal'>;
@@ -77,10 +78,27 @@ function routeError(address: string, source: string | undefined, code: number): 
   );
 }
 
+/** The kernel gives EADDRNOTAVAIL too for a port that is taken, if either address is a wildcard. */
+function sourcePortError(
+  source: string | undefined,
+  port: number | undefined,
+  code: number,
+): RdmaError | undefined {
+  if (port === undefined) return undefined;
+  const isHere = source === undefined || isWildcard(source) || isOwn(source);
+  const isTaken = code === errno.EADDRINUSE || (code === errno.EADDRNOTAVAIL && isHere);
+  if (!isTaken && code !== errno.EACCES) return undefined;
+  return new RdmaError(
+    isTaken ? 'ERR_RDMA_ADDRESS_IN_USE' : 'ERR_RDMA_ADDRESS',
+    `Cannot connect from port ${port}: it is ${isTaken ? 'taken' : 'privileged'}.`,
+    { errno: isTaken ? errno.EADDRINUSE : code, hint: 'Choose another, or leave it out.' },
+  );
+}
+
 async function resolveStep(
   id: CmId,
   address: string,
-  { sourceAddress }: Route,
+  { sourceAddress, sourcePort }: Route,
   begin: () => Promise<void> | void,
 ): Promise<void> {
   let status;
@@ -92,15 +110,19 @@ async function resolveStep(
     const error = zoneError(thrown, zoned || address) ?? id.explain(thrown, `resolve ${address}`);
     // Other calls fail here too, such as the start of a thread, and say nothing about the route.
     if (!hasCode(error, 'ERR_RDMA_SYSTEM') || !ROUTING_CALLS.includes(error.syscall!)) throw error;
-    throw routeError(address, sourceAddress, error.errno!);
+    throw (
+      sourcePortError(sourceAddress, sourcePort, error.errno!) ??
+      routeError(address, sourceAddress, error.errno!)
+    );
   }
   if (status !== 0) throw routeError(address, sourceAddress, Math.abs(status));
 }
 
 /** @internal Finds the device for `address`. */
 export async function resolveAddress(id: CmId, address: string, route: Route): Promise<void> {
-  const { port, sourceAddress, typeOfService } = route;
-  const source = sourceAddress === undefined ? undefined : { address: sourceAddress, port: 0 };
+  const { port, sourceAddress, sourcePort, typeOfService } = route;
+  const from = sourceAddress ?? (sourcePort && (address.includes(':') ? '::' : '0.0.0.0'));
+  const source = from ? { address: from, port: sourcePort ?? 0 } : undefined;
   await resolveStep(id, address, route, () => {
     if (typeOfService !== undefined) native().setTypeOfService(id.handle, typeOfService);
     native().resolveAddress(id.handle, source, { address, port }, KERNEL_TIMEOUT_MS);

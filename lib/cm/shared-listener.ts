@@ -5,12 +5,12 @@ import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
 import { Resource } from '../core/resource';
 import { deviceRemovedError } from '../verbs';
-import { type BoundPort, CmId, type RequestSource } from './cm-id';
+import { type BoundPort, CmId, type BoundSource } from './cm-id';
 import { EventChannel } from './event-channel';
 
 const REQUESTS_PER_WAKE = 64;
 
-export class SharedPortMember extends Resource implements RequestSource {
+export class SharedPortMember extends Resource implements BoundSource {
   onRequest: (event: CmEvent, child: CmId) => void = (_, child) => child.destroy();
   onAddressChange: () => void = ignore;
   localAddress!: AddressInfo;

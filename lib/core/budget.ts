@@ -84,6 +84,7 @@ export const budget = Object.freeze({
     counters();
   },
 
+  /** What the whole process uses of each account, and the limit that applies. */
   usage(): BudgetUsage {
     const addon = counters();
     return {
@@ -93,6 +94,13 @@ export const budget = Object.freeze({
     };
   },
 });
+
+const chargedHere = ACCOUNTS.map(() => 0);
+
+/** @internal */
+export function chargedByThisThread(account: Account): number {
+  return chargedHere[ACCOUNTS.indexOf(account)];
+}
 
 /** What one resource has taken from the budget. */
 export class Charges {
@@ -104,6 +112,7 @@ export class Charges {
     const { used, limit } = usageOf(account, counters());
     if (native().charge(index, amount, limit)) {
       this.#taken.push([index, amount]);
+      chargedHere[index] += amount;
       return;
     }
     const byDefault = native().chosenLimit(index) === DEFAULT;
@@ -121,6 +130,9 @@ export class Charges {
   }
 
   refund(): void {
-    for (const [index, amount] of this.#taken.splice(0)) native().charge(index, -amount, 0);
+    for (const [index, amount] of this.#taken.splice(0)) {
+      native().charge(index, -amount, 0);
+      chargedHere[index] -= amount;
+    }
   }
 }

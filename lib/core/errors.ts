@@ -34,6 +34,7 @@ export type RejectionReason = 'no-listener' | 'rejected' | 'other';
 
 export type NoDeviceReason =
   | 'no-addon'
+  | 'unsupported-runtime'
   | 'no-library'
   | 'no-device'
   | 'no-provider'

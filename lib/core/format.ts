@@ -25,3 +25,11 @@ export function plural(count: number, noun: string): string {
 export function formatHostPort(host: string, port: number): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
+
+/** Such as "a, b and c". */
+export function listOf(
+  words: readonly string[],
+  type: Intl.ListFormatType = 'conjunction',
+): string {
+  return new Intl.ListFormat('en-GB', { type }).format(words);
+}

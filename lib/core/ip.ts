@@ -76,6 +76,8 @@ function isAmong(address: string, candidates: string[]): boolean {
   return matcherFor(...candidates.map((each): Subnet => [each, bitsIn(each)]))(address);
 }
 
+export const isSameAddress = (a: string, b: string): boolean => isAmong(a, [withoutZone(b)]);
+
 /** Both must be in their shortest spelling, as devices and interfaces list them. */
 export function isGidOf(gid: string, address: string): boolean {
   return gid === address || gid === `::ffff:${address}`;

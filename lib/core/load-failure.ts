@@ -1,4 +1,5 @@
 /** Says why the addon did not load, from what the loader reported. */
+import { foreignRuntime, isBundled } from '../binding';
 import { errno, RdmaError } from './errors';
 import { descriptorShortage, shortageError } from './shortage';
 import { readText } from './sysfs';
@@ -33,7 +34,32 @@ function addonHint(report: string): string {
   return 'Install a C++ compiler and the libibverbs and librdmacm headers, then run npm rebuild node-rdma.';
 }
 
+let hasWarnedOfBundle = false;
+
+/** The fallback would hide it, and so would an empty `listDevices()`. Hence the warning. */
+function bundleError(cause: Error): RdmaError {
+  const error = new RdmaError(
+    'ERR_RDMA_NO_DEVICE',
+    'node-rdma was bundled, and so cannot find its native addon.',
+    {
+      reason: 'no-addon',
+      cause,
+      hint: "Mark the package external, as with esbuild's --external:node-rdma, and install it beside the bundle.",
+    },
+  );
+  if (!hasWarnedOfBundle) process.emitWarning(error.message, { code: 'RDMA_BUNDLED' });
+  hasWarnedOfBundle = true;
+  return error;
+}
+
 export function explainLoadFailure(cause: Error): RdmaError {
+  const runtime = foreignRuntime();
+  if (runtime !== undefined) {
+    const message = `node-rdma cannot use RDMA on ${runtime}: its addon needs Node's event loop, libuv.`;
+    const hint = "Run the program with Node. Streams and channels can use fallback: 'tcp'.";
+    return new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason: 'unsupported-runtime', hint });
+  }
+  if (isBundled() && !process.env.NODE_RDMA_ADDON) return bundleError(cause);
   const report = cause.message.trim().split('\n')[0].replace(/\.$/, '');
   const code = shortageIn(report);
   if (code !== undefined) return shortageError(ACTION, code, cause);

@@ -12,6 +12,7 @@ import {
   systemError,
 } from './errors';
 import { native } from './native';
+import { errorField, inspectAsJson, type Summary } from './summary';
 import { isError } from './thrown';
 import {
   AbortError,
@@ -82,6 +83,10 @@ export abstract class Resource<
   #onChildless: (() => void) | undefined;
   #restartTimer: (() => void) | undefined;
 
+  static {
+    inspectAsJson(this);
+  }
+
   /** @internal `noun` is what messages call it. */
   constructor(noun: string, parents: readonly AnyResource[]) {
     super();
@@ -131,6 +136,10 @@ export abstract class Resource<
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  toJSON(): Summary {
+    return { state: this.#phase, ...errorField(this.#failure) };
   }
 
   /** @internal 0 until the native object exists, and again once it is released. */

@@ -5,6 +5,7 @@ import { ignore } from './errors';
 import { type Linked, LinkedList } from './linked-list';
 
 export interface WaitOptions {
+  /** Ends the wait, with an AbortError. */
   signal?: AbortSignal;
 }
 

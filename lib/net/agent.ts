@@ -1,8 +1,6 @@
 import * as http from 'node:http';
 import * as https from 'node:https';
 import type { Duplex } from 'node:stream';
-import type { TLSSocket } from 'node:tls';
-import { passControlsDown } from './connector';
 import { checkRdmaOptions, type ConnectOptions, type RdmaOptions } from './options';
 import { connect } from './socket';
 
@@ -32,7 +30,6 @@ export class HttpsAgent extends https.Agent {
   /** @internal */
   override createConnection(options: https.RequestOptions): Duplex {
     const socket = connect({ ...options, timeout: undefined } as ConnectOptions);
-    const secure = super.createConnection({ ...options, socket } as typeof options) as TLSSocket;
-    return passControlsDown(secure, socket);
+    return super.createConnection({ ...options, socket } as typeof options) as Duplex;
   }
 }

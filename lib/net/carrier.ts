@@ -1,4 +1,5 @@
 /** What a socket needs of whatever carries its bytes. */
+import type { Stats } from '..';
 import type { Carrier } from '../transport/protocol';
 
 export type StreamTransport = 'rdma' | 'tcp';
@@ -17,6 +18,10 @@ export interface Reader {
 }
 
 export interface StreamCarrier extends Carrier {
+  /** Bytes that have arrived, and that it has not handed over. */
+  readonly unread: number;
+  /** Those of its RDMA connection. */
+  stats(): Stats | undefined;
   attach(reader: Reader): void;
   resume(): void;
   pause(): void;

@@ -1,7 +1,7 @@
 import * as net from 'node:net';
 import * as tls from 'node:tls';
 import { checkObject, checkRdmaOptions, type RdmaOptions } from './options';
-import { connect, type Socket } from './socket';
+import { connect } from './socket';
 
 /** The options of `node:tls` apply to `https:` origins. */
 export interface ConnectorOptions extends RdmaOptions, tls.SecureContextOptions {
@@ -25,18 +25,6 @@ export type Connector = (
   done: (...result: [error: null, socket: net.Socket] | [error: Error, socket: null]) => void,
 ) => void;
 
-/** Node passes these on only to a real net.Socket, and an idle connection must not hold the process. */
-export function passControlsDown(secure: tls.TLSSocket, socket: Socket): tls.TLSSocket {
-  return Object.assign(secure, {
-    ref: () => (socket.ref(), secure),
-    unref: () => (socket.unref(), secure),
-    setKeepAlive: (enable?: boolean, delay?: number) => (
-      socket.setKeepAlive(enable, delay),
-      secure
-    ),
-  });
-}
-
 /** For the option `connect` of undici's agents, pools and clients. */
 export function connector(options: ConnectorOptions = {}): Connector {
   const settings = checkRdmaOptions(checkObject('options', options));
@@ -59,7 +47,7 @@ export function connector(options: ConnectorOptions = {}): Connector {
         host,
         socket,
       });
-    const outer = isSecure ? passControlsDown(secured(), socket) : socket;
+    const outer = isSecure ? secured() : socket;
     const fail = (error: Error): void => done(error, null);
     outer.once('error', fail).once(isSecure ? 'secureConnect' : 'connect', () => {
       done(null, outer.off('error', fail));

@@ -35,6 +35,7 @@ export {
   type DroppedConnection,
   type ServerEvents,
 } from './server';
+export type { SocketStats } from './stats';
 export { connect, connect as createConnection } from './socket';
 
 export type Server = ServerClass;

@@ -55,6 +55,7 @@ export interface SocketConnectOptions extends RdmaOptions, TuningOptions {
   /** Default 'localhost', which stands for this machine's RDMA address. */
   host?: string;
   localAddress?: string;
+  localPort?: number;
   family?: number;
   hints?: number;
   lookup?: LookupFunction;
@@ -75,12 +76,17 @@ export interface ServerOptions extends RdmaOptions, TuningOptions {
 }
 
 export interface ListenOptions extends Pick<RdmaOptions, 'fallback'> {
+  /** Default: a free one. */
   port?: number | string;
+  /** Default: every address. */
   host?: string;
   /** Requests that may wait to be accepted. Over RDMA it is at least 4,096. */
   backlog?: number;
-  /** Threads that listen on the same host and port with this option take its clients in rotation. */
+  /** Threads, or a cluster's workers, that listen on one port with this option take its clients in rotation. */
   reusePort?: boolean;
+  /** In a cluster's worker, listens alone. */
+  exclusive?: boolean;
+  /** Refuses IPv4 clients on an IPv6 wildcard. */
   ipv6Only?: boolean;
   /** Closes the server. */
   signal?: AbortSignal;
@@ -115,7 +121,7 @@ export function checkObject<T extends object>(name: string, value: T): T {
 /** Ignoring one of these would change what the program does. */
 export function refuseUnsupported(given: object): void {
   const values = given as Record<string, unknown>;
-  for (const name of ['path', 'fd', 'handle', '_handle', 'localPort']) {
+  for (const name of ['path', 'fd', 'handle', '_handle']) {
     if (values[name] || (name === 'fd' && values[name] === 0)) {
       throw wrongValue(`node-rdma/net does not support the option ${name}. Use node:net for it.`);
     }

@@ -65,6 +65,7 @@ function adopt(host: Host, inner: Server, signal: AbortSignal | undefined): void
   };
   const onAbort = (): void => void host.close();
   signal?.addEventListener('abort', onAbort);
+  inner.onDisconnect = onAbort;
   host._handle = {
     getsockname: (result: object) => (Object.assign(result, address), 0),
     ref: () => inner.ref(),

@@ -1,10 +1,15 @@
 import { AsyncResource } from 'node:async_hooks';
 import { EventEmitter } from 'node:events';
+import type * as tcp from 'node:net';
 import type { AddressInfo } from '..';
 import { codedError, optionalFunction, optionalInteger } from '../core/arguments';
+import { hasPrimary } from '../core/cluster';
+import { findFreePort } from '../core/free-port';
 import { familyOf } from '../core/ip';
+import { inspectAsJson, type Summary } from '../core/summary';
 import { checkSignal, onAbort } from '../core/waiting';
 import { Acceptor, type AcceptorOwner } from '../transport/acceptor';
+import { whileClosing, whileOpening } from '../transport/changing-ports';
 import { reusingThis } from './callable';
 import type { StreamCarrier } from './carrier';
 import {
@@ -43,23 +48,33 @@ export interface ServerEvents {
 
 export type ConnectionListener = (socket: Socket) => void;
 
+interface Attempt {
+  /** Known before the port is open, where there is no host. */
+  address: AddressInfo | undefined;
+  acceptor?: Acceptor<StreamCarrier>;
+  unwatch(): void;
+}
+
 const Emitter: typeof EventEmitter = reusingThis(EventEmitter);
 
 /** Used as a `net.Server` is. */
 export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
-  maxConnections: number | undefined;
-
   readonly #options: ServerOptions;
   readonly #settings: RdmaSettings;
   /** From `listen()` until `close()`, or until listening fails. */
-  #attempt: { acceptor?: Acceptor<StreamCarrier>; unwatch: () => void } | undefined;
+  #attempt: Attempt | undefined;
   /** Opening the port waits for this, so that it never overlaps with closing it. */
   #portSettled: Promise<void> = Promise.resolve();
   #connections = 0;
+  #maxConnections: number | undefined;
   /** Those too that are destroyed but still pin memory. */
   #unreleased = 0;
   #owesClose = false;
   #referenced = true;
+
+  static {
+    inspectAsJson(this);
+  }
 
   constructor(onConnection?: ConnectionListener);
   constructor(options?: ServerOptions, onConnection?: ConnectionListener);
@@ -72,17 +87,38 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     if (optionalFunction('connectionListener', onConnection)) this.on('connection', onConnection!);
   }
 
-  get listening(): boolean {
-    return this.#attempt?.acceptor !== undefined;
+  /** Undefined until it is set, though Node's type says otherwise. */
+  get maxConnections(): number {
+    return this.#maxConnections!;
   }
 
-  /** Null until 'listening'. */
+  set maxConnections(limit: number | undefined) {
+    this.#maxConnections = limit;
+  }
+
+  get connections(): number {
+    return this.#connections;
+  }
+
+  get listening(): boolean {
+    return this.#attempt?.address !== undefined;
+  }
+
+  /** Null until 'listening', unless `listen()` was given no host. */
   address(): AddressInfo | null {
-    const address = this.#attempt?.acceptor?.address;
+    const address = this.#attempt?.address;
     return address ? { ...address } : null;
   }
 
+  toJSON(): Summary {
+    const { address, port } = this.address() ?? {};
+    const state = this.listening ? 'listening' : this.#attempt ? 'opening' : 'closed';
+    return { state, address, port, connections: this.#connections };
+  }
+
   listen(options: ListenOptions, onListening?: () => void): this;
+  /** A `path` or a handle is refused. */
+  listen(options: tcp.ListenOptions, onListening?: () => void): this;
   listen(port?: number | string, host?: string, backlog?: number, onListening?: () => void): this;
   listen(port?: number | string, hostOrBacklog?: string | number, onListening?: () => void): this;
   listen(port?: number | string, onListening?: () => void): this;
@@ -99,6 +135,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
       backlog: optionalInteger('backlog', options.backlog, 0, 2 ** 20) || undefined,
       ipv6Only: Boolean(options.ipv6Only),
       shared: Boolean(options.reusePort) && Number(options.port ?? 0) !== 0,
+      cluster: !options.exclusive && hasPrimary(),
     };
     const protocol = streamProtocol(
       checkRdmaOptions({ fallback: options.fallback }, this.#settings),
@@ -106,22 +143,30 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     const signal = checkSignal(options.signal);
     const scope = new AsyncResource('RDMA_SERVER');
     if (onListening) this.once('listening', onListening);
-    const attempt = (this.#attempt = { unwatch: onAbort(signal, () => this.close()) });
-    this.#portSettled = this.#portSettled
-      .then(() => Acceptor.open(where, protocol, this.#asOwner(scope)))
-      .then(
-        (acceptor) => (this.#attempt === attempt ? this.#onOpen(acceptor) : acceptor.close()),
-        (error: Error) => {
-          if (this.#attempt !== attempt) return;
-          this.#stopListening();
-          process.nextTick(() => this.emit('error', error));
-        },
-      );
+    const bindsAtOnce = where.host === undefined && !where.cluster;
+    const address = bindsAtOnce
+      ? findFreePort(where.port, protocol.fallback !== undefined)
+      : undefined;
+    const port = address?.port ?? where.port;
+    const attempt = (this.#attempt = { address, unwatch: onAbort(signal, () => this.close()) });
+    const opening = this.#portSettled.then(() =>
+      this.#attempt === attempt
+        ? Acceptor.open({ ...where, port }, protocol, this.#asOwner(scope))
+        : undefined,
+    );
+    this.#portSettled = (bindsAtOnce ? whileOpening(opening) : opening).then(
+      (acceptor) => (this.#attempt === attempt ? this.#onOpen(acceptor!) : acceptor?.close()),
+      (error: Error) => {
+        if (this.#attempt !== attempt) return;
+        this.#stopListening();
+        process.nextTick(() => this.emit('error', error));
+      },
+    );
     return this;
   }
 
   #onOpen(acceptor: Acceptor<StreamCarrier>): void {
-    this.#attempt!.acceptor = acceptor;
+    Object.assign(this.#attempt!, { acceptor, address: acceptor.address });
     acceptor.setRef(this.#referenced);
     acceptor.start();
     process.nextTick(() => this.listening && this.emit('listening'));
@@ -139,7 +184,13 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
         this.#stopListening();
         this.emit('error', error);
       },
+      onDisconnect: () => this.onDisconnect(),
     };
+  }
+
+  /** @internal A cluster's worker closes its servers when it is disconnected. */
+  onDisconnect(): void {
+    this.close();
   }
 
   /** As on TCP, the client has connected by now, and sees an end. */
@@ -192,10 +243,11 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
   }
 
   #stopListening(): void {
-    const { acceptor, unwatch } = this.#attempt ?? {};
+    const attempt = this.#attempt;
     this.#attempt = undefined;
-    unwatch?.();
-    if (acceptor !== undefined) this.#portSettled = acceptor.close();
+    attempt?.unwatch();
+    if (attempt?.acceptor !== undefined) this.#portSettled = attempt.acceptor.close();
+    else if (attempt !== undefined) void whileClosing(this.#portSettled);
   }
 
   #emitCloseIfDrained(): void {

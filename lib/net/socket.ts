@@ -2,9 +2,13 @@ import { AsyncResource } from 'node:async_hooks';
 import type { EventEmitter } from 'node:events';
 import { isIP, type SocketConnectOpts } from 'node:net';
 import { addAbortSignal, Duplex } from 'node:stream';
-import type { AddressInfo } from '..';
-import { codedError, optionalFunction, wrongValue } from '../core/arguments';
+import type { AddressInfo, RdmaError } from '..';
+import { codedError, optionalFunction, optionalInteger, wrongValue } from '../core/arguments';
+import { noteFallback } from '../core/diagnostics';
+import { formatHostPort } from '../core/format';
+import { errorField, inspectAsJson, type Summary } from '../core/summary';
 import { dial } from '../transport/dial';
+import type { Protocol } from '../transport/protocol';
 import { reusingThis } from './callable';
 import type { StreamCarrier, Done, StreamTransport } from './carrier';
 import { streamProtocol } from './protocol';
@@ -24,6 +28,8 @@ import {
   type SocketConnectOptions,
   type SocketOptions,
 } from './options';
+import { type SocketStats, statsOf } from './stats';
+import { completeWrapper } from './wrapped';
 
 /** A write of this size or more costs a 'drain', even if it went out at once. */
 const WRITABLE_HIGH_WATER_MARK = 128 << 10;
@@ -59,6 +65,11 @@ export class Socket extends Stream {
   #keepAlive: [enable: boolean, delay: number] = [false, 0];
   #resets = false;
   #onDestroy: ((released: Promise<void>) => void) | undefined;
+  #readersAtPause = Infinity;
+
+  static {
+    inspectAsJson(this);
+  }
 
   constructor(options: SocketOptions = {}) {
     refuseUnsupported(checkObject('options', options));
@@ -86,6 +97,11 @@ export class Socket extends Stream {
   /** Undefined until it is connected. */
   get transport(): StreamTransport | undefined {
     return this.#carrier?.transport;
+  }
+
+  /** Why it is on TCP. */
+  get fallbackReason(): RdmaError | undefined {
+    return this.#carrier?.fallbackReason;
   }
 
   /** The server that accepted it. */
@@ -150,6 +166,28 @@ export class Socket extends Stream {
     return { ...this.#open?.local } as AddressInfo;
   }
 
+  /** Its counts. */
+  stats(): SocketStats {
+    return statsOf(this, this.#carrier);
+  }
+
+  toJSON(): Summary {
+    const { readyState: state, transport, bytesRead, bytesWritten } = this;
+    const remote = this.#carrier?.remote;
+    const peer = remote && formatHostPort(remote.address, remote.port);
+    const { unreadBytes, unsentBytes } = this.stats();
+    return {
+      state,
+      ...errorField(this.errored),
+      transport,
+      peer,
+      bytesRead,
+      bytesWritten,
+      unreadBytes,
+      unsentBytes,
+    };
+  }
+
   get #open(): StreamCarrier | undefined {
     return this.destroyed ? undefined : this.#carrier;
   }
@@ -173,12 +211,13 @@ export class Socket extends Stream {
     }
     checkFamilySelection(options);
     const attempted: string[] = [];
-    const protocol = streamProtocol(checkRdmaOptions(options, this.#settings));
+    const protocol = this.protocolFor(checkRdmaOptions(options, this.#settings));
     const dialling = new AbortController();
     const destination = {
       host,
       port: checkPort(options.port),
       localAddress,
+      localPort: optionalInteger('localPort', options.localPort || undefined, 0, 65535),
       family: options.family,
       hints: options.hints,
       lookup: optionalFunction('lookup', options.lookup ?? undefined),
@@ -208,6 +247,11 @@ export class Socket extends Stream {
       (error: Error) => dialling.signal.aborted || this.destroy(error),
     );
     return this;
+  }
+
+  /** @internal */
+  protected protocolFor(settings: RdmaSettings): Protocol<StreamCarrier> {
+    return streamProtocol(settings);
   }
 
   /** `node:net` lets a closed socket connect again, by this method of every stream. */
@@ -248,6 +292,8 @@ export class Socket extends Stream {
     if (this.#keepAlive[0]) carrier.setKeepAlive(...this.#keepAlive);
     carrier.setRef(this.#referenced);
     this.#touch();
+    const reason = carrier.fallbackReason;
+    if (reason !== undefined) noteFallback({ socket: this, reason });
   }
 
   #onData(chunk: Uint8Array, length: number): boolean {
@@ -262,11 +308,15 @@ export class Socket extends Stream {
   // With `onread` nothing is pushed, so the stream's own state neither stops nor starts the data.
   override pause(): this {
     if (this.#memory !== undefined) this.#open?.pause();
+    this.#readersAtPause = this.listenerCount('data');
     return super.pause();
   }
 
   override resume(): this {
     if (this.#memory !== undefined) this.#open?.resume();
+    // A wrapper pauses it, listens and resumes. Looking for one slows Node's callbacks, so it is rare.
+    if (this.listenerCount('data') > this.#readersAtPause)
+      completeWrapper(this, () => this.#carrier);
     return super.resume();
   }
 

@@ -1,7 +1,7 @@
 /** Listens on a port, by RDMA and the fallback, and turns each client into a carrier. */
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
-import { createServer, isIP, type Server as TcpServer } from 'node:net';
+import { createServer, isIP, type Server as TcpServer, type Socket as TcpSocket } from 'node:net';
 import {
   type AddressInfo,
   type Connection,
@@ -11,7 +11,10 @@ import {
   type Listener,
   type RdmaError,
 } from '..';
+import { announceListening, hasPrimary, onDisconnect } from '../core/cluster';
 import { addressInfo } from '../core/ip';
+import { portsClosed, whileClosing } from './changing-ports';
+import { abandon, clientsChoice, isOutOfRoom, USE_TCP } from './fallback';
 import { screenForIwarp } from './iwarp-guard';
 import type { Carrier, Protocol } from './protocol';
 
@@ -22,6 +25,8 @@ export interface AcceptorOptions {
   ipv6Only?: boolean;
   /** With the other threads that listen there. */
   shared?: boolean;
+  /** With the other workers, if this is one of a cluster. */
+  cluster?: boolean;
 }
 
 export interface AcceptorOwner<T> {
@@ -33,15 +38,16 @@ export interface AcceptorOwner<T> {
   onAcceptError(error: Error): void;
   /** The RDMA listener has ended. */
   onFailure(error: Error): void;
+  /** The cluster's primary has told this worker to close its servers. */
+  onDisconnect(): void;
 }
 
 /** A free RDMA port may be taken in TCP's space. */
 const FREE_PORT_ATTEMPTS = 16;
 /** TCP makes a client beyond the backlog wait, and the connection manager can only refuse it. */
 const MIN_PENDING = 4096;
-
-/** Of this thread's acceptors that are closing. A new one waits, in case it wants the same port. */
-const closing = new Set<Promise<unknown>>();
+/** How many clients that were sent to TCP are remembered until they come. */
+const MAX_REDIRECTED = 1024;
 
 export class Acceptor<T extends Carrier> {
   address!: AddressInfo;
@@ -52,17 +58,24 @@ export class Acceptor<T extends Carrier> {
   #rdma: Listener | undefined;
   #tcp: TcpServer | undefined;
   #closed = false;
+  #unwatchCluster: (() => void) | undefined;
+  /** Why a client is on TCP, unless it was sent there. */
+  #usualReason: RdmaError | undefined;
+  /** By address, the clients that were sent to TCP and have not come by RDMA since. */
+  readonly #redirected = new Map<string, RdmaError>();
 
   static async open<T extends Carrier>(
     options: AcceptorOptions,
     protocol: Protocol<T>,
     owner: AcceptorOwner<T>,
   ): Promise<Acceptor<T>> {
+    await portsClosed();
     const named = options.host !== undefined && isIP(options.host) === 0;
     const host = named ? (await lookup(options.host!)).address : options.host;
-    if (closing.size > 0) await Promise.all(closing);
+    const cluster = options.cluster === true && hasPrimary();
+    const shared = options.shared === true && !cluster;
     for (let attempt = 1; ; attempt++) {
-      const acceptor = new Acceptor({ ...options, host }, protocol, owner);
+      const acceptor = new Acceptor({ ...options, host, cluster, shared }, protocol, owner);
       try {
         await acceptor.#listen();
         return acceptor;
@@ -85,7 +98,7 @@ export class Acceptor<T extends Carrier> {
   }
 
   async #listen(): Promise<void> {
-    const { host, port, backlog, shared } = this.#options;
+    const { host, port, backlog, shared, cluster } = this.#options;
     const { fallback, queuePair, timeout } = this.#protocol;
     try {
       const admit = (request: ConnectionRequest): boolean => this.#admit(request);
@@ -96,6 +109,8 @@ export class Acceptor<T extends Carrier> {
         admit,
         queuePair,
         shared,
+        cluster,
+        rejectionData: (error, { remoteAddress }) => this.#redirect(error, remoteAddress),
         timeout,
       });
       this.address = this.#rdma.address();
@@ -103,19 +118,21 @@ export class Acceptor<T extends Carrier> {
       const { code } = error as RdmaError;
       const noRdmaHere = code === 'ERR_RDMA_NO_DEVICE' || code === 'ERR_RDMA_ADDRESS';
       if (!noRdmaHere || fallback === undefined) throw error;
+      this.#usualReason = error as RdmaError;
     }
     if (fallback !== undefined) await this.#listenByTcp();
+    if (cluster && this.#tcp === undefined && hasPrimary()) announceListening(this.address);
   }
 
   async #listenByTcp(): Promise<void> {
-    const { host, backlog, ipv6Only, shared } = this.#options;
+    const { host, backlog, ipv6Only, shared, cluster } = this.#options;
     const port = this.#rdma ? this.address.port : this.#options.port;
     const server = createServer({ allowHalfOpen: true }, (socket) =>
-      screenForIwarp(socket, () => this.#offer(this.#protocol.overTcp(socket))),
+      screenForIwarp(socket, () => this.#offer(socket)),
     );
     try {
       await once(
-        server.listen({ host, port, backlog, ipv6Only, exclusive: true, reusePort: shared }),
+        server.listen({ host, port, backlog, ipv6Only, exclusive: !cluster, reusePort: shared }),
         'listening',
       );
     } catch (error) {
@@ -127,6 +144,17 @@ export class Acceptor<T extends Carrier> {
     }
     this.#tcp = server.on('error', (error) => this.#owner.onAcceptError(error));
     this.address ??= server.address() as AddressInfo;
+    // A worker that is told to disconnect first closes its TCP servers, and waits for their clients.
+    if (cluster) onClose(server, () => this.#closed || this.#owner.onDisconnect());
+  }
+
+  /** Gives the rejection that sends a client to TCP, if that would help it. */
+  #redirect(error: Error, address: string): Buffer | undefined {
+    if (this.#tcp === undefined || !isOutOfRoom(error)) return undefined;
+    const [oldest] = this.#redirected.keys();
+    if (this.#redirected.size >= MAX_REDIRECTED) this.#redirected.delete(oldest);
+    this.#redirected.set(address, error);
+    return USE_TCP;
   }
 
   /** Decides before the request has cost a queue pair. */
@@ -141,6 +169,8 @@ export class Acceptor<T extends Carrier> {
   /** RDMA requests wait until this is called. */
   start(): void {
     const listener = this.#rdma;
+    if (this.#options.cluster)
+      this.#unwatchCluster = onDisconnect(() => this.#owner.onDisconnect());
     if (listener === undefined) return;
     listener.on('requestError', (error, { remoteAddress, remotePort }) =>
       this.#owner.onRequestError(
@@ -163,14 +193,24 @@ export class Acceptor<T extends Carrier> {
   async #accept(conn: Connection): Promise<void> {
     const remote = addressInfo(conn.remoteAddress, conn.remotePort);
     const report = await this.#protocol.overRdma(conn).then(
-      (carrier) => () => (this.#closed ? void carrier.reset() : this.#owner.onCarrier(carrier)),
-      (error: Error) => () =>
-        this.#owner.onRequestError(this.#protocol.explain('accept', error), remote),
+      (carrier) => {
+        this.#redirected.delete(remote.address);
+        return () => (this.#closed ? void carrier.reset() : this.#owner.onCarrier(carrier));
+      },
+      async (error: Error) => {
+        await abandon(conn, this.#redirect(error, remote.address));
+        return () => this.#owner.onRequestError(this.#protocol.explain('accept', error), remote);
+      },
     );
     process.nextTick(report);
   }
 
-  #offer(carrier: T): void {
+  #offer(socket: TcpSocket): void {
+    const redirected = this.#redirected.get(socket.remoteAddress?.replace(/^::ffff:/, '') ?? '');
+    const carrier = this.#protocol.overTcp(
+      socket,
+      redirected ?? (this.#usualReason ??= clientsChoice()),
+    );
     if (!this.#closed && this.#owner.admits(carrier.remote)) {
       this.#owner.onCarrier(carrier);
     } else {
@@ -188,10 +228,18 @@ export class Acceptor<T extends Carrier> {
   /** Settles when the port is free. */
   async close(): Promise<void> {
     this.#closed = true;
-    this.#tcp?.close();
-    if (this.#rdma === undefined) return;
-    const closed = this.#rdma.close();
-    closing.add(closed);
-    await closed.finally(() => closing.delete(closed));
+    this.#unwatchCluster?.();
+    if (this.#tcp?.listening) this.#tcp.close();
+    if (this.#rdma !== undefined) await whileClosing(this.#rdma.close());
   }
+}
+
+/** The event 'close' comes only when its last client has gone. */
+function onClose(server: TcpServer, callback: () => unknown): void {
+  const close = server.close.bind(server);
+  server.close = (onClosed) => {
+    close(onClosed);
+    callback();
+    return server;
+  };
 }

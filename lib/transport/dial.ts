@@ -2,9 +2,11 @@
 import { lookup as systemLookup, type LookupAddress } from 'node:dns';
 import { once } from 'node:events';
 import { type BlockList, connect as connectTcp, isIP, type LookupFunction } from 'node:net';
-import { type Connection, RdmaError, resolve } from '..';
+import { type Connection, listDevices, type QueuePairChoice, RdmaError, resolve } from '..';
 import { codedError } from '../core/arguments';
 import { familyOf, meansThisMachine, outwardAddresses, withoutZone } from '../core/ip';
+import { portsOpened } from './changing-ports';
+import { abandon, isOutOfRoom, loopbackReason, serverWasFull } from './fallback';
 import { facesLocalTcpServer, wasToldToUseTcp } from './iwarp-guard';
 import type { Carrier, Protocol } from './protocol';
 
@@ -14,6 +16,7 @@ export interface DialOptions {
   port: number;
   signal: AbortSignal;
   localAddress?: string;
+  localPort?: number;
   family?: number;
   hints?: number;
   lookup?: LookupFunction;
@@ -64,10 +67,11 @@ function standInsFor(loopback: string): string[] {
 async function resolveConnection(
   address: string,
   to: DialOptions,
-  { timeout, queuePair }: Protocol<Carrier>,
+  timeout: number | undefined,
+  queuePair: QueuePairChoice,
 ): Promise<Connection> {
-  const { port, signal, localAddress: sourceAddress } = to;
-  const route = { port, signal, sourceAddress, timeout, queuePair };
+  const { port, signal, localAddress: sourceAddress, localPort: sourcePort } = to;
+  const route = { port, signal, sourceAddress, sourcePort, timeout, queuePair };
   const toHost = (host: string): Promise<Connection> => resolve({ ...route, host });
   let blocked: Error | undefined;
   for (const host of meansThisMachine(address) ? standInsFor(address) : []) {
@@ -88,15 +92,19 @@ function nothingListens(message: string): RdmaError {
   return new RdmaError('ERR_RDMA_REJECTED', message, { reason: 'no-listener' });
 }
 
-/** True if RDMA does not lead to a server there. False for a shortage, or a refusal by the server. */
-function allowsNextAttempt(error: Error, iwarp: boolean): boolean {
+/** True if RDMA cannot serve. False for a passing shortage, or a refusal by the server. */
+function allowsNextAttempt(error: Error, device: string | undefined): boolean {
   if (!(error instanceof RdmaError))
     return (error as NodeJS.ErrnoException).code === 'ERR_IP_BLOCKED';
   const { code, reason } = error;
-  if (code === 'ERR_RDMA_REJECTED') return reason === 'no-listener' || wasToldToUseTcp(error);
-  // A host without RDMA ignores RoCE. A slow iWARP listener must not be dialled by TCP.
-  if (code === 'ERR_RDMA_TIMEOUT') return !iwarp;
-  return code === 'ERR_RDMA_NO_DEVICE' || code === 'ERR_RDMA_NO_ROUTE';
+  if (code === 'ERR_RDMA_REJECTED') {
+    return reason === 'no-listener' || wasToldToUseTcp(error) || serverWasFull(error) !== undefined;
+  }
+  // A host without RDMA ignores RoCE. An iWARP listener that may be there must not be dialled by TCP.
+  if (code === 'ERR_RDMA_TIMEOUT' || isOutOfRoom(error)) {
+    return listDevices().find(({ name }) => name === device)?.transport !== 'iwarp';
+  }
+  return ['ERR_RDMA_NO_DEVICE', 'ERR_RDMA_NO_ROUTE', 'ERR_RDMA_UNSUPPORTED'].includes(code);
 }
 
 /** Returns the failure if another transport or address may be tried, and otherwise throws it. */
@@ -104,29 +112,40 @@ type Dialer = <T extends Carrier>(
   address: string,
   to: DialOptions,
   protocol: Protocol<T>,
+  lastFailure: Error | undefined,
 ) => Promise<T | Error>;
 
 const overRdma: Dialer = async (address, to, protocol) => {
   let conn: Connection | undefined;
+  let device: string | undefined;
   try {
     if (to.port === 0) throw nothingListens('Nothing listens on port 0.');
-    conn = await resolveConnection(address, to, protocol);
+    conn = await resolveConnection(address, to, protocol.timeout, (route) => {
+      device = route.device;
+      return protocol.queuePair;
+    });
     if (await facesLocalTcpServer(conn)) {
       throw nothingListens('A plain TCP server has that port, and iWARP must not dial one.');
     }
     return await protocol.overRdma(conn, to.signal);
-  } catch (cause) {
-    if (conn?.state === 'resolved') await conn.close();
-    if (allowsNextAttempt(cause as Error, conn?.transport === 'iwarp')) return cause as Error;
-    throw protocol.explain('connect', cause as Error, { address, port: to.port });
+  } catch (thrown) {
+    if (conn !== undefined && conn.state !== 'closing') await abandon(conn);
+    const cause = serverWasFull(thrown as RdmaError) ?? (thrown as Error);
+    if (allowsNextAttempt(cause, device)) return cause;
+    throw protocol.explain('connect', cause, { address, port: to.port });
   }
 };
 
-const overTcp: Dialer = async (host, { port, localAddress, signal }, protocol) => {
-  const socket = connectTcp({ host, port, localAddress, allowHalfOpen: true });
+const overTcp: Dialer = async (
+  host,
+  { port, localAddress, localPort, signal },
+  protocol,
+  lastFailure,
+) => {
+  const socket = connectTcp({ host, port, localAddress, localPort, allowHalfOpen: true });
   try {
     await once(socket, 'connect', { signal });
-    return protocol.overTcp(socket);
+    return protocol.overTcp(socket, (lastFailure as RdmaError | undefined) ?? loopbackReason(host));
   } catch (error) {
     socket.destroy();
     return error as Error;
@@ -138,8 +157,8 @@ function dialersFor(address: string, { fallback }: Protocol<Carrier>): Dialer[] 
   return meansThisMachine(address) ? [overTcp, overRdma] : [overRdma, overTcp];
 }
 
-function isRefusal({ code }: NodeJS.ErrnoException): boolean {
-  return code === 'ECONNREFUSED' || code === 'ERR_RDMA_REJECTED';
+function isRefusal({ code = '' }: NodeJS.ErrnoException): boolean {
+  return /^(ECONNREFUSED|EADDRINUSE|ERR_RDMA_(REJECTED|ADDRESS_IN_USE))$/.test(code);
 }
 
 export async function dial<T extends Carrier>(to: DialOptions, protocol: Protocol<T>): Promise<T> {
@@ -147,6 +166,7 @@ export async function dial<T extends Carrier>(to: DialOptions, protocol: Protoco
   const addresses = await lookUp(to).catch((error: Error) => {
     throw protocol.explain('connect', error);
   });
+  await portsOpened();
   for (const address of addresses) {
     const blocked = blockedError(address, to);
     if (blocked !== undefined) {
@@ -154,13 +174,15 @@ export async function dial<T extends Carrier>(to: DialOptions, protocol: Protoco
       continue;
     }
     to.onAttempt?.(address);
+    let lastFailure: Error | undefined;
     for (const dialer of dialersFor(address, protocol)) {
       to.signal.throwIfAborted();
-      const outcome = await dialer(address, to, protocol);
+      const outcome: T | Error = await dialer(address, to, protocol, lastFailure);
       if ('transport' in outcome) return outcome;
+      lastFailure = outcome;
       failures.push(protocol.explain('connect', outcome, { address, port: to.port }));
     }
   }
-  // A refusal tells more than a transport that this machine lacks.
+  // A refusal, by the peer or of a local port, tells more than a transport that this machine lacks.
   throw failures.find(isRefusal) ?? failures.at(-1)!;
 }

@@ -12,7 +12,8 @@ import { CompletionQueue } from './queues/completion-queue';
 
 const openContexts = new Set<Context>();
 
-class Context extends DeviceContext {
+/** @internal */
+export class Context extends DeviceContext {
   createProtectionDomain(): ProtectionDomain {
     if (this.transport === 'unsupported') {
       throw new RdmaError('ERR_RDMA_UNSUPPORTED', unsupportedMessage(this.name), {

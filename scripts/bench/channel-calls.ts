@@ -7,6 +7,7 @@ import { promisify } from 'node:util';
 import * as grpc from '@grpc/grpc-js';
 import { Pool } from 'undici';
 import { connectChannel, listenChannels, type RequestHandler } from '../../lib/channel';
+import { cpuEach } from './cpu';
 import { DEPTH, inLanes, SIZE } from './forms';
 import { alternate, handOver, ratioOf, type Table } from './report';
 
@@ -70,16 +71,6 @@ async function overHttp(): Promise<Service> {
       return Buffer.from(await body.arrayBuffer());
     },
     close: () => pool.close().then(() => server.close()),
-  };
-}
-
-/** Nanoseconds of the whole process's CPU, the kernel's share included. */
-function cpuEach(count: number, run: () => Promise<void> | void): () => Promise<number> {
-  return async () => {
-    const before = process.cpuUsage();
-    await run();
-    const { user, system } = process.cpuUsage(before);
-    return ((user + system) * 1000) / count;
   };
 }
 

@@ -1,5 +1,5 @@
 /**
- * `npm run bench [-- A B ... --json --hosts 2]`. All but A and F run in the lab unless the machine has a
+ * `npm run bench [-- A B ... --json --hosts 2]`. All but A, F and H run in the lab unless the machine has a
  * device. With two hosts they always do.
  */
 import { execFileSync } from 'node:child_process';
@@ -25,6 +25,10 @@ function runHere(args: string[], env = process.env): string {
     encoding: 'utf8',
     stdio: ['ignore', 'pipe', 'inherit'],
   });
+}
+
+function runSimulated(args: string[]): string {
+  return runHere(args, { ...process.env, ...simulatorEnvironment(), RDMA_SIMULATOR_DELAYS: '0' });
 }
 
 const { values, positionals } = parseArgs({
@@ -57,13 +61,9 @@ const BENCHMARKS: Record<string, () => string | Promise<string>> = {
   C: () => runOnDevice('growth.js'),
   D: () => runOnDevice('beside-rstream.js'),
   E: () => runOnDevice('beside-cmtime.js'),
-  F: () =>
-    runHere([...argumentsFor('channel-calls.js'), buildHelperAddon(STAND_IN)], {
-      ...process.env,
-      ...simulatorEnvironment(),
-      RDMA_SIMULATOR_DELAYS: '0',
-    }),
+  F: () => runSimulated([...argumentsFor('channel-calls.js'), buildHelperAddon(STAND_IN)]),
   G: () => runOnDevice('channel-bulk.js'),
+  H: () => runSimulated(argumentsFor('stream-calls.js')),
 };
 
 async function main(): Promise<number> {

@@ -5,7 +5,7 @@
 import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import type * as Lab from '../../lib/lab';
 import { withTemporaryFolder } from '../../lib/lab/host';
 import { exitWith } from '../devices';
@@ -14,6 +14,7 @@ import { condaEnvironment } from '../prebuilds/conda';
 import { announce } from '../setup/step';
 import type { Check } from './in-guest';
 import { installFromGit, installTarball, pack } from './installs';
+import { follow, STEPS, writePrograms } from './tutorial';
 
 const NODE_VERSIONS = [20, 22, 24, 26];
 const ADDRESSES = ['192.0.2.1', '198.51.100.1'];
@@ -61,6 +62,14 @@ async function checkRelease(folder: string): Promise<number> {
   installTarball(fromTarball, tarball);
   announce('installing the last commit from git');
   installFromGit(fromGit);
+
+  for (const install of [fromTarball, fromGit]) {
+    writePrograms(install);
+    for (const step of STEPS) {
+      follow(step, install);
+      console.log(`ok      ${basename(install)}, tutorial: ${step.command}`);
+    }
+  }
 
   const checks = [
     ...newcomerChecks('tarball', fromTarball, example),

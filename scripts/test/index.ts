@@ -5,6 +5,7 @@
 import { interceptSignals } from '../../lib/lab/signals';
 import { exitWith } from '../devices';
 import { buildHelperAddon } from '../helper-addon';
+import { buildValkeyServer } from '../valkey-server';
 import { type Outcome, runStage, type Stage } from './stage';
 import { type Tier, tierNamed } from './tiers';
 
@@ -35,6 +36,9 @@ async function main([tierName, ...jestArguments]: string[]): Promise<number> {
   if (tierName !== 'quick')
     FIXTURES.forEach((name) => buildHelperAddon(`test/fixtures/${name}.cc`));
 
+  const bootsGuests = first.some((stage) => stage.bootsGuests);
+  if (tierName === 'full' && first.length > 0) buildValkeyServer();
+
   const stop = new AbortController();
   const releaseSignals = interceptSignals((signal) => stop.abort(signal));
   const runInOrder = async (stages: Stage[], inBackground: boolean): Promise<Outcome[]> => {
@@ -47,7 +51,6 @@ async function main([tierName, ...jestArguments]: string[]): Promise<number> {
     }
     return outcomes;
   };
-  const bootsGuests = first.some((stage) => stage.bootsGuests);
   const outcomes = await Promise.all([runInOrder(first, false), runInOrder(second, bootsGuests)]);
   releaseSignals();
 

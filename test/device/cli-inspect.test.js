@@ -3,7 +3,7 @@ const sysfs = require('../../dist/lib/core/sysfs');
 const { driverOf } = require('../../dist/lib/drivers/driver');
 const { quirksOf } = require('../../dist/lib/drivers/quirks');
 const { anyDevice, eachDeviceButIwarp, failureOf, own, rdma } = require('../support');
-const { cli, cliJson } = require('../support/cli-runner');
+const { cli, cliJson, startServer } = require('../support/cli-runner');
 
 anyDevice(({ device, host, transport }) => {
   test('devices gives the port, its address and its GIDs', async () => {
@@ -26,6 +26,27 @@ anyDevice(({ device, host, transport }) => {
       const { code, stderr } = await cli(`${command} ${device}x`);
       expect([code, stderr]).toEqual([2, expect.stringContaining(`Did you mean ${device}?`)]);
     }
+  });
+
+  test('a device, an interface and an address stand for one another', async () => {
+    const [{ ports }] = (await cliJson(`devices ${device}`)).devices;
+    const [name] = ports.find(({ addresses }) => addresses.includes(host)).interfaces;
+    for (const words of [name, host, `--device ${name}`, `-d ${host} ${device}`]) {
+      expect((await cliJson(`devices ${words}`)).devices).toMatchObject([{ name: device }]);
+    }
+    const server = await startServer('ping', `--device ${name}`);
+    expect(server.address).toBe(`${host}:${server.port}`);
+    for (const words of [`${host} --device ${device}`, `${name} --source ${name}`]) {
+      expect(await cliJson(`ping ${words} -p ${server.port} -c 1`)).toMatchObject({
+        code: 0,
+        device,
+      });
+    }
+    await server.interrupt();
+    expect(await cli(`ping ${host} --device lo`)).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining(`${device} (${name}`),
+    });
   });
 
   test('doctor makes every check, and finds the device working', async () => {

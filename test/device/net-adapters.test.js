@@ -1,11 +1,11 @@
 const { once } = require('node:events');
 const { Worker } = require('node:worker_threads');
 const { readAll, streamKit } = require('../support/streams');
-const { anyDevice, inChild, rdmaNet, testLogic } = require('../support');
+const { anyDevice, fabric, inChild, rdmaNet, testLogic } = require('../support');
 const adapterSuite = require('../support/adapter-suite');
 
 anyDevice(({ host }) => {
-  adapterSuite(host, {}, 'rdma', testLogic);
+  adapterSuite(host, {}, 'rdma', fabric ? test : testLogic);
 
   testLogic('with reusePort, threads take the clients of a port in rotation', async () => {
     const { connect, createServer, unusedPort } = streamKit(rdmaNet, host);

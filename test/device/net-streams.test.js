@@ -1,4 +1,5 @@
 const { createHash, randomBytes } = require('node:crypto');
+const diagnostics = require('node:diagnostics_channel');
 const { once } = require('node:events');
 const tcp = require('node:net');
 const { echo, errorOf, historyOf, readAll, streamKit } = require('../support/streams');
@@ -258,7 +259,8 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
 
     test('is not used where RDMA works', async () => {
       const { port } = await serve(echo, { fallback });
-      expect(await exchange(connect(port, { fallback }))).toEqual(['x', 'rdma']);
+      const client = connect(port, { fallback });
+      expect([await exchange(client), client.fallbackReason]).toEqual([['x', 'rdma'], undefined]);
     });
 
     test('reaches a plain TCP server, which is never dialled by iWARP', async () => {
@@ -285,9 +287,80 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
       expect(String(refusal.privateData).includes('TCP only')).toBe(iwarp);
       const client = connect(port, { fallback });
       expect([String(await readAll(client)), client.transport]).toEqual(['hi', 'tcp']);
+      expect(client.fallbackReason.code).toBe('ERR_RDMA_REJECTED');
     });
 
-    if (iwarp) return;
+    if (iwarp) {
+      test("is not taken for a full budget, since the port is an iWARP listener's", async () => {
+        const { port } = await serve(echo, { fallback });
+        rdma.budget.set({ queuePairs: 0 });
+        expect((await errorOf(connect(port, { fallback }))).code).toBe('ENOBUFS');
+      });
+      return;
+    }
+
+    test.each([
+      [
+        "the client's queue pair",
+        { queuePairs: 0 },
+        {},
+        'ERR_RDMA_BUDGET',
+        'ERR_RDMA_NOT_CONNECTED',
+      ],
+      [
+        "the client's buffers",
+        { pinnedBytes: 1 << 17 },
+        {},
+        'ERR_RDMA_BUDGET',
+        'ERR_RDMA_NOT_CONNECTED',
+      ],
+      ["the server's queue pair", { queuePairs: 1 }, {}, 'ERR_RDMA_REJECTED', 'ERR_RDMA_BUDGET'],
+      [
+        "the server's buffers",
+        { pinnedBytes: 1 << 20 },
+        { receiveBufferSize: 2 << 20 },
+        'ERR_RDMA_REJECTED',
+        'ERR_RDMA_BUDGET',
+      ],
+    ])('is taken, and says why, when the budget refuses %s', async (_, limits, sizes, ...codes) => {
+      const published = new Map();
+      const record = ({ socket, reason }) => published.set(socket, reason);
+      const { fallbacks } = rdma.metrics();
+      diagnostics.subscribe('node-rdma:fallback', record);
+      rdma.budget.set(limits);
+      const { client, peer } = await pair({ fallback, ...sizes, client: { fallback } });
+      echo(peer);
+      expect(await exchange(client)).toEqual(['x', 'tcp']);
+      diagnostics.unsubscribe('node-rdma:fallback', record);
+      expect([client, peer].map(({ fallbackReason }) => fallbackReason.code)).toEqual(codes);
+      expect([client, peer].map((each) => published.get(each).code)).toEqual(codes);
+      expect(client.fallbackReason.message).toMatch(/budget/);
+      expect(rdma.metrics().fallbacks).toBe(fallbacks + 2);
+    });
+
+    if (support.simulator === undefined)
+      testLogic('is taken at the memlock limit', async () => {
+        const scenario = async ({ rdmaNet }, host) => {
+          const { once } = require('node:events');
+          process.setuid(65534);
+          const server = rdmaNet.createServer({ fallback: 'tcp' }, (peer) => peer.pipe(peer));
+          await once(server.listen(0, host), 'listening');
+          const clients = [];
+          while (clients.length < 3) {
+            clients.push(rdmaNet.connect({ host, port: server.address().port, fallback: 'tcp' }));
+            clients.at(-1).write('x');
+            await once(clients.at(-1), 'data');
+          }
+          server.close();
+          return clients.map((each) => [each.end().transport, /memlock/.test(each.fallbackReason)]);
+        };
+        expect(await inChild(scenario, host, { prefix: ['prlimit', '--memlock=950000'] })).toEqual([
+          ['rdma', false],
+          ['tcp', true],
+          ['tcp', true],
+        ]);
+      });
+
     test('lets one server take clients of both kinds', async () => {
       const { port } = await serve(echo, { fallback });
       expect(await exchange(streamKit(tcp, host).connect(port))).toEqual(['x', undefined]);

@@ -1,7 +1,7 @@
 const { createHash, randomBytes } = require('node:crypto');
 const { once } = require('node:events');
-const { existsSync } = require('node:fs');
 const http = require('node:http');
+const { PRELOAD } = require('../support/rsocket-preload');
 const { historyOf, streamKit } = require('../support/streams');
 const {
   eachDevice,
@@ -11,10 +11,6 @@ const {
   startStockServer,
   toolEnvironment,
 } = require('../support');
-
-const PRELOAD = ['lib/x86_64-linux-gnu', 'lib/aarch64-linux-gnu', 'lib64']
-  .map((folder) => `/usr/${folder}/rsocket/librspreload.so`)
-  .find((file) => existsSync(file));
 
 const SYNC_BYTES = 16;
 

@@ -1,15 +1,25 @@
 const fs = require('node:fs');
 const path = require('node:path');
 const { recipeFor } = require('../../dist/lib/lab/recipe');
+const { linksIn, pages } = require('../support/manual');
 const { checkout, stagePackage } = require('./staging');
 
 const stage = stagePackage();
 const tool = (name) => path.join(checkout, 'node_modules/.bin', name);
 
 const ENTRY_POINTS = {
-  'node-rdma': ['connect', 'listen', 'listDevices', 'RdmaError', 'RemoteRegion'],
+  'node-rdma': [
+    'connect',
+    'listen',
+    'listDevices',
+    'RdmaError',
+    'RemoteRegion',
+    'Connection',
+    'metrics',
+  ],
   'node-rdma/channel': ['connectChannel', 'listenChannels'],
   'node-rdma/net': ['createServer', 'createConnection', 'connect', 'Server', 'Socket', 'Agent'],
+  'node-rdma/valkey': ['connect', 'Connector'],
   'node-rdma/lab': ['runInLab'],
 };
 
@@ -51,6 +61,13 @@ test.each([
     ...['--typeRoots', path.join(checkout, 'node_modules/@types'), '--types', 'node', ...files],
   ]);
   expect(result).toMatchObject({ status: 0, stdout: '' });
+});
+
+test('every link of the manual leads to a file of the installed package', () => {
+  const project = stage.project();
+  const targets = pages.flatMap((page) => linksIn(page).map(({ file }) => file));
+  expect(targets).toContain('examples/blob-store.ts');
+  expect(targets.filter((file) => !fs.existsSync(project.file(file)))).toEqual([]);
 });
 
 test("the package has the sources of the lab's kernel module", () => {

@@ -163,8 +163,11 @@ EXPORT int rdma_resolve_addr(rdma_cm_id* handle, sockaddr* source, sockaddr* des
   if (int error = call.InjectedFailure()) return MinusOneWith(error);
   if (source != nullptr && source->sa_family != AF_UNSPEC) {
     if (source->sa_family != destination->sa_family) return MinusOneWith(EINVAL);
-    if (!Ip::Of(source).IsWildcard()) {
-      if (int error = BindId(*id, Ip::Of(source), PortOf(source))) return MinusOneWith(error);
+    // For a wildcard, the route gives the address. Every peer here is local, so that is its own.
+    const bool is_wildcard = Ip::Of(source).IsWildcard();
+    if (!is_wildcard || (PortOf(source) != 0 && IndexOfLocal(Ip::Of(destination)) >= 0)) {
+      const Ip own = Ip::Of(is_wildcard ? destination : source);
+      if (int error = BindId(*id, own, PortOf(source))) return MinusOneWith(error);
     }
   }
   const Ip peer = Ip::Of(destination);

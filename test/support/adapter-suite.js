@@ -5,9 +5,17 @@ const http = require('node:http');
 const http2 = require('node:http2');
 const https = require('node:https');
 const { text } = require('node:stream/consumers');
+const tls = require('node:tls');
 const { promisify } = require('node:util');
 const { readAll, streamKit } = require('./streams');
 const { failureOf, rdmaNet, toolEnvironment } = require('./toolkit');
+
+const selfSigned = () =>
+  execFileSync(
+    'openssl',
+    'req -x509 -newkey ed25519 -nodes -keyout - -subj /CN=service.test'.split(' '),
+    { env: toolEnvironment, stdio: ['ignore', 'pipe', 'ignore'] },
+  );
 
 /** `testLogic` is for what loads a framework, which is slow in a guest. */
 module.exports = function adapterSuite(host, common, transport, testLogic = test) {
@@ -70,13 +78,63 @@ module.exports = function adapterSuite(host, common, transport, testLogic = test
     await close(web);
   });
 
+  testLogic('sockets under TLS and HTTP/2 know their addresses', async () => {
+    const pem = selfSigned();
+    const peerOf = ({ socket }, response) =>
+      response.end(`${socket.remoteAddress} ${socket.remotePort}`);
+    const secure = await serve(https.createServer({ key: pem, cert: pem }, peerOf));
+    const { port } = secure.address();
+    const client = tls.connect({ socket: connect(port), ca: pem, servername: 'service.test' });
+    await once(client, 'secureConnect');
+    expect(client).toMatchObject({ remoteAddress: host, remotePort: port, localAddress: host });
+    const seen = `${host} ${client.localPort}`;
+    client.write('GET / HTTP/1.0\r\n\r\n');
+    expect(
+      String(await readAll(client))
+        .split('\r\n')
+        .at(-1),
+    ).toBe(seen);
+
+    const web = await serve(http2.createServer(peerOf));
+    const socket = connect(web.address().port);
+    const session = http2.connect('http://service', { createConnection: () => socket });
+    expect(await text(session.request())).toBe(`${host} ${socket.localPort}`);
+    session.close();
+    await Promise.all([secure, web].map(close));
+  });
+
+  testLogic('the gRPC example carries calls, and getPeer() names the client', async () => {
+    const grpc = require('@grpc/grpc-js');
+    const { reachGrpc, serveGrpc } = require('../../dist/examples/grpc');
+    const server = new grpc.Server();
+    server.register(
+      '/test/Peer',
+      (call, reply) => reply(null, call.getPeer()),
+      Buffer.from,
+      String,
+      'unary',
+    );
+    const listener = await serveGrpc(server, { host, port: 0, ...common });
+    const accepted = once(listener, 'connection');
+    const client = new grpc.Client(
+      ...(await reachGrpc({ host, port: listener.address().port, ...common })),
+    );
+    const peer = await promisify(client.makeUnaryRequest).call(
+      client,
+      '/test/Peer',
+      Buffer.from,
+      String,
+      '?',
+    );
+    const [socket] = await accepted;
+    expect([peer, socket.transport]).toEqual([`${host}:${socket.remotePort}`, transport]);
+    client.close();
+    await Promise.all([close(listener), promisify(server.tryShutdown).call(server)]);
+  });
+
   testLogic('undici and fetch reach http and https origins', async () => {
     const { Agent } = require('undici');
-    const pem = execFileSync(
-      'openssl',
-      'req -x509 -newkey ed25519 -nodes -keyout - -subj /CN=service.test'.split(' '),
-      { env: toolEnvironment, stdio: ['ignore', 'pipe', 'ignore'] },
-    );
+    const pem = selfSigned();
     const greet = (_, response) => response.end('hello');
     const servers = [http.createServer(greet), https.createServer({ key: pem, cert: pem }, greet)];
     const [plain, secure] = (await Promise.all(servers.map((each) => serve(each)))).map(

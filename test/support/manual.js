@@ -1,9 +1,14 @@
 const { readdirSync, readFileSync } = require('node:fs');
-const { join } = require('node:path');
+const { dirname, join } = require('node:path');
 
 const ROOT = join(__dirname, '../..');
 
-const pages = ['README.md', ...readdirSync(join(ROOT, 'docs')).map((name) => `docs/${name}`)];
+const pages = [
+  'README.md',
+  ...readdirSync(join(ROOT, 'docs'), { recursive: true })
+    .filter((name) => name.endsWith('.md'))
+    .map((name) => `docs/${name}`),
+];
 const textOf = (page) => readFileSync(join(ROOT, page), 'utf8');
 
 /** The JavaScript and TypeScript blocks of a page. */
@@ -12,4 +17,13 @@ function samplesIn(page) {
   return [...blocks].map(([, language, code]) => ({ language, code }));
 }
 
-module.exports = { pages, ROOT, samplesIn, textOf };
+function linksIn(page) {
+  const links = textOf(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g);
+  return [...links].map(([, file, anchor]) => ({
+    page,
+    file: file ? join(dirname(page), file) : page,
+    anchor,
+  }));
+}
+
+module.exports = { linksIn, pages, ROOT, samplesIn, textOf };

@@ -293,6 +293,26 @@ function socketSuite(net, host, common = {}) {
     expect(await textOf(connect(port).end('x'))).toBe('x');
   });
 
+  test('with no host, a server has its port as soon as listen() returns', async () => {
+    const server = createServer({}, echo).listen(0);
+    const { port } = server.address();
+    expect(server.listening).toBe(true);
+    expect(await textOf(connect(port).end('at once'))).toBe('at once');
+    expect(server.address().port).toBe(port);
+    const finder = createServer().listen(0);
+    const free = finder.address().port;
+    finder.close();
+    await once(createServer().listen(free, host), 'listening');
+  });
+
+  test('localPort is the port that the peer sees, and one that is taken is EADDRINUSE', async () => {
+    const localPort = await unusedPort();
+    const { client, peer, port } = await pair({ client: { localPort } });
+    expect([client.localPort, peer.remotePort]).toEqual([localPort, localPort]);
+    expect((await errorOf(connect(port, { localPort: port }))).code).toBe('EADDRINUSE');
+    expect(() => connect(port, { localPort: '1' })).toThrow(/must be .*number/);
+  });
+
   test('the overloads of listen and connect', async () => {
     const lookup = (name, { all }, done) =>
       all ? done(null, [{ address: host, family: 4 }]) : done(null, host, 4);

@@ -2,13 +2,18 @@ const { spawn, spawnSync } = require('node:child_process');
 const { once } = require('node:events');
 const { closeSync, openSync, readFileSync } = require('node:fs');
 const { join } = require('node:path');
-const { readArguments } = require('../../dist/lib/cli/options');
+const { parse } = require('../../dist/lib/cli/parser');
 const { findCommand } = require('../../dist/lib/cli/program');
 const { version } = require('../../package.json');
 const { CLI, cli } = require('../support/cli-runner');
 
 const COMMANDS = ['devices', 'doctor', 'ping', 'bench', 'lab'];
 const ESCAPE = '\x1b';
+
+function read(line) {
+  const words = line.split(' ').filter(Boolean);
+  return parse(words, [findCommand(words[0])], { paint: (_, text) => text });
+}
 
 test('the entry is a Node script that prints the version', () => {
   expect(readFileSync(CLI, 'utf8')).toMatch(/^#!\/usr\/bin\/env node\n/);
@@ -40,31 +45,34 @@ describe.each(COMMANDS)('%s', (name) => {
 
   test('takes its own examples', () => {
     for (const example of examples) {
-      expect(() => readArguments(example.split(' '), options, name === 'lab')).not.toThrow();
+      expect(read(`${name} ${example.split('>')[0]}`)).toHaveProperty('values');
     }
   });
 });
 
 test.each([
-  ['pnig', 2, "Unknown command 'pnig'. Did you mean ping?"],
+  ['pnig', 2, "unknown command 'pnig'\n(Did you mean ping?)"],
   ['help doctr', 2, 'Did you mean doctor?'],
-  ['--verison', 2, 'Unknown option --verison. Did you mean --version?'],
-  ['devices --jsno', 2, 'Unknown option --jsno. Did you mean --json?'],
-  ['devices --constructor', 2, 'Unknown option --constructor. Use --json or --help.'],
-  ['devices --json=yes', 2, "--json takes no value, but got 'yes'."],
-  ['doctor one two', 2, "Unexpected argument 'two'."],
+  ['--verison', 2, 'Did you mean --version?'],
+  ['devices --jsno', 2, 'Did you mean --json?'],
+  ['devices --constructor', 2, "unknown option '--constructor'"],
+  ['devices --json=yes', 2, "unknown option '--json=yes'"],
+  ['doctor one two', 2, 'too many arguments'],
   ['ping', 2, "Name the server's host"],
-  ['ping host -count 3', 2, 'Unknown option -count. Did you mean --count?'],
-  ['ping host -c', 2, '-c needs a value'],
-  ['ping host --count --json', 2, '--count needs a value'],
+  ['ping host -count 3', 2, 'too many arguments'],
+  ['ping host -c', 2, "'-c, --count <N>' argument missing"],
+  ['ping host --count --json', 2, "--count: '--json' is not a number"],
   ['ping host --count -1', 2, "--count: '-1' is below the least, 1."],
-  ['ping host -s 65k', 2, "-s: '65k' is above the most, 64 KiB."],
+  ['ping host -s 65k', 2, "--size: '65k' is above the most, 64 KiB."],
   ['ping host:1 -p 2', 2, 'name different ports'],
   ['ping host:0', 2, 'Port 0 is for a server'],
   ['ping host --once', 2, '--once is for the server: add --listen.'],
-  ['ping host --source eth0', 2, "'eth0' is not an IP address"],
+  ['ping host -c 1 --count 2', 2, "--count is given twice, as '1' and as '2'."],
+  ['ping host --device a --source b', 2, 'Give either --device or --source, not both.'],
+  ['ping --listen host --device a', 2, 'Give either --device or HOST, not both.'],
+  ['bench host -d mlx5_0', 2, 'For a device, use --device mlx5_0.'],
   ['bench --listen --depth 4', 2, '--depth is for the client'],
-  ['bench host --op read,wirte', 2, "--op: 'wirte' is not known. Did you mean write?"],
+  ['bench host --op read,wirte', 2, "--op: 'wirte' is not known. Use write, read or send."],
   ['lab', 125, 'Name a command to run'],
   ['lab --los 1 -- true', 125, 'Did you mean --loss?'],
   ['lab --kernel 5.4 -- true', 125, "'5.4' is not known. Use 6.12 or 6.1."],
@@ -77,12 +85,22 @@ test.each([
 test.each([['-m 1G -- node --help -m'], ['-m 1G node --help -m']])(
   "`lab %s` leaves the command's own options alone",
   (line) => {
-    expect(readArguments(line.split(' '), findCommand('lab').options, true)).toMatchObject({
+    expect(read(`lab ${line}`)).toMatchObject({
       values: { memory: 1024 },
       operands: ['node', '--help', '-m'],
     });
   },
 );
+
+test('lists that are given twice add up, and a repeated flag or value is harmless', () => {
+  expect(
+    read('bench host --op write --op read -s 1k -s 2k..4k -d 4 -d 4 --json --json').values,
+  ).toMatchObject({ op: ['write', 'read'], size: [1024, 2048, 4096], depth: 4, json: true });
+});
+
+test.each(['-V', '-v', 'version'])('`%s` prints the version', async (line) => {
+  expect(await cli(line)).toEqual({ code: 0, stdout: `${version}\n`, stderr: '' });
+});
 
 test('colour appears only on a terminal that wants it', async () => {
   const coloured = async (options) => (await cli('--help', options)).stdout.includes(ESCAPE);

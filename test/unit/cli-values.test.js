@@ -1,6 +1,5 @@
 const { readAddress } = require('../../dist/lib/cli/address');
 const { Latencies } = require('../../dist/lib/cli/latency');
-const { nearest } = require('../../dist/lib/cli/suggest');
 const { formatDuration, formatSize } = require('../../dist/lib/cli/units');
 const values = require('../../dist/lib/cli/values');
 
@@ -40,7 +39,7 @@ test.each([
 });
 
 test.each([
-  ['size', '1MiBB', "'1MiBB' is not a size. Did you mean 1MiB?"],
+  ['size', '1MiBB', "'1MiBB' is not a size."],
   ['size', 'big', "'big' is not a size. Write it like 512, 64k or 1MiB."],
   ['size', '', "'' is not a size"],
   ['size', '1e3', "'1e3' is not a size"],
@@ -49,7 +48,7 @@ test.each([
   ['size', '2G', "'2G' is above the most, 1 GiB."],
   ['sizes', '1M..64', 'Did you mean 64..1M?'],
   ['sizes', '64..', "'64..' is not a range"],
-  ['duration', '5sm', 'Did you mean 5ms?'],
+  ['duration', '5sm', 'Write it like 200ms'],
   ['duration', '9999h', 'above the most'],
   ['count', '2.5', 'not a whole number'],
   ['percentage', '101%', 'above the most, 100%'],
@@ -62,13 +61,6 @@ test.each([
   ['address', 'root@host', "'root@host' is not a host name"],
 ])('the %s %j is refused', (kind, text, message) => {
   expect(() => readers[kind](text)).toThrow(message);
-});
-
-test('only a close word is suggested', () => {
-  const guesses = ['pnig', 'DOCTOR', 'dev', 'bnch', 'install', 'x', ''].map((word) =>
-    nearest(word, ['devices', 'doctor', 'ping', 'bench']),
-  );
-  expect(guesses).toEqual(['ping', 'doctor', 'devices', 'bench', undefined, undefined, undefined]);
 });
 
 test('quantities are shown in the unit that suits them', () => {

@@ -1,7 +1,7 @@
 const ts = require('typescript');
 
 test('the published declarations compile by themselves, and have no any and no internals', () => {
-  const entries = ['index', 'net/index'].map((name) =>
+  const entries = ['index', 'channel/index', 'net/index', 'net/valkey/index'].map((name) =>
     require.resolve(`../../dist/lib/${name}.d.ts`),
   );
   const program = ts.createProgram(entries, {

@@ -1,7 +1,7 @@
 const { existsSync, readdirSync } = require('node:fs');
-const { dirname, join } = require('node:path');
+const { join } = require('node:path');
 const ts = require('typescript');
-const { pages, ROOT, samplesIn, textOf } = require('../support/manual');
+const { linksIn, pages, ROOT, samplesIn, textOf } = require('../support/manual');
 
 /** Compiles each as an ES module of this package, which it imports by name as a user would. */
 function faultsIn(samples) {
@@ -28,6 +28,9 @@ function faultsIn(samples) {
 
 test('every code sample type-checks, and a wrong one does not', () => {
   const samples = pages.flatMap((page) => samplesIn(page).map((sample) => ({ page, ...sample })));
+  const code = `import * as rdma from 'node-rdma/net';
+    const both: [import('node:net').Server, import('node:net').Socket] = [rdma.createServer(), rdma.connect(1)];`;
+  samples.push({ page: "assignable to Node's types", language: 'ts', code });
   const wrong = { page: 'wrong', language: 'ts', code: "await conn.send('text');" };
   expect(samples.length).toBeGreaterThan(10);
   expect(faultsIn([...samples, wrong])).toEqual([expect.stringMatching(/^wrong.*'string'/)]);
@@ -40,16 +43,14 @@ test('every link leads to a file, and to a heading of it', () => {
       .replace(/[^\w -]/g, '')
       .replaceAll(' ', '-');
   const anchorsIn = (page) => [...textOf(page).matchAll(/^#+ (.*)/gm)].map(([, h]) => anchorOf(h));
-  const links = pages.flatMap((page) =>
-    [...textOf(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)].map(
-      ([, file, anchor]) => ({ page, file: file ? join(dirname(page), file) : page, anchor }),
-    ),
-  );
+  const links = pages.flatMap(linksIn);
   const isBroken = ({ file, anchor }) =>
     !existsSync(join(ROOT, file)) || (anchor && !anchorsIn(file).includes(anchor));
   expect(links.filter(isBroken)).toEqual([]);
-  const fromReadme = links.filter(({ page }) => page === 'README.md').map(({ file }) => file);
-  expect(fromReadme).toEqual(expect.arrayContaining(pages.slice(1)));
+  const listed = links
+    .filter(({ page }) => ['README.md', 'docs/api.md'].includes(page))
+    .map(({ file }) => file);
+  expect(listed).toEqual(expect.arrayContaining(pages.slice(1)));
 });
 
 test('the functions on the path of one write are in the files that it names', () => {

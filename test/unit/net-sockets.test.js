@@ -34,6 +34,6 @@ test.each([
 test('sockets and servers add only documented properties to those of their base classes', () => {
   const added = (object, base) => Object.keys(object).filter((key) => !(key in base));
   expect(added(new rdmaNet.Socket(), new Duplex())).toEqual(['connecting', 'bytesRead', 'timeout']);
-  expect(added(new rdmaNet.Server(), new EventEmitter())).toEqual(['maxConnections']);
+  expect(added(new rdmaNet.Server(), new EventEmitter())).toEqual([]);
   expect(added(new rdmaNet.Agent(), new http.Agent())).toEqual([]);
 });

@@ -1,5 +1,5 @@
 import { cgroupLimits } from '../../core/cgroup';
-import { listOf } from '../suggest';
+import { listOf } from '../../core/format';
 import { fail, ok, type Verdict, warn, writeAsRoot } from './finding';
 
 const AMPLE = { hca_handle: 8, hca_object: 256 };

@@ -1,6 +1,6 @@
 /** The order of the checks. One that an earlier failure would only repeat is left out. */
 import { isUnsupported, unsupportedMessage } from '../../core/no-device';
-import { kernelDevices } from '../device-name';
+import { kernelDevices } from '../places';
 import { type Device, type Port, takeInventory } from '../inventory';
 import { checkCgroup } from './cgroup';
 import { checkConnectionManagerNode, checkVerbsNode } from './device-nodes';

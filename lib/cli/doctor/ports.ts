@@ -1,8 +1,7 @@
-import { plural } from '../../core/format';
+import { listOf, plural } from '../../core/format';
 import { interfacesAbove, kindOfInterface, stateInBond } from '../../core/interfaces';
 import { assignedAddresses, isLinkLocal } from '../../core/ip';
 import type { Port } from '../inventory';
-import { listOf } from '../suggest';
 import { asRoot, fail, ok, skip, type Verdict, warn } from './finding';
 
 export const isEthernet = ({ transport }: Port): boolean =>

@@ -2,6 +2,7 @@
 import { existsSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import type { RdmaError } from '../../core/errors';
+import { listOf } from '../../core/format';
 import { native } from '../../core/native';
 import { diagnoseDevice } from '../../core/no-device';
 import { listFolder, readText } from '../../core/sysfs';
@@ -9,7 +10,6 @@ import { driverOf } from '../../drivers/driver';
 import { quirksOf } from '../../drivers/quirks';
 import { loadedLibraries } from '../../drivers/rdma-core';
 import type { Port } from '../inventory';
-import { listOf } from '../suggest';
 import { asRoot, fail, install, ok, type Verdict, warn } from './finding';
 
 /** By what each module adds to sysfs, which also shows one that is built into the kernel. */
@@ -36,7 +36,7 @@ export function checkLibraries(): Verdict {
   } catch (thrown) {
     const { message, hint, reason } = thrown as RdmaError;
     const problem = message.replace(` ${hint}`, '');
-    if (reason === undefined) return fail(problem, [], hint);
+    if (reason === undefined || reason === 'unsupported-runtime') return fail(problem, [], hint);
     if (reason === 'no-addon') return fail(problem, ['npm rebuild node-rdma'], hint);
     const fix = install({
       debian: 'libibverbs1 librdmacm1 ibverbs-providers',

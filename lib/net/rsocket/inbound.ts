@@ -1,4 +1,5 @@
 import type { MemorySlice, ProtectionDomain, RemoteRegion } from '../..';
+import { chunkFor } from '../wire';
 import { Growth } from './growth';
 import {
   type ConnectionRecord,
@@ -9,13 +10,12 @@ import {
   viewOf,
   wordOf,
 } from './protocol';
-import { QUEUE_DEPTH, type Wire } from './wire';
+import { QUEUE_DEPTH, type Messages } from './messages';
 
 /** Grants and control words need no credit, so some receives are kept for them. */
 const CREDITS = QUEUE_DEPTH - 15;
 const TABLE_BYTES = 2 * ENTRY_BYTES;
 const RING_AT = 64;
-const MAX_CHUNK_BYTES = 512 << 10;
 const WRITABLE = { remoteWrite: true };
 
 interface Offer {
@@ -41,7 +41,7 @@ export class Inbound {
   /** At most two, oldest first. */
   readonly #offers: Offer[];
   #offersMade = 1;
-  #messages = 0;
+  #received = 0;
   #messageLimit = CREDITS;
 
   constructor(pd: ProtectionDomain, bytes: number | undefined) {
@@ -61,7 +61,7 @@ export class Inbound {
 
   /** Throws if the peer had no right to send it. */
   onData(length: number): void {
-    if (this.#messages++ === this.#messageLimit) throw protocolError('it sent without a credit');
+    if (this.#received++ === this.#messageLimit) throw protocolError('it sent without a credit');
     const offer = this.#offers.find(({ half, arrived }) => arrived < half.length);
     const room = offer === undefined ? 0 : offer.half.length - offer.arrived;
     if (length > room) throw protocolError(`it sent ${length} bytes with room for ${room}`);
@@ -72,7 +72,7 @@ export class Inbound {
   /** Memory for as much as one `take` can give. */
   newChunk(): Buffer {
     const { arrived, taken } = this.#offers[0];
-    return Buffer.allocUnsafe(Math.min(arrived - taken, MAX_CHUNK_BYTES));
+    return chunkFor(arrived - taken);
   }
 
   /** Copies out some of what is unread, and returns how much. */
@@ -88,17 +88,17 @@ export class Inbound {
   }
 
   /** Offers the peer each half that is free, and more credits when it has used half of them. */
-  grant(wire: Wire, peerTable: RemoteRegion): void {
-    while (wire.hasRoomFor('grant')) {
+  grant(messages: Messages, peerTable: RemoteRegion): void {
+    while (messages.hasRoomFor('grant')) {
       const halfIsFree = this.#offers.length < 2;
-      if (!halfIsFree && this.#messageLimit - this.#messages > CREDITS / 2) return;
-      this.#messageLimit = this.#messages + CREDITS;
+      if (!halfIsFree && this.#messageLimit - this.#received > CREDITS / 2) return;
+      this.#messageLimit = this.#received + CREDITS;
       const word = wordOf(Kind.GRANT, this.#messageLimit & SEQUENCE_MASK);
-      if (!halfIsFree) return wire.sendWord(word);
+      if (!halfIsFree) return messages.sendWord(word);
       const index = this.#offersMade++;
       const half = this.#halves[index % 2];
       this.#offers.push({ half, arrived: 0, taken: 0 });
-      wire.sendEntry(word, half.remote, peerTable, (index * ENTRY_BYTES) % peerTable.length);
+      messages.sendEntry(word, half.remote, peerTable, (index * ENTRY_BYTES) % peerTable.length);
     }
   }
 }

@@ -10,7 +10,7 @@ import {
   SEQUENCE_MASK,
   wordOf,
 } from './protocol';
-import type { Wire } from './wire';
+import type { Messages } from './messages';
 
 const MAX_MESSAGE_BYTES = 512 << 10;
 const MAX_SPARE_CREDITS = 8;
@@ -23,7 +23,7 @@ export class Outbound {
   /** The bytes of the message that is not yet posted. */
   gathered = 0;
 
-  readonly #wire: Wire;
+  readonly #messages: Messages;
   readonly #table: DataView;
   readonly #tableWords: Int32Array;
   readonly #mostCredits: number;
@@ -40,10 +40,10 @@ export class Outbound {
   #nextEntryAt = ENTRY_BYTES;
 
   /** `table` is the local one, into which the peer writes the buffers that it offers. */
-  constructor(wire: Wire, growth: Growth, table: DataView, peer: ConnectionRecord) {
+  constructor(messages: Messages, growth: Growth, table: DataView, peer: ConnectionRecord) {
     this.#growth = growth;
-    this.#ring = wire.data;
-    this.#wire = wire;
+    this.#ring = messages.data;
+    this.#messages = messages;
     this.#table = table;
     this.#tableWords = new Int32Array(table.buffer, table.byteOffset, table.byteLength / 4);
     this.#credits = this.#mostCredits = peer.credits;
@@ -85,9 +85,9 @@ export class Outbound {
   /** False if nothing is gathered, or the device has no room for it yet. */
   post(): boolean {
     const length = this.gathered;
-    if (length === 0 || !this.#wire.hasRoomFor('data')) return false;
+    if (length === 0 || !this.#messages.hasRoomFor('data')) return false;
     const word = wordOf(Kind.DATA, length);
-    this.#wire.sendData(word, this.#ring, this.#start, length, this.#target, this.#targetUsed);
+    this.#messages.sendData(word, this.#ring, this.#start, length, this.#target, this.#targetUsed);
     this.gathered = 0;
     this.#start = (this.#start + length) % this.#ring.length;
     this.#bytesInFlight += length;

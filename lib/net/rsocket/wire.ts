@@ -1,143 +1,152 @@
+import type { Connection, QueuePairOptions, RemoteRegion } from '../..';
+import type { RdmaSettings } from '../options';
+import type { Ending, StreamWire, WireOwner } from '../wire';
+import { Growth } from './growth';
+import { Inbound } from './inbound';
+import { type MessageListener, Messages, QUEUE_DEPTH } from './messages';
+import { Outbound } from './outbound';
 import {
-  type Connection,
-  type MemoryRegion,
-  type MemorySlice,
-  Opcode,
-  RemoteRegion,
-  Status,
-} from '../..';
-import { ENTRY_BYTES, viewOf, writeEntry } from './protocol';
+  Control,
+  decodeRecord,
+  encodeRecord,
+  Kind,
+  kindOf,
+  protocolError,
+  valueOf,
+  wordOf,
+} from './protocol';
 
-export const QUEUE_DEPTH = 127;
-
-/** A message takes two send slots on iWARP. Those left over serve the keep-alive probe. */
-const MAX_IN_FLIGHT = 60;
-/** Data and grants each leave room for what must be able to follow them. */
-const LIMITS = { data: MAX_IN_FLIGHT - 12, grant: MAX_IN_FLIGHT - 2 };
-
-const WORD_BYTES = 4;
-const SLOT_BYTES = 32;
-const RECEIVED_WORDS_AT = MAX_IN_FLIGHT * SLOT_BYTES;
-const DATA_AT = 4096;
-
-/** The id of a write whose completion says nothing, since its word is still to follow. */
-const FIRST_HALF = 0xffff_ffff;
-const NOWHERE = new RemoteRegion({ address: 0n, length: 0, rkey: 0 });
-
-export interface WireListener {
-  /** `written` is how many bytes came with the word, or undefined where the device cannot tell. */
-  onWord(word: number, written: number | undefined): void;
-  onMalformed(fault: string): void;
-  /** A message has completed, with this many bytes of data. */
-  onSent(bytes: number): void;
+export function queuePairFor({ spin }: RdmaSettings): QueuePairOptions {
+  return { maxSendWr: QUEUE_DEPTH, maxRecvWr: QUEUE_DEPTH, spin };
 }
 
-/**
- * Carries messages, each an optional write and a word. The word is the write's immediate data, or
- * on iWARP, which has none, a send of its own.
- */
-export class Wire {
-  /** For the first ring of outgoing data, which shares a region with the words. */
-  readonly data: MemorySlice;
-  /** The byte order of the peer. */
-  littleEndian = true;
-  inFlight = 0;
+/** The protocol of librdmacm's rsockets. */
+export class RsocketWire implements StreamWire, MessageListener {
+  readonly announcesEnd = true;
 
   readonly #conn: Connection;
-  readonly #listener: WireListener;
-  readonly #memory: MemoryRegion;
-  readonly #view: DataView;
-  readonly #wordsAreSends: boolean;
-  #slot = 0;
-  /** iWARP lets the accepting side send only once it has received. siw can fail otherwise. */
-  #mustListenFirst: boolean;
+  readonly #owner: WireOwner;
+  readonly #messages: Messages;
+  readonly #inbound: Inbound;
+  readonly #sendGrowth: Growth;
+  #outbound!: Outbound;
+  #peerTable: RemoteRegion | undefined;
+  /** A grant can arrive before the record that it adds to. */
+  #earlyGrant: number | undefined;
+  #peerHasEnded = false;
 
-  constructor(conn: Connection, dataBytes: number, listener: WireListener) {
+  constructor(conn: Connection, owner: WireOwner, settings: RdmaSettings) {
     this.#conn = conn;
-    this.#listener = listener;
-    this.#memory = conn.pd.allocate(DATA_AT + dataBytes);
-    this.#view = viewOf(this.#memory.buffer);
-    this.data = this.#memory.slice(DATA_AT);
-    this.#wordsAreSends = conn.transport === 'iwarp';
-    this.#mustListenFirst = this.#wordsAreSends && conn.state === 'requested';
-    conn.qp.onCompletion = this.#onCompletion;
-    for (let slot = 0; slot < QUEUE_DEPTH; slot++) this.#postReceive(slot);
+    this.#owner = owner;
+    this.#inbound = new Inbound(conn.pd, settings.receiveBufferSize);
+    this.#sendGrowth = new Growth(conn.pd, settings.sendBufferSize);
+    this.#messages = new Messages(conn, this.#sendGrowth.firstBytes, this);
   }
 
-  get maySend(): boolean {
-    return !this.#mustListenFirst;
-  }
-
-  hasRoomFor(use: keyof typeof LIMITS): boolean {
-    return this.maySend && this.inFlight < LIMITS[use];
-  }
-
-  sendWord(word: number): void {
-    this.#send(0, word, this.#memory, 0, 0, NOWHERE, 0);
-  }
-
-  sendData(
-    word: number,
-    from: MemorySlice,
-    offset: number,
-    length: number,
-    to: RemoteRegion,
-    at: number,
-  ): void {
-    this.#send(length, word, from, offset, length, to, at);
-  }
-
-  sendEntry(word: number, buffer: RemoteRegion, table: RemoteRegion, at: number): void {
-    const offset = this.#slot * SLOT_BYTES;
-    writeEntry(this.#view, offset, buffer, this.littleEndian);
-    this.#send(0, word, this.#memory, offset, ENTRY_BYTES, table, at);
-  }
-
-  /** A post is refused only by a connection that is closing, which `closed` will report. */
-  #send(
-    id: number,
-    word: number,
-    from: MemorySlice,
-    offset: number,
-    length: number,
-    to: RemoteRegion,
-    at: number,
-  ): void {
-    const { qp } = this.#conn;
-    const wordAt = this.#slot * SLOT_BYTES + ENTRY_BYTES;
-    this.#slot = (this.#slot + 1) % MAX_IN_FLIGHT;
-    this.inFlight++;
-    if (this.#wordsAreSends) {
-      if (length > 0) qp.postWrite(FIRST_HALF, from, offset, length, to, at);
-      this.#view.setUint32(wordAt, word, this.littleEndian);
-      qp.postSend(id, this.#memory, wordAt, WORD_BYTES);
+  async shakeHands(signal: AbortSignal | undefined): Promise<void> {
+    const conn = this.#conn;
+    const handshake = { privateData: encodeRecord(this.#inbound.record), signal };
+    if (conn.state === 'requested') {
+      this.#applyPeerRecord();
+      await conn.accept(handshake);
     } else {
-      qp.postWrite(id, from, offset, length, to, at, word);
+      await conn.connect(handshake);
+      this.#applyPeerRecord();
     }
-    qp.flush();
   }
 
-  #postReceive(slot: number): void {
-    this.#conn.qp.postRecv(slot, this.#memory, RECEIVED_WORDS_AT + slot * WORD_BYTES, WORD_BYTES);
+  #applyPeerRecord(): void {
+    const peer = decodeRecord(this.#conn.privateData);
+    this.#messages.littleEndian = peer.littleEndian;
+    this.#outbound = new Outbound(this.#messages, this.#sendGrowth, this.#inbound.table, peer);
+    this.#peerTable = peer.table;
+    if (this.#earlyGrant !== undefined) this.#outbound.onGrant(this.#earlyGrant);
   }
 
-  readonly #onCompletion = (
-    id: number,
-    status: number,
-    bytes: number,
-    immediate: number,
-    opcode: number,
-  ): void => {
-    if (status !== Status.SUCCESS || id === FIRST_HALF) return;
-    if (opcode !== Opcode.RECV && opcode !== Opcode.RECV_WRITE) {
-      this.inFlight--;
-      return this.#listener.onSent(id);
+  get sendBufferSize(): number {
+    return this.#sendGrowth.firstBytes;
+  }
+
+  get unread(): number {
+    return this.#inbound.unread;
+  }
+
+  newChunk(): Buffer {
+    return this.#inbound.newChunk();
+  }
+
+  take(into: Uint8Array): number {
+    return this.#inbound.take(into);
+  }
+
+  grant(): void {
+    this.#inbound.grant(this.#messages, this.#peerTable!);
+  }
+
+  get gathered(): number {
+    return this.#outbound.gathered;
+  }
+
+  get inFlight(): number {
+    return this.#messages.inFlight;
+  }
+
+  get busy(): boolean {
+    return this.#peerTable !== undefined && this.#outbound.busy;
+  }
+
+  gather(chunk: Buffer, offset: number): number {
+    return this.#outbound.gather(chunk, offset);
+  }
+
+  post(): boolean {
+    return this.#outbound.post();
+  }
+
+  sendEnding(ending: Ending): boolean {
+    if (!this.#messages.maySend) return false;
+    this.#messages.sendWord(
+      wordOf(Kind.CONTROL, ending === 'shutdown' ? Control.SHUTDOWN : Control.DISCONNECT),
+    );
+    return true;
+  }
+
+  onWord(word: number, written: number | undefined): void {
+    if (!this.#owner.isListening) return;
+    try {
+      this.#handle(kindOf(word), valueOf(word), written);
+    } catch (error) {
+      this.#owner.onFault(error as Error);
     }
-    const sentWord = this.#view.getUint32(RECEIVED_WORDS_AT + id * WORD_BYTES, this.littleEndian);
-    this.#postReceive(id);
-    this.#mustListenFirst = false;
-    if (opcode === Opcode.RECV_WRITE) this.#listener.onWord(immediate, bytes);
-    else if (bytes === WORD_BYTES) this.#listener.onWord(sentWord, undefined);
-    else this.#listener.onMalformed(`it sent a word of ${bytes} bytes`);
-  };
+    this.#owner.onActivity();
+  }
+
+  onMalformed(fault: string): void {
+    this.#owner.onFault(protocolError(fault));
+  }
+
+  onSent(bytes: number): void {
+    this.#outbound.onSent(bytes);
+    this.#owner.onActivity();
+  }
+
+  #handle(kind: number, value: number, written: number | undefined): void {
+    if (kind === Kind.DATA) {
+      if (this.#peerHasEnded) throw protocolError('it sent data after its shutdown');
+      if ((written ?? value) !== value) {
+        throw protocolError(`it wrote ${written} bytes and announced ${value}`);
+      }
+      this.#inbound.onData(value);
+    } else if (kind === Kind.GRANT) {
+      if (this.#peerTable === undefined) this.#earlyGrant = value;
+      else this.#outbound.onGrant(value);
+    } else if (kind === Kind.CONTROL && value === Control.SHUTDOWN) {
+      this.#peerHasEnded = true;
+      this.#owner.onPeerEnding('shutdown');
+    } else if (kind === Kind.CONTROL && value === Control.DISCONNECT) {
+      this.#owner.onPeerEnding('disconnect');
+    } else if (kind !== Kind.MAPPING && !(kind === Kind.CONTROL && value === Control.KEEP_ALIVE)) {
+      throw protocolError(`it sent the unknown word 0x${wordOf(kind, value).toString(16)}`);
+    }
+  }
 }

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import type { RdmaError } from '../..';
 import { addressInfo } from '../../core/ip';
 import type { StreamCarrier, Done, Reader } from '../carrier';
 
@@ -15,13 +16,24 @@ export class TcpCarrier implements StreamCarrier {
   readonly #closed: Promise<void>;
   #reader: Reader | undefined;
 
-  constructor(socket: Socket) {
+  constructor(
+    socket: Socket,
+    readonly fallbackReason: RdmaError,
+  ) {
     this.#socket = socket;
     // The addresses are missing if the peer has reset it already.
     this.local = addressInfo(socket.localAddress ?? '', socket.localPort ?? 0);
     this.remote = addressInfo(socket.remoteAddress ?? '', socket.remotePort ?? 0);
     this.#closed = new Promise((resolve) => socket.once('close', () => resolve()));
     socket.on('error', (error) => this.#reader?.onError(error));
+  }
+
+  get unread(): number {
+    return this.#socket.readableLength;
+  }
+
+  stats(): undefined {
+    return undefined;
   }
 
   attach(reader: Reader): void {

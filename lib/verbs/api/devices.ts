@@ -15,11 +15,15 @@ export interface GidEntry {
 export interface PortInfo {
   /** Counted from 1. */
   port: number;
+  /** It carries traffic when it is 'active'. */
   state: 'down' | 'init' | 'armed' | 'active';
+  /** 'roce', 'iwarp', 'infiniband', 'omnipath' or 'unsupported'. */
   transport: Transport;
   /** The active MTU in bytes. */
   mtu: number;
+  /** The largest MTU that it supports. */
   maxMtu: number;
+  /** Of one operation, in bytes. */
   maxMessageSize: number;
   /** 0 on Ethernet. */
   lid: number;
@@ -30,6 +34,7 @@ export interface PortInfo {
 }
 
 export interface DeviceInfo {
+  /** Such as `mlx5_0`. */
   name: string;
   /** Such as `0002:c903:0001:0203`. */
   guid: string;
@@ -105,16 +110,22 @@ export type QueuePairEventType =
   | 'lastReceiveReached';
 
 export interface Stats {
-  /** Sends, writes, reads, atomics and binds that have completed, and their bytes. */
+  /** Sends, writes, reads, atomics and binds that have completed. */
   sendCompletions: number;
+  /** The bytes of those. */
   sendBytes: number;
+  /** Receives that have completed. */
   receiveCompletions: number;
+  /** The bytes of those. */
   receiveBytes: number;
   /** Operations that failed or were flushed. */
   failures: number;
   /** Not yet settled. */
   outstandingSends: number;
+  /** Posted, and not yet settled. */
   outstandingReceives: number;
+  /** Milliseconds for which the oldest send has been on the device, or up to 100 less. 0 if there is none. */
+  oldestSendAge: number;
 }
 
 /** Totals over all the queue pairs that a context has had. */

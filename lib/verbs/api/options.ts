@@ -4,8 +4,11 @@ import type { WaitOptions } from '../../core/waiting';
 export interface Access {
   /** Whether receives and reads may fill it. Default true. */
   localWrite?: boolean;
+  /** Whether a peer may read it. */
   remoteRead?: boolean;
+  /** Whether a peer may write it. */
   remoteWrite?: boolean;
+  /** Whether a peer may use atomics on it. */
   remoteAtomic?: boolean;
   /** Whether memory windows may lend parts of it. */
   windows?: boolean;
@@ -42,6 +45,7 @@ export interface Path {
   lid?: number;
   /** The local GID or IP address to send from. Default: one of the peer's kind. */
   sourceGid?: string;
+  /** From 0 to 15. Default 0. */
   serviceLevel?: number;
   /** On RoCE, the IP type of service. */
   trafficClass?: number;
@@ -125,13 +129,19 @@ export interface Endpoint {
 }
 
 export interface JoinOptions extends WaitOptions {
+  /** Resends after a missing acknowledgement, 0 to 7. Default 6. */
   retryCount?: number;
+  /** Resends to a peer with no receive posted, 0 to 7. Default 7, which is forever. */
   rnrRetryCount?: number;
   /** The exponent n of a timeout of 4.096 µs × 2^n. Default 17, about half a second. */
   ackTimeout?: number;
+  /** As in a `Path`. */
   serviceLevel?: number;
+  /** As in a `Path`. */
   trafficClass?: number;
+  /** As in a `Path`. */
   hopLimit?: number;
+  /** As in a `Path`. */
   staticRate?: number;
 }
 
@@ -162,6 +172,7 @@ export interface WriteOptions extends ReadOptions {
 export interface EstimateOptions extends Partial<Capacity> {
   /** Default: the machine's first. A device that is unknown gets the default model. */
   device?: string;
+  /** Default 'rc'. */
   type?: QueuePairType;
   /** Leaves the completion queue out. */
   sharedCq?: boolean;

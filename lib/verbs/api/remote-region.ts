@@ -7,6 +7,12 @@ export interface RemoteRegionFields {
   rkey: number;
 }
 
+export interface RemoteRegionJson {
+  address: string;
+  length: number;
+  rkey: number;
+}
+
 /** A slice on its way to the constructor, which need not check it. Its address is in `halves`. */
 const part = { address: 0n, length: 0, rkey: 0 };
 /** Joins and splits an address, which bigint arithmetic does slowly. */
@@ -79,6 +85,21 @@ export class RemoteRegion implements RemoteRegionFields {
     return bytes;
   }
 
+  /** The address is a decimal string, since JSON has no number that holds it. */
+  toJSON(): RemoteRegionJson {
+    return { address: String(this.address), length: this.length, rkey: this.rkey };
+  }
+
+  /** Reads what `toJSON` gave. */
+  static fromJSON(json: RemoteRegionJson): RemoteRegion {
+    const address: unknown = json?.address;
+    if (typeof address !== 'string' || !/^\d{1,20}$/.test(address)) {
+      throw wrongType('address', 'a string of decimal digits', address);
+    }
+    return new RemoteRegion({ ...json, address: BigInt(address) });
+  }
+
+  /** A part of it, by default up to its end. */
   slice(offset: number, length?: number): RemoteRegion {
     part.length = subrange('the remote region', this.length, offset, length);
     part.rkey = this.rkey;

@@ -3,6 +3,7 @@
  * and the classes that implement them need not import one another.
  */
 import type { CloseOptions, Resource } from '../../core/resource';
+import type { Summary } from '../../core/summary';
 import type { WaitOptions } from '../../core/waiting';
 import type { CompletionHandler } from './completions';
 import type {
@@ -52,7 +53,9 @@ export interface ContextEvents {
 export interface Context extends Resource<ContextEvents> {
   /** The device's name. */
   readonly name: string;
+  /** That of its first port. */
   readonly transport: Transport;
+  /** What it can do beyond reliable sends, writes and reads. */
   readonly capabilities: Readonly<Capabilities>;
   /** The device's limits, and the present state of its ports. */
   query(): DeviceAttributes;
@@ -60,9 +63,11 @@ export interface Context extends Resource<ContextEvents> {
   queryPort(port?: number): PortInfo;
   /** A port's partition keys, by index. */
   queryPkeys(port?: number): number[];
-  /** The kernel's counters for a port, by their names in sysfs. They cover every process. */
+  /** The kernel's counters for a port, by their names in sysfs. They cover every process. In JSON they are decimal strings. */
   portCounters(port?: number): Record<string, bigint>;
+  /** Its counts. */
   stats(): ContextStats;
+  /** A domain for regions and queue pairs. */
   createProtectionDomain(): ProtectionDomain;
   /** A completion queue that several queue pairs can share. */
   createCompletionQueue(options?: CompletionQueueOptions): CompletionQueue;
@@ -88,6 +93,7 @@ export interface ProtectionDomain extends Resource {
   createPool(options: PoolOptions): MemoryPool;
   /** Default: type 2. */
   createMemoryWindow(options?: { type?: 1 | 2 }): MemoryWindow;
+  /** Receives that many queue pairs draw on. */
   createSharedReceiveQueue(options?: SharedReceiveQueueOptions): SharedReceiveQueue;
   /** A UD queue pair makes and keeps its own, so this is only for sharing one or making it early. */
   createAddressHandle(path: Path & { port?: number } & WaitOptions): Promise<AddressHandle>;
@@ -97,6 +103,7 @@ export interface ProtectionDomain extends Resource {
 
 /** A range of registered memory. */
 export interface MemorySlice {
+  /** In bytes. */
   readonly length: number;
   /** The memory itself. It stays readable after the region is closed. */
   readonly buffer: Buffer;
@@ -105,9 +112,11 @@ export interface MemorySlice {
    * the region was given.
    */
   readonly remote: RemoteRegion;
+  /** A part of it, by default up to its end. */
   slice(offset: number, length?: number): MemorySlice;
   /** The same range, for a second owner: a pool keeps it until both have released it. */
   retain(): RetainedSlice;
+  toJSON(): Summary;
 }
 
 export interface RetainedSlice extends MemorySlice, Disposable {
@@ -120,6 +129,7 @@ export interface RetainedSlice extends MemorySlice, Disposable {
 
 /** Either `bytes` or `buffer` is needed. */
 export interface PoolOptions extends Access {
+  /** How much new memory to register. */
   bytes?: number;
   /** In place of new memory, so that workers can reach the slices by their `buffer.byteOffset`. */
   buffer?: SharedArrayBuffer;
@@ -127,6 +137,7 @@ export interface PoolOptions extends Access {
 
 /** Slices of one registration. */
 export interface MemoryPool extends AsyncDisposable {
+  /** All of its memory. */
   readonly region: MemoryRegion;
   /** The bytes that are free, which need not lie together. */
   readonly available: number;
@@ -135,6 +146,7 @@ export interface MemoryPool extends AsyncDisposable {
   readonly closed: Promise<Error | undefined>;
   /** First come, first served: it waits while the pool is full. The slice holds whatever it last did. */
   take(length: number, options?: WaitOptions): Promise<RetainedSlice>;
+  toJSON(): Summary;
   /** Rejects the calls that wait, and closes the region. */
   close(options?: CloseOptions): Promise<void>;
   destroy(error?: Error): void;
@@ -143,9 +155,14 @@ export interface MemoryPool extends AsyncDisposable {
 /** A region, a slice, or a scatter/gather list of those. */
 export type Local = MemorySlice | readonly MemorySlice[];
 
+/** What a send or write takes. A typed array or DataView is copied at the call. */
+export type Source = MemorySlice | ArrayBufferView | readonly (MemorySlice | ArrayBufferView)[];
+
 /** Registered memory. One that no peer can reach is closed when it is garbage collected. */
 export interface MemoryRegion extends MemorySlice, AsyncDisposable {
+  /** Its domain. */
   readonly pd: ProtectionDomain;
+  /** What it was registered with. */
   readonly access: Readonly<Required<Access>>;
   /** Settles once the memory is unpinned. It never rejects. */
   readonly closed: Promise<Error | undefined>;
@@ -158,6 +175,7 @@ export interface MemoryRegion extends MemorySlice, AsyncDisposable {
 
 /** Lends a peer one slice of a region, under a key of its own that can be revoked. */
 export interface MemoryWindow extends Resource {
+  /** Its domain. */
   readonly pd: ProtectionDomain;
   /** Type 2 serves only the queue pair that bound it, and that peer can invalidate it with a send. */
   readonly type: 1 | 2;
@@ -195,7 +213,9 @@ export interface Destination extends Path {
 }
 
 export interface CompletionQueue extends Resource {
+  /** Its device. */
   readonly context: Context;
+  /** Its size. */
   readonly entries: number;
   /** The entries that no queue pair has claimed. */
   readonly available: number;
@@ -216,7 +236,9 @@ export interface SendOptions extends WriteOptions {
 }
 
 export interface Received {
+  /** Of the message. */
   byteLength: number;
+  /** The sender's immediate data, if any. */
   immediate?: number;
   /** 'write' for a write with immediate data, whose bytes went to the region that it named. */
   kind: 'send' | 'write';
@@ -235,7 +257,9 @@ export interface Message extends Received {
 export interface QueuePairOptions extends Partial<Capacity>, PollingOptions {
   /** Borrowed, as the queues are: they stay open when the queue pair closes. */
   pd?: ProtectionDomain;
+  /** Where its sends complete. Default: a queue of its own. */
   sendCq?: CompletionQueue;
+  /** Where its receives complete. Default: a queue of its own. */
   recvCq?: CompletionQueue;
   /** In place of receives of its own. It brings its domain and its completion queue. */
   srq?: SharedReceiveQueue;
@@ -257,17 +281,25 @@ export interface StandaloneQueuePairOptions extends Omit<QueuePairOptions, 'pd'>
 }
 
 export interface QueuePair extends Resource {
+  /** Its domain. */
   readonly pd: ProtectionDomain;
+  /** Where its sends complete. */
   readonly sendCq: CompletionQueue;
+  /** Where its receives complete. */
   readonly recvCq: CompletionQueue;
+  /** The shared queue that it receives from, if any. */
   readonly srq: SharedReceiveQueue | undefined;
   /** What was asked for, and what the library enforces. */
   readonly capacity: Readonly<Capacity>;
   /** What the device granted, which can be more than `capacity`, or less inline data. */
   readonly granted: Readonly<Capacity>;
+  /** 'rc', 'uc' or 'ud'. */
   readonly type: QueuePairType;
+  /** The device's port, counted from 1. */
   readonly port: number;
+  /** The number by which peers address it. */
   readonly number: number;
+  /** 'init', 'connecting', 'connected', 'closing' or 'closed'. */
   readonly state: QueuePairState;
   /** What a peer needs to join this queue pair by hand. It is plain JSON. */
   readonly endpoint: Endpoint;
@@ -290,12 +322,12 @@ export interface QueuePair extends Resource {
   modify(attributes: Partial<QueuePairAttributes>, options?: WaitOptions): Promise<void>;
 
   /**
-   * A Uint8Array is copied at the call. Other memory must stay unchanged until this settles.
+   * Sends one message. Registered memory must stay unchanged until this settles.
    * On iWARP it can resolve although the peer had no receive posted, and the message is lost.
    */
-  send(local: Local | Uint8Array, options?: SendOptions): Promise<void>;
+  send(local: Source, options?: SendOptions): Promise<void>;
   /** Writes all of `local` to the start of `remote`. */
-  write(local: Local | Uint8Array, remote: RemoteRegion, options?: WriteOptions): Promise<void>;
+  write(local: Source, remote: RemoteRegion, options?: WriteOptions): Promise<void>;
   /** Fills all of `local` from the start of `remote`. */
   read(local: Local, remote: RemoteRegion, options?: ReadOptions): Promise<void>;
   /**
@@ -325,7 +357,7 @@ export interface QueuePair extends Resource {
    */
   messages(options?: MessagesOptions): AsyncIterableIterator<Message>;
 
-  /** The `post*` calls allocate nothing. False means that the queue is full, or closed. */
+  /** As `send`, for a part of `local`. False means that the queue is full, or closed. */
   postSend(
     id: number,
     local: MemorySlice,
@@ -333,6 +365,7 @@ export interface QueuePair extends Resource {
     length: number,
     immediate?: number,
   ): boolean;
+  /** As `write`, for a part of `local`. */
   postWrite(
     id: number,
     local: MemorySlice,
@@ -342,6 +375,7 @@ export interface QueuePair extends Resource {
     remoteOffset: number,
     immediate?: number,
   ): boolean;
+  /** As `read`, into a part of `local`. */
   postRead(
     id: number,
     local: MemorySlice,
@@ -359,13 +393,16 @@ export interface QueuePair extends Resource {
 
   /** A UD queue pair gets the datagrams sent to this group. */
   attachMulticast(group: Pick<Path, 'gid' | 'lid'>): void;
+  /** Undoes `attachMulticast`. */
   detachMulticast(group: Pick<Path, 'gid' | 'lid'>): void;
+  /** Its counts. */
   stats(): Stats;
 }
 
 export interface SharedReceiveQueueOptions {
   /** Receives posted at once. Default: the pool's `count`, or 1023. */
   maxRecvWr?: number;
+  /** Slices in one scatter list. Default 1. */
   maxRecvSge?: number;
   /** Where its receives complete. Default: a queue of its own. */
   cq?: CompletionQueue;
@@ -386,15 +423,19 @@ export interface SharedReceived extends Received {
 
 /** Receives that many queue pairs draw on, so that each need not hold buffers of its own. */
 export interface SharedReceiveQueue extends Resource<SharedReceiveQueueEvents> {
+  /** Its domain. */
   readonly pd: ProtectionDomain;
+  /** Where its receives complete. */
   readonly cq: CompletionQueue;
   /** How many receives are posted. */
   readonly posted: number;
   /** For `postRecv`. Within it, `currentQueuePair` is the one that received. */
   onCompletion: CompletionHandler | undefined;
+  /** Within `onCompletion`, the one that received. */
   readonly currentQueuePair: QueuePair | undefined;
   /** Aborting it destroys the shared queue, and so its queue pairs. */
   recv(local: Local, options?: WaitOptions): Promise<SharedReceived>;
+  /** False means that the queue is full, or closed. */
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean;
   /** Lets the process exit although receives are posted. */
   unref(): this;

@@ -6,6 +6,7 @@ import { native } from '../../core/native';
 import { diagnoseDevice } from '../../core/no-device';
 import { Resource } from '../../core/resource';
 import { descriptorShortage } from '../../core/shortage';
+import type { Summary } from '../../core/summary';
 import { listFolder, readText } from '../../core/sysfs';
 import { driverOf } from '../../drivers/driver';
 import type { MemoryModel } from '../../drivers/memory-model';
@@ -16,7 +17,7 @@ import { capabilitiesOf } from './capabilities';
 import { CompletionChannel } from './completion-channel';
 import { describeDevice, queryPorts } from './device';
 import { type DeviceEventTarget, isPortEvent } from './events';
-import { addStats, NO_STATS } from './stats';
+import { threadTotals, Totals } from './stats';
 
 /** A first queue of 1 MiB, which covers the offset of the quirk `refusesOneMmapOffset`. */
 const PADDING_ENTRIES = 32768;
@@ -39,11 +40,10 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
     this.#onReadFailed(failedCall('ibv_get_cq_event', code)),
   );
   readonly #eventTargets = new Map<Handle, DeviceEventTarget>();
-  readonly #queuePairs = new Set<api.QueuePair>();
+  readonly #totals = new Totals(threadTotals);
   /** By port, when it last went down. */
   readonly #portErrors = new Map<number, number>();
   #padding: Handle = 0;
-  #closedQueuePairs = NO_STATS;
 
   constructor(device: NativeDevice) {
     super('device context', []);
@@ -111,14 +111,26 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
         if (/^\d+$/.test(value) && name !== 'lifespan') counters[name] = BigInt(value);
       }
     }
-    return counters;
+    const toJSON = (): object =>
+      Object.fromEntries(Object.entries(counters).map(([name, count]) => [name, String(count)]));
+    return Object.defineProperty(counters, 'toJSON', { value: toJSON });
   }
 
   stats(): api.ContextStats {
-    const totals = [...this.#queuePairs]
-      .map((qp) => qp.stats())
-      .reduce(addStats, this.#closedQueuePairs);
-    return { ...totals, queuePairs: this.#queuePairs.size };
+    return this.#totals.stats;
+  }
+
+  override toJSON(): Summary {
+    const { queuePairs, outstandingSends, outstandingReceives } = this.stats();
+    const { name, transport } = this;
+    return {
+      ...super.toJSON(),
+      name,
+      transport,
+      queuePairs,
+      outstandingSends,
+      outstandingReceives,
+    };
   }
 
   get limits(): api.DeviceLimits {
@@ -147,14 +159,8 @@ export abstract class DeviceContext extends Resource<api.ContextEvents> implemen
     return this.#eventTargets;
   }
 
-  addToStats(qp: api.QueuePair): void {
-    this.#queuePairs.add(qp);
-  }
-
-  /** Keeps a closed queue pair's counts. */
-  closeStatsOf(qp: api.QueuePair): void {
-    if (!this.#queuePairs.delete(qp)) return;
-    this.#closedQueuePairs = addStats(this.#closedQueuePairs, qp.stats());
+  get totals(): Totals {
+    return this.#totals;
   }
 
   /** Says so if a port is down, or went down lately and after the time `since`. */

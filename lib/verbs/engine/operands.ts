@@ -24,6 +24,9 @@ import type { Registration } from '../memory/registration';
 export const MAX_MESSAGE_BYTES = 2 ** 31;
 
 const { SEND, READ, RECV } = Opcode;
+/** Of a list that is copied. */
+const MAX_JOINED_PARTS = 65536;
+const MAX_JOINED_BYTES = 256 << 20;
 
 export interface OperandLimits {
   type: QueuePairType;
@@ -36,6 +39,12 @@ export interface OperandLimits {
 /** False also for a range that is right but beyond 4 GiB, which needs a closer look. */
 function fits(offset: number, length: number, total: number): boolean {
   return isUint32(offset) && offset + length <= total;
+}
+
+export function bytesOf(view: ArrayBufferView): Uint8Array {
+  return types.isUint8Array(view)
+    ? view
+    : new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
 }
 
 function fills(opcode: number): boolean {
@@ -139,6 +148,29 @@ export class Operands {
     return [list[0]];
   }
 
+  /**
+   * One copy of a list to send, if it has unregistered memory or the queue pair takes no lists.
+   * A fence would have the device wait for what a read puts in a slice, which a copy cannot.
+   */
+  join(opcode: number, local: readonly unknown[], isFenced: boolean): Uint8Array | undefined {
+    const parts = Array.from(
+      { length: integer("The list's length", local.length, 0, MAX_JOINED_PARTS) },
+      (_, index) => local[index],
+    );
+    const isGathered = parts.length < 2 || this.maxSegments.send > 1;
+    if (isGathered && !parts.some((part) => ArrayBuffer.isView(part))) return undefined;
+    const views = parts.map((part) => {
+      if (ArrayBuffer.isView(part)) return bytesOf(part);
+      if (this.slice(opcode, part as MemorySlice).isDmaBuf || isFenced) throw cannotCopy(isFenced);
+      return (part as MemorySlice).buffer;
+    });
+    const bytes = views.reduce((sum, view) => sum + view.length, 0);
+    if (bytes <= MAX_JOINED_BYTES) return Buffer.concat(views);
+    throw outOfRange(
+      `A list that is copied has at most ${formatBytes(MAX_JOINED_BYTES)}, not ${bytes}. Register its parts, and raise maxSendSge.`,
+    );
+  }
+
   size(bytes: number): void {
     if (bytes > this.maxBytes) throw tooLarge(this, bytes);
   }
@@ -193,11 +225,27 @@ function unusable(opcode: number, local: unknown): Error {
         'Allocate it from conn.pd, or share a domain with queuePair: { pd }.',
     );
   }
-  if (!types.isUint8Array(local)) return wrongType('local', 'a region or a slice of one', local);
-  const use = fills(opcode) ? 'a destination' : 'part of a list or of a post call';
+  if (!types.isUint8Array(local)) {
+    const copied = fills(opcode)
+      ? ''
+      : ', and for send() and write() also a Buffer, typed array or DataView';
+    return wrongType(
+      'local',
+      `a region or a slice of one${copied}, or where a promise is returned, an array of those`,
+      local,
+    );
+  }
+  const use = fills(opcode) ? 'a destination' : 'used by this call';
   return wrongValue(
     `A Uint8Array is not registered memory, so it cannot be ${use}. ` +
       'Pass a region from pd.allocate() or pd.register(), not its buffer.',
+  );
+}
+
+function cannotCopy(isFenced: boolean): RangeError {
+  const what = isFenced ? 'a slice behind a fence' : 'a dma-buf';
+  return outOfRange(
+    `This list would be copied, and ${what} cannot be. Pass only slices, and raise maxSendSge to their number.`,
   );
 }
 

@@ -10,6 +10,7 @@ import { encodeSend, encodeWork, regionFor } from './encoder';
 import type { SendCompleter } from './ledger';
 import type { Operands } from './operands';
 import type { RangeTable } from './ranges';
+import { SendAges } from './send-ages';
 import { SendCopies, sendQueueFull } from './send-copies';
 import { isProbeHolder, Mark, SendRing } from './send-ring';
 import { type SendOwner, SendWork, type Variant } from './send-work';
@@ -36,6 +37,7 @@ export class SendQueue
   /** Called at the end of a tick in which the last of the caller's operations was settled. */
   onEmpty: (() => void) | undefined;
   declare readonly copies: SendCopies;
+  declare readonly ages: SendAges;
 
   declare protected readonly ring: SendRing;
   /** While the ring's span is less, a new operation may enter it at once. */
@@ -55,6 +57,7 @@ export class SendQueue
     super(owner, operands, depth);
     this.copies = new SendCopies(operands.pd, () => this.flush());
     this.ring = new SendRing(this, depth);
+    this.ages = new SendAges(this);
   }
 
   get deviceIsDone(): boolean {
@@ -70,6 +73,10 @@ export class SendQueue
   /** How many of the caller's operations are not yet settled. */
   get outstanding(): number {
     return this.size - this.probes;
+  }
+
+  get expectedCompletions(): number {
+    return Math.max(this.ring.size - this.probes, 0);
   }
 
   /** Undefined if the caller has no work left. */
@@ -243,6 +250,7 @@ export class SendQueue
   private postBatch(): void {
     if (this.posting === false) return;
     if (this.ring.span > 0) this.setBusy(true);
+    if (this.ages.isSampled === false) this.ages.start();
     const result = this.ring.post(this.handle);
     if (result < 0) this.onPostRefused('ibv_post_send', -result);
   }

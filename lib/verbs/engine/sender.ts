@@ -1,4 +1,3 @@
-import { types } from 'node:util';
 import { Control, Shared } from '../../binding/layouts';
 import { flag, options, outOfRange, uint64, wrongType, wrongValue } from '../../core/arguments';
 import { ignore } from '../../core/errors';
@@ -16,7 +15,7 @@ import { requireCapability } from '../device/capabilities';
 import type { MemorySlice } from '../memory/memory-region';
 import type { Bind } from '../memory/memory-window';
 import { encodeImmediate, encodeSend, regionFor } from './encoder';
-import type { Operands } from './operands';
+import { bytesOf, type Operands } from './operands';
 import { promisedOutcome } from './outcome';
 import { RangeTable } from './ranges';
 import { SendQueue, type SendQueueOwner } from './send-queue';
@@ -24,7 +23,6 @@ import { Mark } from './send-ring';
 import { SendWork, type Variant } from './send-work';
 
 const { SEND, WRITE, READ, BIND } = Opcode;
-const { isUint8Array } = types;
 
 const READ_KEYS = ['signal', 'fence'] as const;
 const WRITE_KEYS = [...READ_KEYS, 'immediate', 'solicited'] as const;
@@ -35,7 +33,7 @@ const WORD = new Uint8Array(8);
 /** An operation of no length touches no memory, so its address and key are not checked. */
 const NOWHERE = new RemoteRegion({ address: 0n, length: 0, rkey: 0 });
 
-export type Source = MemorySlice | readonly MemorySlice[] | Uint8Array;
+export type Source = MemorySlice | ArrayBufferView | readonly (MemorySlice | ArrayBufferView)[];
 
 /** Finds where a datagram goes. Without `to`, that is the default destination. */
 export type Route = (to: Destination | undefined) => Variant;
@@ -97,8 +95,9 @@ export class Sender extends SendQueue {
       const isPlain = given === undefined && this.limit > 0 && this.route === undefined;
       const signal = isPlain ? undefined : this.readOptions(work, given);
       let bytes;
-      if (opcode !== READ && isUint8Array(local)) work.length = (bytes = local).length;
-      else if (Array.isArray(local)) this.useList(work, local as MemorySlice[]);
+      if (opcode !== READ && ArrayBuffer.isView(local))
+        work.length = (bytes = bytesOf(local)).length;
+      else if (Array.isArray(local)) bytes = this.useList(work, local as MemorySlice[]);
       else this.useSlice(work, local as MemorySlice);
       this.checkTarget(opcode, work.length, remote, 0);
       work.remote = remote;
@@ -269,13 +268,20 @@ export class Sender extends SendQueue {
     work.length = slice.length;
   }
 
-  private useList(work: SendWork, given: MemorySlice[]): void {
-    const list = this.operands.list(work.control & Control.OpcodeMask, given);
+  /** Returns the bytes to copy, if the device cannot gather them. */
+  private useList(work: SendWork, given: MemorySlice[]): Uint8Array | undefined {
+    const opcode = work.control & Control.OpcodeMask;
+    const joined =
+      opcode === READ
+        ? undefined
+        : this.operands.join(opcode, given, (work.control & Control.Fence) !== 0);
+    const list = joined === undefined ? this.operands.list(opcode, given) : [];
     // The list's getters could have closed it.
     if (work.variant?.target?.isOpen === false) throw work.variant.target.closedError();
-    if (list.length === 1) return this.useSlice(work, list[0]);
+    if (list.length === 1) this.useSlice(work, list[0]);
     if (list.length > 1) work.list = list;
-    work.length = list.reduce((sum, slice) => sum + slice.length, 0);
+    work.length = joined?.length ?? list.reduce((sum, slice) => sum + slice.length, 0);
+    return joined;
   }
 
   /**

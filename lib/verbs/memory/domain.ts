@@ -1,5 +1,6 @@
 import type { Handle } from '../../binding';
 import { Resource } from '../../core/resource';
+import type { Summary } from '../../core/summary';
 import type * as api from '../api';
 import type { DeviceContext } from '../device/context';
 
@@ -33,6 +34,10 @@ export abstract class Domain extends Resource implements api.ProtectionDomain {
   abstract createSharedReceiveQueue(): api.SharedReceiveQueue;
   abstract createAddressHandle(path: api.Path): Promise<api.AddressHandle>;
   abstract createQueuePair(): Promise<api.QueuePair>;
+
+  override toJSON(): Summary {
+    return { ...super.toJSON(), device: this.context.name, queues: this.#queues.size };
+  }
 
   get queues(): Set<DomainQueue> {
     return this.#queues;

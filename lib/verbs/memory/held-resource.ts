@@ -1,5 +1,6 @@
 import { RdmaError } from '../../core/errors';
 import { Resource } from '../../core/resource';
+import type { Summary } from '../../core/summary';
 import { Deferred } from '../../core/waiting';
 import type { Domain } from './domain';
 
@@ -14,6 +15,10 @@ export abstract class HeldResource extends Resource {
   constructor(noun: string, pd: Domain) {
     super(noun, [pd]);
     this.pd = pd;
+  }
+
+  override toJSON(): Summary {
+    return { ...super.toJSON(), device: this.pd.context.name, outstanding: this.#holds };
   }
 
   addHold(): void {

@@ -1,5 +1,6 @@
 import { subrange } from '../../core/arguments';
 import type { CloseOptions } from '../../core/resource';
+import { inspectAsJson, type Summary } from '../../core/summary';
 import { NEVER } from '../../core/waiting';
 import type * as api from '../api';
 import { RemoteRegion } from '../api';
@@ -16,6 +17,10 @@ export class MemorySlice implements api.MemorySlice {
   readonly #lease: Lease | undefined;
   #buffer: Buffer | undefined;
   #remote: RemoteRegion | undefined;
+
+  static {
+    inspectAsJson(this);
+  }
 
   constructor(
     registration: Registration,
@@ -73,8 +78,14 @@ export class MemorySlice implements api.MemorySlice {
     return new RetainedSlice(this.registration, this.start, this.length, this.#whole, lease);
   }
 
-  [Symbol.for('nodejs.util.inspect.custom')](): string {
-    return `${this.constructor.name} { length: ${this.length} }`;
+  toJSON(): Summary {
+    // A post call takes no hold on its memory, so the registration's count of work is not whole.
+    return {
+      ...this.#registration.toJSON(),
+      outstanding: undefined,
+      offset: this.#start || undefined,
+      length: this.length,
+    };
   }
 }
 
@@ -118,6 +129,11 @@ export class MemoryRegion extends MemorySlice implements api.MemoryRegion {
 
   get closed(): Promise<Error | undefined> {
     return this.registration.closed;
+  }
+
+  override toJSON(): Summary {
+    const rights = Object.entries(this.access).filter(([, isGiven]) => isGiven);
+    return { ...super.toJSON(), access: rights.map(([name]) => name).join(' ') };
   }
 
   close(options?: CloseOptions): Promise<void> {

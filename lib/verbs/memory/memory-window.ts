@@ -2,6 +2,7 @@ import { options, outOfRange, wrongType, wrongValue } from '../../core/arguments
 import { ignore, RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import { Resource } from '../../core/resource';
+import type { Summary } from '../../core/summary';
 import { rejectingMisuse } from '../../core/thrown';
 import { abortable, liveSignal, NEVER, signalOf, type WaitOptions } from '../../core/waiting';
 import type * as api from '../api';
@@ -56,6 +57,10 @@ export class MemoryWindow extends HeldResource implements api.MemoryWindow {
 
   get remote(): RemoteRegion | undefined {
     return this.#binding?.remote;
+  }
+
+  override toJSON(): Summary {
+    return { ...super.toJSON(), type: this.type, lentBytes: this.remote?.length };
   }
 
   bind(

@@ -1,6 +1,7 @@
 import { integer } from '../../core/arguments';
 import { type Linked, LinkedList } from '../../core/linked-list';
 import type { CloseOptions } from '../../core/resource';
+import { inspectAsJson, type Summary } from '../../core/summary';
 import { rejectingMisuse } from '../../core/thrown';
 import { Deferred, onAbort, signalOf, type WaitOptions } from '../../core/waiting';
 import type * as api from '../api';
@@ -23,6 +24,10 @@ export class MemoryPool implements api.MemoryPool {
   readonly #region: MemoryRegion;
   readonly #free: FreeList;
   readonly #takers = new LinkedList<Taker>();
+
+  static {
+    inspectAsJson(this);
+  }
 
   constructor(region: MemoryRegion) {
     this.#region = region;
@@ -57,6 +62,10 @@ export class MemoryPool implements api.MemoryPool {
       const slice = this.#takers.length === 0 ? this.#tryTake(size) : undefined;
       return slice === undefined ? this.#wait(size, signal) : Promise.resolve(slice);
     });
+  }
+
+  toJSON(): Summary {
+    return { ...this.#region.toJSON(), available: this.available, waiting: this.waiting };
   }
 
   close(options?: CloseOptions): Promise<void> {

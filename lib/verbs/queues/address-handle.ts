@@ -1,5 +1,6 @@
 import { ignore } from '../../core/errors';
 import { native } from '../../core/native';
+import type { Summary } from '../../core/summary';
 import { NEVER } from '../../core/waiting';
 import type * as api from '../api';
 import type { Path } from '../api';
@@ -28,6 +29,10 @@ export class AddressHandle extends HeldResource implements api.AddressHandle {
       }
     });
     this.#ready.catch(ignore);
+  }
+
+  override toJSON(): Summary {
+    return { ...super.toJSON(), gid: this.path.gid, lid: this.path.lid };
   }
 
   /** Rejects if it could not be made, and the handle is then closed. */

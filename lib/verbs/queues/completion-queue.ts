@@ -5,6 +5,7 @@ import { RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
 import { Resource } from '../../core/resource';
 import { completionQueueBytes } from '../../drivers/queue-memory';
+import type { Summary } from '../../core/summary';
 import type * as api from '../api';
 import type { DeviceContext } from '../device/context';
 import { Poller } from '../engine/poller';
@@ -75,6 +76,11 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
     });
     context.eventTargets.set(this.handle, this);
     context.completionChannel.add(this.handle, this.#poller);
+  }
+
+  override toJSON(): Summary {
+    const { entries, available } = this;
+    return { ...super.toJSON(), device: this.context.name, entries, available };
   }
 
   get entries(): number {

@@ -31,6 +31,8 @@ export interface LinkedQueuePair extends QueuePair {
   readonly stopped: Promise<void>;
   /** From now on the connection decides whether the process stays alive. */
   attach(link: Link): void;
+  /** For `toJSON()`. */
+  notePeer(peer: string): void;
   /** While it is connecting, sends are taken but not yet posted. */
   advanceTo(state: 'connecting' | 'connected'): void;
   /** How many reads the peer lets it have outstanding. */

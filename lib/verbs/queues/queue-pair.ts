@@ -2,6 +2,7 @@ import { options, outOfRange, wrongValue } from '../../core/arguments';
 import type { Charges } from '../../core/budget';
 import { errno, type RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
+import type { Summary } from '../../core/summary';
 import { abortable, checkSignal, deadlineIn, signalOf, type WaitOptions } from '../../core/waiting';
 import { queuePairMemory } from '../../drivers/queue-memory';
 import type * as api from '../api';
@@ -57,6 +58,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
   #member: Member | undefined;
   #endpoint: api.Endpoint | undefined;
   #number = 0;
+  #peer: string | undefined;
   #granted: Readonly<api.Capacity>;
   #ownMemoryClosed: Promise<unknown> | undefined;
 
@@ -84,8 +86,13 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     return (this.#endpoint ??= endpointOf(this, this.#parts.sourceGid, this.#parts.qkey));
   }
 
-  connect(peer: api.Endpoint, joinOptions?: api.JoinOptions): Promise<void> {
-    return join(this, this.#router, peer, joinOptions);
+  async connect(peer: api.Endpoint, joinOptions?: api.JoinOptions): Promise<void> {
+    await join(this, this.#router, peer, joinOptions);
+    this.notePeer(`queue pair ${peer.qpNumber} at ${peer.lid ? `LID ${peer.lid}` : peer.gid}`);
+  }
+
+  notePeer(peer: string): void {
+    this.#peer = peer;
   }
 
   query(): api.QueuePairAttributes {
@@ -225,6 +232,26 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
       failures: sends.failures + receives.failures,
       outstandingSends: sends.outstanding,
       outstandingReceives: receives.outstanding,
+      oldestSendAge: sends.ages.oldest(),
+    };
+  }
+
+  override toJSON(): Summary {
+    const { state, type, number } = this;
+    const { outstandingSends, outstandingReceives, oldestSendAge } = this.stats();
+    const work = {
+      outstandingSends,
+      outstandingReceives,
+      oldestSendAge: oldestSendAge || undefined,
+    };
+    return {
+      ...super.toJSON(),
+      state,
+      device: this.device.name,
+      type,
+      number,
+      peer: this.#peer,
+      ...work,
     };
   }
 
@@ -283,7 +310,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
         const receiving = srq && { maxRecvWr: 0, maxRecvSge: 0 };
         this.#granted = Object.freeze({ ...created.granted, ...receiving });
         pd.context.eventTargets.set(created.handle, this);
-        pd.context.addToStats(this);
+        pd.context.totals.add(this);
         this.#member = srq?.join({ qp: this, receives, messages: this.messageQueue });
       });
     } catch (thrown) {
@@ -338,7 +365,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     try {
       await super.release();
     } finally {
-      this.pd.context.closeStatsOf(this);
+      this.pd.context.totals.remove(this);
       this.sendCq.reserve(-this.capacity.maxSendWr);
       this.recvCq.reserve(-this.capacity.maxRecvWr);
       this.recvCq.releaseSpare(this.receives.extraSlots);

@@ -5,6 +5,7 @@ import { native } from '../../core/native';
 import { Resource } from '../../core/resource';
 import type { WaitOptions } from '../../core/waiting';
 import { receiveQueueBytes } from '../../drivers/queue-memory';
+import type { Summary } from '../../core/summary';
 import type * as api from '../api';
 import { requireCapability } from '../device/capabilities';
 import { flushedError } from '../engine/completion-errors';
@@ -103,6 +104,10 @@ export class SharedReceiveQueue
     this.#receives = new SharedReceiver(this, operands, depth);
     pd.queues.add(this);
     cq.reserve(depth);
+  }
+
+  override toJSON(): Summary {
+    return { ...super.toJSON(), device: this.pd.context.name, posted: this.posted };
   }
 
   get posted(): number {

@@ -5,7 +5,7 @@ import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, listen, type RdmaError, type RejectionReason } from '../../..';
 import { hasCode, ignore } from '../../../core/errors';
-import { listOf } from '../../suggest';
+import { listOf } from '../../../core/format';
 import { formatSize } from '../../units';
 import { newToken, TOKEN_BYTES } from '../self-connection';
 import { moveSizes, send } from './transfers';

@@ -2,7 +2,7 @@
 import { randomBytes, randomInt } from 'node:crypto';
 import { isIPv4 } from 'node:net';
 import { createDatagramEndpoint, type DatagramEndpoint, type Message } from '../../..';
-import { listOf } from '../../suggest';
+import { listOf } from '../../../core/format';
 import { moveSizes, read, send, write } from './transfers';
 import { NotTried, type SelfCheck, type Trial, verify, verifyBytes } from './trial';
 

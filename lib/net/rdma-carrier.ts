@@ -1,24 +1,9 @@
-import { type Connection, type QueuePairOptions, RdmaError, type RemoteRegion } from '../..';
-import { Deferred, within } from '../../core/waiting';
-import { addressInfo } from '../../core/ip';
-import type { StreamCarrier, Done, Reader } from '../carrier';
-import { streamError } from '../errors';
-import type { RdmaSettings } from '../options';
-import { Growth } from './growth';
-import { Inbound } from './inbound';
-import { Outbound } from './outbound';
-import {
-  type ConnectionRecord,
-  Control,
-  decodeRecord,
-  encodeRecord,
-  Kind,
-  kindOf,
-  protocolError,
-  valueOf,
-  wordOf,
-} from './protocol';
-import { QUEUE_DEPTH, Wire, type WireListener } from './wire';
+import { type Connection, RdmaError, type Stats } from '..';
+import { addressInfo } from '../core/ip';
+import { Deferred, within } from '../core/waiting';
+import type { Done, Reader, StreamCarrier } from './carrier';
+import { streamError } from './errors';
+import type { Ending, OpenWire, StreamWire, WireOwner } from './wire';
 
 /** Unless `noDelay` is set, a message this small waits for those before it to complete. */
 const SMALL_MESSAGE_BYTES = 2048;
@@ -28,10 +13,6 @@ const LINGER_MS = 5000;
 const CLOSE_WAIT_MS = 500;
 const MIN_KEEP_ALIVE_MS = 1000;
 
-export function queuePairFor({ spin }: RdmaSettings): QueuePairOptions {
-  return { maxSendWr: QUEUE_DEPTH, maxRecvWr: QUEUE_DEPTH, spin };
-}
-
 interface Write {
   chunks: Buffer[];
   index: number;
@@ -40,22 +21,17 @@ interface Write {
 }
 
 /**
- * A byte stream over a connection, by the rsockets protocol. Completions only update its counts.
- * What follows from them is done once for each batch, in `#service`.
+ * A byte stream over a connection. Completions only update the counts of its wire. What follows
+ * from them is done once for each batch, in `#service`.
  */
-export class RsocketCarrier implements StreamCarrier, WireListener {
+export class RdmaCarrier implements StreamCarrier, WireOwner {
   readonly transport = 'rdma';
+  readonly fallbackReason = undefined;
   readonly local;
   readonly remote;
 
   readonly #conn: Connection;
-  readonly #wire: Wire;
-  readonly #inbound: Inbound;
-  readonly #sendGrowth: Growth;
-  #outbound!: Outbound;
-  #peerTable: RemoteRegion | undefined;
-  /** A grant can arrive before the record that it adds to. */
-  #earlyGrant: number | undefined;
+  readonly #wire: StreamWire;
 
   #reader: Reader | undefined;
   #reading = false;
@@ -65,8 +41,8 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
   #referenced = true;
   #postedThisTick = false;
   #serviceIsDue = false;
-  /** Control words that follow the data. */
-  readonly #controls: number[] = [];
+  /** They follow the data. */
+  readonly #endings: Ending[] = [];
   #onIdle: Done | undefined;
   #peer: 'open' | 'ended' | 'closed' = 'open';
   readonly #peerClosed = new Deferred();
@@ -77,46 +53,34 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
   /** What may yet be written to a peer that has closed. */
   #discardable: number;
 
-  /** Shakes hands on a connection from `resolve()` or a listener, which is closed if that fails. */
+  /** Shakes hands on a connection from `resolve()` or a listener. */
   static async open(
     conn: Connection,
-    settings: RdmaSettings,
+    openWire: OpenWire,
     signal?: AbortSignal,
-  ): Promise<RsocketCarrier> {
-    try {
-      const carrier = new RsocketCarrier(conn, settings);
-      const privateData = encodeRecord(carrier.#inbound.record);
-      const handshake = { privateData, signal, timeout: settings.connectTimeout };
-      const accepting = conn.state === 'requested';
-      if (accepting) carrier.#applyPeerRecord(decodeRecord(conn.privateData));
-      await (accepting ? conn.accept(handshake) : conn.connect(handshake));
-      if (!accepting) carrier.#applyPeerRecord(decodeRecord(conn.privateData));
-      carrier.#hasShakenHands = true;
-      carrier.#closeIfOver();
-      return carrier;
-    } catch (error) {
-      conn.destroy();
-      await within(CLOSE_WAIT_MS, conn.closed);
-      throw error;
-    }
+  ): Promise<RdmaCarrier> {
+    const carrier = new RdmaCarrier(conn, openWire);
+    await carrier.#wire.shakeHands(signal);
+    carrier.#hasShakenHands = true;
+    carrier.#closeIfOver();
+    return carrier;
   }
 
-  private constructor(conn: Connection, settings: RdmaSettings) {
+  private constructor(conn: Connection, openWire: OpenWire) {
     this.#conn = conn;
     this.local = addressInfo(conn.localAddress, conn.localPort);
     this.remote = addressInfo(conn.remoteAddress, conn.remotePort);
-    this.#inbound = new Inbound(conn.pd, settings.receiveBufferSize);
-    this.#sendGrowth = new Growth(conn.pd, settings.sendBufferSize);
-    this.#discardable = this.#sendGrowth.firstBytes;
-    this.#wire = new Wire(conn, this.#sendGrowth.firstBytes, this);
+    this.#wire = openWire(this);
+    this.#discardable = this.#wire.sendBufferSize;
     void conn.closed.then((error) => this.#onClosed(error));
   }
 
-  #applyPeerRecord(peer: ConnectionRecord): void {
-    this.#wire.littleEndian = peer.littleEndian;
-    this.#outbound = new Outbound(this.#wire, this.#sendGrowth, this.#inbound.table, peer);
-    this.#peerTable = peer.table;
-    if (this.#earlyGrant !== undefined) this.#outbound.onGrant(this.#earlyGrant);
+  get unread(): number {
+    return this.#wire.unread;
+  }
+
+  stats(): Stats {
+    return this.#conn.stats();
   }
 
   attach(reader: Reader): void {
@@ -126,7 +90,7 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
 
   resume(): void {
     if (this.#reading === false) this.#setReading(true);
-    if (this.#inbound.unread > 0 || this.#peer !== 'open') this.#schedule();
+    if (this.#wire.unread > 0 || this.#peer !== 'open') this.#schedule();
   }
 
   pause(): void {
@@ -147,14 +111,14 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
   }
 
   shutdown(done: Done): void {
-    this.#sendLast(Control.SHUTDOWN, done);
+    this.#sendLast('shutdown', done);
   }
 
   async close(): Promise<void> {
     this.#closing = true;
     this.#write = undefined;
     const idle = new Deferred();
-    this.#sendLast(Control.DISCONNECT, () => idle.resolve());
+    this.#sendLast('disconnect', () => idle.resolve());
     // On iWARP a send completes once TCP has it, so only the peer's closing shows that it arrived.
     const delivered = this.#conn.transport === 'iwarp' ? this.#peerClosed : idle;
     void within(LINGER_MS, delivered.promise).then(() => this.#conn.close({ timeout: 0 }));
@@ -183,52 +147,27 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
 
   /** As in `node:net`, reading holds the process, and unfinished writes do whatever `unref()` says. */
   #updateRef(): void {
-    const writing = this.#write !== undefined || this.#onIdle !== undefined || this.#outbound.busy;
+    const writing = this.#write !== undefined || this.#onIdle !== undefined || this.#wire.busy;
     if ((this.#referenced && this.#reading && !this.#endDelivered) || writing) this.#conn.ref();
     else this.#conn.unref();
   }
 
-  onWord(word: number, written: number | undefined): void {
-    if (this.#failure !== undefined || this.#peer === 'closed') return;
-    try {
-      this.#handle(kindOf(word), valueOf(word), written);
-    } catch (error) {
-      this.#fail(error as Error);
-    }
+  get isListening(): boolean {
+    return this.#failure === undefined && this.#peer !== 'closed';
+  }
+
+  onActivity(): void {
     this.#schedule();
   }
 
-  onMalformed(fault: string): void {
-    this.#fail(protocolError(fault));
+  onPeerEnding(ending: Ending): void {
+    this.#peer = ending === 'shutdown' ? 'ended' : 'closed';
+    if (ending === 'shutdown') return;
+    this.#peerClosed.resolve();
+    this.#closeIfOver();
   }
 
-  onSent(bytes: number): void {
-    this.#outbound.onSent(bytes);
-    this.#schedule();
-  }
-
-  #handle(kind: number, value: number, written: number | undefined): void {
-    if (kind === Kind.DATA) {
-      if (this.#peer !== 'open') throw protocolError('it sent data after its shutdown');
-      if ((written ?? value) !== value) {
-        throw protocolError(`it wrote ${written} bytes and announced ${value}`);
-      }
-      this.#inbound.onData(value);
-    } else if (kind === Kind.GRANT) {
-      if (this.#peerTable === undefined) this.#earlyGrant = value;
-      else this.#outbound.onGrant(value);
-    } else if (kind === Kind.CONTROL && value === Control.SHUTDOWN) {
-      this.#peer = 'ended';
-    } else if (kind === Kind.CONTROL && value === Control.DISCONNECT) {
-      this.#peer = 'closed';
-      this.#peerClosed.resolve();
-      this.#closeIfOver();
-    } else if (kind !== Kind.MAPPING && !(kind === Kind.CONTROL && value === Control.KEEP_ALIVE)) {
-      throw protocolError(`it sent the unknown word 0x${wordOf(kind, value).toString(16)}`);
-    }
-  }
-
-  #fail(error: Error): void {
+  onFault(error: Error): void {
     this.#failure ??= error;
     this.#closeIfOver();
     this.#schedule();
@@ -244,8 +183,9 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
   #onClosed(error: Error | undefined): void {
     const peerLeft = error === undefined || (error as RdmaError).code === 'ERR_RDMA_DISCONNECTED';
     // A peer that had ended its side may leave, if it has all that was written. Later writes fail.
-    const nothingLost = peerLeft && !this.#outbound?.busy;
-    if (this.#peer === 'open' || (this.#peer === 'ended' && !nothingLost)) {
+    const nothingLost = peerLeft && !this.#wire.busy;
+    const hasEnded = this.#peer === 'ended' || (this.#peer === 'open' && !this.#wire.announcesEnd);
+    if (hasEnded ? !nothingLost : this.#peer === 'open') {
       this.#failure ??=
         error ??
         new RdmaError('ERR_RDMA_DISCONNECTED', 'The peer went away without ending the stream.');
@@ -255,8 +195,8 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
     this.#schedule();
   }
 
-  #sendLast(control: number, onIdle: Done): void {
-    this.#controls.push(control);
+  #sendLast(ending: Ending, onIdle: Done): void {
+    this.#endings.push(ending);
     this.#onIdle = onIdle;
     this.#pump(true);
     this.#updateRef();
@@ -275,7 +215,7 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
       this.#deliver();
     } finally {
       // Also after a handler has thrown, or the stream would stall.
-      if (this.#reading && this.#inbound.unread > 0 && !this.#closing) this.#schedule();
+      if (this.#reading && this.#wire.unread > 0 && !this.#closing) this.#schedule();
       this.#grant();
       this.#pump(true);
       this.#updateRef();
@@ -283,14 +223,14 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
   };
 
   #deliver(): void {
-    const inbound = this.#inbound;
+    const wire = this.#wire;
     const failed = this.#failure !== undefined;
     const memory = this.#reader?.memory;
     // What came before a failure is handed over at once, except into memory that may be in use.
     const forced = failed && memory === undefined;
-    while ((this.#reading || forced) && inbound.unread > 0 && !this.#closing) {
-      const chunk = memory?.buffer ?? inbound.newChunk();
-      const length = inbound.take(chunk);
+    while ((this.#reading || forced) && wire.unread > 0 && !this.#closing) {
+      const chunk = memory?.buffer ?? wire.newChunk();
+      const length = wire.take(chunk);
       this.#grant();
       if (!this.#reader!.onData(chunk, length)) this.#reading = false;
     }
@@ -302,7 +242,7 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
   }
 
   #grant(): void {
-    if (this.#peer === 'open' && !this.#closing) this.#inbound.grant(this.#wire, this.#peerTable!);
+    if (this.#peer === 'open' && !this.#closing) this.#wire.grant();
   }
 
   /** Callbacks come last, since they may write again. */
@@ -310,20 +250,19 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
     if (this.#failure !== undefined && !this.#closing) return;
     if (this.#peer === 'closed') return this.#writeToClosedPeer();
     const wire = this.#wire;
-    const outbound = this.#outbound;
     const write = this.#write;
     const written = write !== undefined && this.#gather(write);
     if (written) this.#write = undefined;
 
-    const ending = this.#controls.length > 0;
-    const small = !this.#noDelay && wire.inFlight > 0 && outbound.gathered < SMALL_MESSAGE_BYTES;
-    if (ending || (mayPost && !small)) outbound.post();
-    if (ending && outbound.gathered === 0 && wire.maySend) {
-      for (const control of this.#controls.splice(0)) wire.sendWord(wordOf(Kind.CONTROL, control));
+    const ending = this.#endings.length > 0;
+    const small = !this.#noDelay && wire.inFlight > 0 && wire.gathered < SMALL_MESSAGE_BYTES;
+    if (ending || (mayPost && !small)) wire.post();
+    while (this.#endings.length > 0 && wire.gathered === 0 && wire.sendEnding(this.#endings[0])) {
+      this.#endings.shift();
     }
 
     if (written) write.done();
-    if (wire.inFlight === 0 && this.#controls.length === 0) this.#reportIdle();
+    if (wire.inFlight === 0 && this.#endings.length === 0) this.#reportIdle();
   }
 
   /** True once all of it is taken. */
@@ -331,11 +270,11 @@ export class RsocketCarrier implements StreamCarrier, WireListener {
     const { chunks, index, offset } = write;
     try {
       for (; write.index < chunks.length; write.index++, write.offset = 0) {
-        write.offset = this.#outbound.gather(chunks[write.index], write.offset);
+        write.offset = this.#wire.gather(chunks[write.index], write.offset);
         if (write.offset < chunks[write.index].length) break;
       }
     } catch (error) {
-      this.#fail(error as Error);
+      this.onFault(error as Error);
     }
     if (write.index === chunks.length) return true;
     if (write.index !== index || write.offset !== offset) this.#reader!.onProgress();

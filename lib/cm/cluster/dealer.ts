@@ -1,0 +1,101 @@
+import type { CmEvent } from '../../binding';
+import type { AddressInfo } from '../../core/ip';
+import { Resource } from '../../core/resource';
+import { bindIds } from '../bind';
+import type { CmId } from '../cm-id';
+
+/** Requests that may wait for a worker that is free. Further ones are rejected. */
+const MAX_WAITING = 4096;
+
+export interface Request {
+  id: CmId;
+  event: CmEvent;
+}
+
+/** One listener of one worker. */
+export interface Member {
+  offer(request: Request): void;
+  onFailure(error: Error): void;
+}
+
+const dealers = new Map<string, Promise<Dealer>>();
+
+/** A port of the primary. It offers each request to the worker that has been free for longest. */
+export class Dealer extends Resource {
+  readonly address: AddressInfo;
+
+  readonly #key: string;
+  readonly #members = new Set<Member>();
+  readonly #free = new Set<Member>();
+  readonly #waiting: Request[] = [];
+
+  /** Opens the port, unless another worker has. The member is not free until it says so. */
+  static async join(
+    member: Member,
+    host: string | undefined,
+    port: number,
+    index: number,
+  ): Promise<Dealer> {
+    const key = JSON.stringify([host, port, index]);
+    for (;;) {
+      if (!dealers.has(key)) {
+        const opening = bindIds({ host, port, signal: undefined }, (ids) => new Dealer(key, ids));
+        dealers.set(key, opening);
+        opening.catch(() => dealers.delete(key));
+      }
+      const dealer = await dealers.get(key)!;
+      if (dealer.isOpen) return (dealer.#members.add(member), dealer);
+      await dealer.closed;
+    }
+  }
+
+  private constructor(key: string, ids: CmId[]) {
+    const { localAddress } = ids.at(-1)!;
+    super('cluster port', ids);
+    this.#key = key;
+    this.address = localAddress;
+    for (const listening of ids) {
+      listening.closeWhenUnused();
+      listening.onRequest = (event, id) => {
+        if (!this.isOpen || this.#waiting.length >= MAX_WAITING) return id.destroy();
+        this.#waiting.push({ id, event });
+        this.#deal();
+      };
+    }
+  }
+
+  onFree(member: Member): void {
+    if (this.#members.has(member)) this.#free.add(member);
+    this.#deal();
+  }
+
+  /** For a request whose worker has closed or died without taking it. */
+  giveBack(request: Request): void {
+    if (!this.isOpen) return request.id.destroy();
+    this.#waiting.unshift(request);
+    this.#deal();
+  }
+
+  /** The port closes with its last member. */
+  async leave(member: Member): Promise<void> {
+    this.#members.delete(member);
+    this.#free.delete(member);
+    if (this.#members.size === 0) await this.close();
+  }
+
+  #deal(): void {
+    while (this.isOpen && this.#free.size > 0 && this.#waiting.length > 0) {
+      const request = this.#waiting.shift()!;
+      if (!request.id.isOpen) continue;
+      const [member] = this.#free;
+      this.#free.delete(member);
+      member.offer(request);
+    }
+  }
+
+  protected override windDown(): void {
+    for (const { id } of this.#waiting.splice(0)) id.destroy();
+    for (const member of this.#members) member.onFailure(this.failure ?? this.closedError());
+    void this.closed.then(() => dealers.delete(this.#key));
+  }
+}

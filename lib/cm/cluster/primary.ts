@@ -1,0 +1,163 @@
+import type { Socket } from 'node:net';
+import type { Handle, NativeHandshake } from '../../binding';
+import { errno, failedCall, ignore } from '../../core/errors';
+import type { AddressInfo } from '../../core/ip';
+import { native } from '../../core/native';
+import type { CmId } from '../cm-id';
+import { Dealer, type Member, type Request } from './dealer';
+import { type Call, type Calls, converse, type Notice, packError } from './messages';
+
+type Answers = {
+  [Name in keyof Calls]: (
+    ...args: Parameters<Calls[Name]>
+  ) => Promise<ReturnType<Calls[Name]>> | ReturnType<Calls[Name]>;
+};
+
+interface Source extends Member {
+  dealer?: Dealer;
+  /** The request that the worker has not yet answered, and its number. */
+  offered?: [number, Request];
+}
+
+/** The primary's side of one worker: its listeners, and the ids of its connections. */
+export class ServedWorker implements Answers {
+  readonly #send: (notice: Notice) => void;
+  readonly #sources = new Map<number, Source>();
+  readonly #ids = new Map<number, CmId>();
+  #lastNumber = 0;
+  #hasEnded = false;
+
+  constructor(socket: Socket) {
+    this.#send = converse<Notice, Call>(socket, (call) => void this.#serve(call));
+    socket.on('close', () => this.#onEnded());
+  }
+
+  async listen(
+    number: number,
+    host: string | undefined,
+    port: number,
+    index: number,
+  ): Promise<AddressInfo> {
+    const source: Source = {
+      offer: (request) => this.#offer(number, source, request),
+      onFailure: (error) =>
+        this.#send({ type: 'sourceFailed', source: number, error: packError(error) }),
+    };
+    source.dealer = await Dealer.join(source, host, port, index);
+    this.#sources.set(number, source);
+    if (this.#hasEnded) await this.leave(number);
+    return source.dealer.address;
+  }
+
+  async leave(number: number): Promise<void> {
+    const source = this.#sources.get(number);
+    this.#sources.delete(number);
+    if (source === undefined) return;
+    const left = source.dealer!.leave(source);
+    this.#withdrawOffer(source);
+    await left;
+  }
+
+  askForMore(number: number): void {
+    const source = this.#sources.get(number);
+    if (source === undefined) return;
+    source.offered = undefined;
+    source.dealer!.onFree(source);
+  }
+
+  planTransition(number: number, state: number): Promise<Buffer> {
+    return this.#run(number, 'rdma_init_qp_attr', (handle) =>
+      native().planTransition(handle, state),
+    );
+  }
+
+  accept(number: number, handshake: NativeHandshake): Promise<void> {
+    return this.#run(number, 'rdma_accept', (handle, id) => {
+      id.stage = 'handshake';
+      return native().accept(handle, handshake);
+    });
+  }
+
+  reject(number: number, handshake: NativeHandshake): Promise<void> {
+    return this.#run(number, 'rdma_reject', (handle, id) => {
+      id.stage = 'ended';
+      return native().reject(handle, handshake);
+    });
+  }
+
+  notifyEstablished(number: number): Promise<void> {
+    return this.#run(number, 'rdma_notify', (handle) => native().notifyEstablished(handle));
+  }
+
+  disconnect(number: number): Promise<void> {
+    return this.#run(number, 'rdma_disconnect', (handle, id) => {
+      id.stage = 'ended';
+      return native().disconnect(handle);
+    });
+  }
+
+  async release(number: number): Promise<void> {
+    await this.#forget(number)?.close();
+  }
+
+  async #serve({ sequence, name, args }: Call): Promise<void> {
+    try {
+      const value = await (this[name] as (...args: unknown[]) => unknown)(...args);
+      this.#send({ type: 'result', sequence, value });
+    } catch (error) {
+      this.#send({ type: 'result', sequence, error: packError(error as Error) });
+    }
+  }
+
+  /** Rejects with the native error, which the worker words. */
+  async #run<T>(
+    number: number,
+    syscall: string,
+    call: (handle: Handle, id: CmId) => Promise<T>,
+  ): Promise<T> {
+    const id = this.#ids.get(number);
+    if (!id?.isOpen) throw failedCall(syscall, errno.ECONNRESET);
+    return id.serially(() => call(id.handle, id));
+  }
+
+  #offer(sourceNumber: number, source: Source, request: Request): void {
+    const { id, event } = request;
+    const number = ++this.#lastNumber;
+    source.offered = [number, request];
+    this.#ids.set(number, id);
+    id.onEvent = (event) => {
+      if (event.type === native().cmEvent.established && id.stage === 'handshake')
+        id.stage = 'established';
+      this.#send({ type: 'event', id: number, event });
+    };
+    id.onClosing = () =>
+      this.#send({
+        type: 'idFailed',
+        id: number,
+        error: packError(id.failure ?? id.closedError()),
+      });
+    const description = native().describeCmId(id.handle);
+    this.#send({ type: 'offer', source: sourceNumber, id: number, event, description });
+  }
+
+  #withdrawOffer({ offered, dealer }: Source): void {
+    if (offered === undefined) return;
+    const [number, request] = offered;
+    this.#forget(number);
+    dealer!.giveBack(request);
+  }
+
+  #forget(number: number): CmId | undefined {
+    const id = this.#ids.get(number);
+    this.#ids.delete(number);
+    if (id !== undefined) id.onEvent = id.onClosing = ignore;
+    return id;
+  }
+
+  /** Its queue pairs have gone with it, and their peers are told. */
+  #onEnded(): void {
+    this.#hasEnded = true;
+    for (const number of this.#sources.keys()) void this.leave(number);
+    for (const number of this.#ids.keys()) this.#forget(number)!.destroy();
+  }
+}

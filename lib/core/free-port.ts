@@ -1,0 +1,35 @@
+/** Tells at once which address a server will have, as `node:net` does for one with no host. */
+import { createServer } from 'node:net';
+import { ignore } from './errors';
+import { addressInfo, type AddressInfo } from './ip';
+import { native, nativeDevices } from './native';
+
+const ATTEMPTS = 16;
+
+/** With no host, Node binds within the call, and frees the port within `close()`. */
+function probeTcp(port: number): AddressInfo | undefined {
+  const server = createServer().on('error', ignore).listen({ port, exclusive: true });
+  const address = server.address() as AddressInfo | null;
+  server.close();
+  return address ?? undefined;
+}
+
+function isFreeForRdma(port: number): boolean {
+  try {
+    return native().isPortFree({ address: '0.0.0.0', port });
+  } catch {
+    return false; // Listening will say why.
+  }
+}
+
+/** A port that is free now: `port`, or any for 0. Undefined if there is none, or no way to listen. */
+export function findFreePort(port: number, mayUseTcp: boolean): AddressInfo | undefined {
+  if (nativeDevices().length === 0) return mayUseTcp ? probeTcp(port) : undefined;
+  // A siw client may be dialling a fixed port, and must not meet a TCP server there.
+  if (port !== 0) return isFreeForRdma(port) ? addressInfo('::', port) : undefined;
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+    const address = probeTcp(0);
+    if (address === undefined || isFreeForRdma(address.port)) return address;
+  }
+  return undefined;
+}

@@ -1,0 +1,67 @@
+import { wrongValue } from '../../core/arguments';
+import { checkObject, checkRdmaOptions, type RdmaOptions } from '../options';
+import type { Socket } from '../socket';
+import { connect } from './socket';
+
+/** For the option `Connector` of iovalkey and ioredis. */
+export interface ConnectorClass {
+  /** Their type for an instance has private members, and only `never` fits that. */
+  new (clientOptions: unknown): never;
+  /** A connector whose sockets have these options. */
+  with(options: RdmaOptions): ConnectorClass;
+}
+
+/** What it reads of the client's options. */
+interface ClientOptions {
+  host?: string;
+  port?: number;
+  family?: number;
+  disconnectTimeout?: number;
+  tls?: object;
+  path?: string;
+  sentinels?: unknown[];
+}
+
+function connectorWith(settings: RdmaOptions): ConnectorClass {
+  class Connector {
+    firstError: Error | undefined;
+
+    readonly #options: ClientOptions;
+    #socket: Socket | undefined;
+
+    static with(options: RdmaOptions): ConnectorClass {
+      return connectorWith({ ...settings, ...checkObject('options', options) });
+    }
+
+    constructor(options: ClientOptions) {
+      const refused = (['tls', 'path', 'sentinels'] as const).find((name) => options[name]);
+      if (refused !== undefined)
+        throw wrongValue(`node-rdma/valkey does not support the option ${refused}.`);
+      this.#options = options;
+    }
+
+    check(): boolean {
+      return true;
+    }
+
+    connect(): Promise<Socket> {
+      return new Promise((resolve) => {
+        const { host, port, family } = this.#options;
+        this.#socket = connect({ ...settings, host, port, family });
+        resolve(this.#socket.once('error', (error) => (this.firstError = error)));
+      });
+    }
+
+    disconnect(): void {
+      const socket = this.#socket;
+      if (socket === undefined || socket.destroyed) return;
+      if (socket.connecting) return void socket.destroy();
+      const timer = setTimeout(() => socket.destroy(), this.#options.disconnectTimeout);
+      socket.end().once('close', () => clearTimeout(timer));
+    }
+  }
+  checkRdmaOptions(settings);
+  return Connector as unknown as ConnectorClass;
+}
+
+export const Connector: ConnectorClass = connectorWith({});

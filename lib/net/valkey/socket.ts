@@ -1,0 +1,34 @@
+import type { RdmaError } from '../..';
+import type { Protocol } from '../../transport/protocol';
+import type { StreamCarrier } from '../carrier';
+import { type ConnectOptions, type RdmaSettings } from '../options';
+import { streamProtocol } from '../protocol';
+import { RdmaCarrier } from '../rdma-carrier';
+import { Socket } from '../socket';
+import { queuePairFor, ValkeyWire } from './wire';
+
+const DEFAULT_PORT = 6379;
+
+class ValkeySocket extends Socket {
+  protected override protocolFor(settings: RdmaSettings): Protocol<StreamCarrier> {
+    const usual = streamProtocol(settings);
+    return {
+      ...usual,
+      queuePair: queuePairFor(settings),
+      overRdma: (conn, signal) =>
+        RdmaCarrier.open(conn, (owner) => new ValkeyWire(conn, owner, settings), signal),
+      // No errno says this.
+      explain: (call, error, where) =>
+        (error as RdmaError).code === 'ERR_RDMA_UNSUPPORTED'
+          ? error
+          : usual.explain(call, error, where),
+    };
+  }
+}
+
+/** Gives a socket that carries RESP to a Valkey server's `rdma-port`, by default 6379. */
+export function connect(options: Partial<ConnectOptions> = {}, onConnect?: () => void): Socket {
+  const socket = new ValkeySocket(options);
+  if (options.timeout) socket.setTimeout(options.timeout);
+  return socket.connect({ ...options, port: options.port ?? DEFAULT_PORT }, onConnect);
+}

@@ -1,0 +1,219 @@
+import {
+  type Connection,
+  type MemoryRegion,
+  type MemorySlice,
+  Opcode,
+  type QueuePairOptions,
+  RdmaError,
+  type RemoteRegion,
+  Status,
+} from '../..';
+import type { RdmaSettings } from '../options';
+import { chunkFor, type Ending, type StreamWire, type WireOwner } from '../wire';
+import { Command, COMMAND_BYTES, protocolError, readOffer, writeOffer } from './commands';
+
+const DEFAULT_RECEIVE_BYTES = 1 << 20;
+const DEFAULT_SEND_BYTES = 256 << 10;
+const RECEIVES = 255;
+const SENDS = 63;
+/** The rest of the send queue is for commands. */
+const MAX_WRITES_IN_FLIGHT = 48;
+
+/**
+ * The server has 1,024 receives, gives no credits, and lets no write be tried again. But it answers
+ * GET_FEATURES in order, so that an answer shows which of its receives it has posted again.
+ */
+const WRITES_PER_QUESTION = 256;
+const MAX_QUESTIONS = 2;
+
+const QUESTION_AT = RECEIVES * COMMAND_BYTES;
+const OFFER_AT = QUESTION_AT + COMMAND_BYTES;
+const RING_AT = 12 << 10;
+
+export function queuePairFor({ spin }: RdmaSettings): QueuePairOptions {
+  return { maxSendWr: SENDS, maxRecvWr: RECEIVES, spin };
+}
+
+/**
+ * A client's end of Valkey's protocol. Each side offers one buffer, which the other fills with
+ * writes whose immediate data is their length, and offers it again when it has read all of it.
+ */
+export class ValkeyWire implements StreamWire {
+  readonly announcesEnd = false;
+  gathered = 0;
+  inFlight = 0;
+
+  readonly #conn: Connection;
+  readonly #owner: WireOwner;
+  /** The receives, the two commands that it sends, and the ring of outgoing data. */
+  readonly #memory: MemoryRegion;
+  readonly #ring: MemorySlice;
+  readonly #inbox: MemoryRegion;
+  #arrived: number;
+  #taken: number;
+  #start = 0;
+  #bytesInFlight = 0;
+  #target: RemoteRegion | undefined;
+  #targetUsed = 0;
+  #writesSinceQuestion = 0;
+  #questions = 0;
+
+  constructor(conn: Connection, owner: WireOwner, settings: RdmaSettings) {
+    if (!conn.capabilities.immediateData) {
+      const message = `Valkey's protocol needs immediate data, which ${conn.device} lacks.`;
+      throw new RdmaError('ERR_RDMA_UNSUPPORTED', message, {
+        hint: 'Use RoCE or InfiniBand, or TCP.',
+      });
+    }
+    this.#conn = conn;
+    this.#owner = owner;
+    this.#memory = conn.pd.allocate(RING_AT + (settings.sendBufferSize ?? DEFAULT_SEND_BYTES));
+    this.#ring = this.#memory.slice(RING_AT);
+    this.#inbox = conn.pd.allocate(settings.receiveBufferSize ?? DEFAULT_RECEIVE_BYTES, {
+      remoteWrite: true,
+    });
+    this.#arrived = this.#taken = this.#inbox.length; // As if it had all been read.
+    writeOffer(this.#memory.buffer.subarray(OFFER_AT), this.#inbox.remote);
+    conn.qp.onCompletion = this.#onCompletion;
+    for (let slot = 0; slot < RECEIVES; slot++) this.#postReceive(slot);
+  }
+
+  async shakeHands(signal: AbortSignal | undefined): Promise<void> {
+    await this.#conn.connect({ signal, responderResources: 1, initiatorDepth: 1 });
+    this.grant();
+  }
+
+  get sendBufferSize(): number {
+    return this.#ring.length;
+  }
+
+  get unread(): number {
+    return this.#arrived - this.#taken;
+  }
+
+  newChunk(): Buffer {
+    return chunkFor(this.unread);
+  }
+
+  take(into: Uint8Array): number {
+    const length = this.#inbox.buffer.copy(into, 0, this.#taken, this.#arrived);
+    this.#taken += length;
+    return length;
+  }
+
+  grant(): void {
+    if (this.#taken < this.#inbox.length) return;
+    this.#arrived = this.#taken = 0;
+    this.#sendCommand(OFFER_AT);
+  }
+
+  get busy(): boolean {
+    return this.gathered + this.#bytesInFlight > 0;
+  }
+
+  gather(chunk: Buffer, offset: number): number {
+    while (offset < chunk.length) {
+      const room = this.#room();
+      if (room === 0 && !this.post()) break;
+      const end = Math.min(offset + room, chunk.length);
+      this.gathered += chunk.copy(this.#ring.buffer, this.#start + this.gathered, offset, end);
+      offset = end;
+    }
+    return offset;
+  }
+
+  post(): boolean {
+    const length = this.gathered;
+    if (length === 0 || this.inFlight >= MAX_WRITES_IN_FLIGHT || this.#questions >= MAX_QUESTIONS)
+      return false;
+    const { qp } = this.#conn;
+    qp.postWrite(length, this.#ring, this.#start, length, this.#target!, this.#targetUsed, length);
+    qp.flush();
+    this.inFlight++;
+    this.gathered = 0;
+    this.#start = (this.#start + length) % this.#ring.length;
+    this.#bytesInFlight += length;
+    this.#targetUsed += length;
+    if (++this.#writesSinceQuestion === WRITES_PER_QUESTION) this.#ask();
+    return true;
+  }
+
+  /** It has no half-close. A shutdown ends both directions, once the server has seen every write. */
+  sendEnding(ending: Ending): boolean {
+    if (ending === 'disconnect') return true;
+    if (this.#writesSinceQuestion > 0) this.#ask();
+    if (this.#questions > 0 || this.inFlight > 0) return false;
+    this.#owner.onPeerEnding('disconnect');
+    this.#owner.onActivity();
+    return true;
+  }
+
+  #room(): number {
+    if (this.gathered === 0 && this.#bytesInFlight === 0) this.#start = 0;
+    const ringRoom = this.#ring.length - Math.max(this.#start, this.#bytesInFlight);
+    return Math.min(ringRoom, (this.#target?.length ?? 0) - this.#targetUsed) - this.gathered;
+  }
+
+  #ask(): void {
+    this.#writesSinceQuestion = 0;
+    this.#questions++;
+    this.#sendCommand(QUESTION_AT);
+  }
+
+  #sendCommand(at: number): void {
+    this.inFlight++;
+    this.#conn.qp.postSend(0, this.#memory, at, COMMAND_BYTES);
+    this.#conn.qp.flush();
+  }
+
+  #postReceive(slot: number): void {
+    this.#conn.qp.postRecv(slot, this.#memory, slot * COMMAND_BYTES, COMMAND_BYTES);
+  }
+
+  readonly #onCompletion = (
+    id: number,
+    status: number,
+    bytes: number,
+    immediate: number,
+    opcode: number,
+  ): void => {
+    if (status !== Status.SUCCESS) return;
+    if (opcode !== Opcode.RECV && opcode !== Opcode.RECV_WRITE) {
+      this.inFlight--;
+      this.#bytesInFlight -= id;
+    } else if (this.#owner.isListening) {
+      try {
+        if (opcode === Opcode.RECV_WRITE) this.#onData(immediate);
+        else this.#onCommand(this.#memory.buffer.subarray(id * COMMAND_BYTES).subarray(0, bytes));
+        this.#postReceive(id);
+      } catch (error) {
+        this.#owner.onFault(error as Error);
+      }
+    }
+    this.#owner.onActivity();
+  };
+
+  /** The immediate data also counts the plain writes before it. */
+  #onData(length: number): void {
+    const room = this.#inbox.length - this.#arrived;
+    if (length > room) throw protocolError(`it sent ${length} bytes with room for ${room}`);
+    this.#arrived += length;
+  }
+
+  #onCommand(command: Buffer): void {
+    if (command.length !== COMMAND_BYTES)
+      throw protocolError(`it sent a command of ${command.length} bytes`);
+    const code = command.readUInt16BE();
+    if (code === Command.OFFER_BUFFER) {
+      const left = (this.#target?.length ?? 0) - this.#targetUsed;
+      if (left > 0)
+        throw protocolError(`it offered a buffer with ${left} bytes of the last unused`);
+      this.#target = readOffer(command);
+      this.#targetUsed = 0;
+    } else if (code === Command.GET_FEATURES) {
+      if (this.#questions-- === 0) throw protocolError('it gave its features unasked');
+    } else if (code !== Command.KEEP_ALIVE && code !== Command.SET_FEATURES) {
+      throw protocolError(`it sent the unknown command ${code}`);
+    }
+  }
+}

@@ -1,0 +1,52 @@
+/** What an RDMA carrier needs of the protocol that it speaks. */
+
+/** Of one direction, or of both. */
+export type Ending = 'shutdown' | 'disconnect';
+
+export interface WireOwner {
+  /** False once the stream has failed, or the peer has closed it. */
+  readonly isListening: boolean;
+  /** There may be more to read, or more room to write. */
+  onActivity(): void;
+  onPeerEnding(ending: Ending): void;
+  /** The peer broke the protocol. */
+  onFault(error: Error): void;
+}
+
+export interface StreamWire {
+  /** Whether a peer says that it has ended. If not, its disconnection is the end of the stream. */
+  readonly announcesEnd: boolean;
+  readonly sendBufferSize: number;
+  /** Connects or accepts. */
+  shakeHands(signal: AbortSignal | undefined): Promise<void>;
+
+  readonly unread: number;
+  /** Memory for as much as one `take` can give. */
+  newChunk(): Buffer;
+  /** Copies out some of what is unread, and returns how much. */
+  take(into: Uint8Array): number;
+  /** Offers the peer the room that reading has made. */
+  grant(): void;
+
+  /** The bytes of the message that is not yet posted. */
+  readonly gathered: number;
+  /** Messages that have not completed. */
+  readonly inFlight: number;
+  /** Whether any of what it has taken is not yet sent. */
+  readonly busy: boolean;
+  /** Copies from `offset` on, posts each message that fills, and returns the offset reached. */
+  gather(chunk: Buffer, offset: number): number;
+  /** False if nothing is gathered, or there is no room for it yet. */
+  post(): boolean;
+  /** False if it must be called again after more activity. */
+  sendEnding(ending: Ending): boolean;
+}
+
+/** Allocates its memory and posts its receives. */
+export type OpenWire = (owner: WireOwner) => StreamWire;
+
+const MAX_CHUNK_BYTES = 512 << 10;
+
+export function chunkFor(unread: number): Buffer {
+  return Buffer.allocUnsafe(Math.min(unread, MAX_CHUNK_BYTES));
+}
