@@ -41,6 +41,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner {
   #referenced = true;
   #postedThisTick = false;
   #serviceIsDue = false;
+  #isDelivering = false;
   /** They follow the data. */
   readonly #endings: Ending[] = [];
   #onIdle: Done | undefined;
@@ -107,7 +108,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner {
     // A tick's first write is posted at once. Later ones are gathered until the tick ends.
     this.#pump(!this.#postedThisTick);
     this.#postedThisTick = true;
-    this.#schedule();
+    if (!this.#isDelivering) this.#schedule();
   }
 
   shutdown(done: Done): void {
@@ -158,6 +159,14 @@ export class RdmaCarrier implements StreamCarrier, WireOwner {
 
   onActivity(): void {
     this.#schedule();
+  }
+
+  /** Mostly nothing waits for that room, and a tick can be spared. */
+  onSent(): void {
+    const isWaiting = this.#write !== undefined || this.#onIdle !== undefined;
+    if (isWaiting || this.#wire.gathered > 0 || this.#reader === undefined) return this.#schedule();
+    this.#grant();
+    this.#updateRef();
   }
 
   onPeerEnding(ending: Ending): void {
@@ -212,8 +221,10 @@ export class RdmaCarrier implements StreamCarrier, WireOwner {
     this.#serviceIsDue = this.#postedThisTick = false;
     if (this.#reader === undefined && !this.#closing) return;
     try {
+      this.#isDelivering = true;
       this.#deliver();
     } finally {
+      this.#isDelivering = this.#postedThisTick = false;
       // Also after a handler has thrown, or the stream would stall.
       if (this.#reading && this.#wire.unread > 0 && !this.#closing) this.#schedule();
       this.#grant();

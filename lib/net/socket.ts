@@ -442,14 +442,12 @@ export class Socket extends Stream {
       this.#unfinished = undefined;
       this.#touch();
       // node:http corks for a tick, and waits for a 'drain' if this write counted as pending then.
-      const report =
-        this.writableCorked > 0 ? () => process.nextTick(done, error) : () => done(error);
-      if (scope === undefined) report();
-      else scope.runInAsyncScope(report);
+      const report: Done = this.writableCorked > 0 ? () => process.nextTick(done, error) : done;
+      if (scope === undefined) report(error);
+      else scope.runInAsyncScope(report, undefined, error);
     };
-    const begin = (): unknown => this.#unfinished === done && start(this.#open, finish);
-    if (this.connecting) this.once('connect', begin);
-    else begin();
+    if (!this.connecting) start(this.#open, finish);
+    else this.once('connect', () => this.#unfinished === done && start(this.#open, finish));
     // One that has to wait calls back in the context in which it began.
     if (this.#unfinished === done) scope = new AsyncResource('RDMA_WRITE');
   }

@@ -1,4 +1,5 @@
 import type { MemorySlice, RemoteRegion } from '../..';
+import { copyPart } from '../wire';
 import type { Growth } from './growth';
 import {
   type ConnectionRecord,
@@ -76,7 +77,7 @@ export class Outbound {
       const room = this.#room();
       if (room === 0 && !this.post()) break;
       const end = Math.min(offset + room, chunk.length);
-      this.gathered += chunk.copy(this.#ring.buffer, this.#start + this.gathered, offset, end);
+      this.gathered += copyPart(chunk, offset, end, this.#ring.buffer, this.#start + this.gathered);
       offset = end;
     }
     return offset;

@@ -127,7 +127,7 @@ export class RsocketWire implements StreamWire, MessageListener {
 
   onSent(bytes: number): void {
     this.#outbound.onSent(bytes);
-    this.#owner.onActivity();
+    this.#owner.onSent();
   }
 
   #handle(kind: number, value: number, written: number | undefined): void {

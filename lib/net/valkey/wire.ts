@@ -9,7 +9,7 @@ import {
   Status,
 } from '../..';
 import type { RdmaSettings } from '../options';
-import { chunkFor, type Ending, type StreamWire, type WireOwner } from '../wire';
+import { chunkFor, copyPart, type Ending, type StreamWire, type WireOwner } from '../wire';
 import { Command, COMMAND_BYTES, protocolError, readOffer, writeOffer } from './commands';
 
 const DEFAULT_RECEIVE_BYTES = 1 << 20;
@@ -116,7 +116,7 @@ export class ValkeyWire implements StreamWire {
       const room = this.#room();
       if (room === 0 && !this.post()) break;
       const end = Math.min(offset + room, chunk.length);
-      this.gathered += chunk.copy(this.#ring.buffer, this.#start + this.gathered, offset, end);
+      this.gathered += copyPart(chunk, offset, end, this.#ring.buffer, this.#start + this.gathered);
       offset = end;
     }
     return offset;
@@ -181,7 +181,9 @@ export class ValkeyWire implements StreamWire {
     if (opcode !== Opcode.RECV && opcode !== Opcode.RECV_WRITE) {
       this.inFlight--;
       this.#bytesInFlight -= id;
-    } else if (this.#owner.isListening) {
+      return this.#owner.onSent();
+    }
+    if (this.#owner.isListening) {
       try {
         if (opcode === Opcode.RECV_WRITE) this.#onData(immediate);
         else this.#onCommand(this.#memory.buffer.subarray(id * COMMAND_BYTES).subarray(0, bytes));
