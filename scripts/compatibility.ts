@@ -21,7 +21,7 @@ const { values, positionals: files } = parseArgs({
 });
 
 /** Lays out a checkout of the release in which the package itself is the present one. */
-function checkOut({ commit }: Release): string {
+function checkOut({ commit, liftedRefusals }: Release): string {
   if (spawnSync('git', ['cat-file', '-e', `${commit}^{commit}`], { cwd: ROOT }).status !== 0) {
     throw new Error(`git has no commit ${commit}. In a shallow clone, run git fetch --unshallow.`);
   }
@@ -31,6 +31,13 @@ function checkOut({ commit }: Release): string {
   const archive = join(folder, 'release.tar');
   execFileSync('git', ['archive', '-o', archive, commit, ...RELEASED_FILES], { cwd: ROOT });
   execFileSync('tar', ['-xf', archive], { cwd: folder });
+  for (const [file, lines] of Object.entries(liftedRefusals)) {
+    const path = join(folder, 'test', file);
+    writeFileSync(
+      path,
+      lines.reduce((text, line) => text.replace(line, ''), readFileSync(path, 'utf8')),
+    );
+  }
   for (const path of ['build', 'dist/lib']) symlinkSync(join(ROOT, path), join(folder, path));
   // Copied, so that `npm start` finds the release's examples beside it.
   for (const path of ['package.json', 'dist/scripts']) {

@@ -6,6 +6,8 @@ export interface Release {
   internalModules: string[];
   /** By file and title, the tests that are left out, each with the internals that it touches. */
   internalTests: Record<string, Record<string, string>>;
+  /** By file, the lines that expect a refusal of what has since been allowed. They are taken out. */
+  liftedRefusals: Record<string, string[]>;
 }
 
 export const RELEASES: Release[] = [
@@ -13,6 +15,9 @@ export const RELEASES: Release[] = [
     version: '0.1.0',
     commit: 'bf52575',
     internalModules: ['cli/doctor/transfer', 'core/native', 'verbs/shared-arrays'],
+    liftedRefusals: {
+      'device/data-path.test.js': ['[TypeError, () => client.send([Buffer.alloc(1)])],'],
+    },
     internalTests: {
       'device/cli-inspect.test.js': {
         'a transfer that goes through another device proves nothing': 'calls checkTransfer',

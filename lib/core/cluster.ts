@@ -10,6 +10,8 @@ const COMMAND = 'NODE_RDMA';
 const VARIABLE = 'NODE_RDMA_PRIMARY';
 /** Of the messages between the two. */
 const VERSION = 1;
+/** On the cluster module, which copies of this package share even where their `process` differs. */
+const SERVED = Symbol.for('node-rdma.servesWorkers');
 
 interface Message {
   cmd?: string;
@@ -38,10 +40,17 @@ export function announceListening(listening: AddressInfo): void {
   process.send!({ cmd: COMMAND, listening }, undefined, {}, () => {});
 }
 
+const disconnectWatchers = new Set<() => void>();
+let watchesDisconnect = false;
+
 /** Calls back when the primary tells this worker to end. Returns the function that stops watching. */
 export function onDisconnect(callback: () => void): () => void {
-  cluster.worker!.once('disconnect', callback);
-  return () => cluster.worker!.off('disconnect', callback);
+  // One listener serves all, since Node warns of more than ten.
+  if (!watchesDisconnect)
+    cluster.worker!.once('disconnect', () => disconnectWatchers.forEach((each) => each()));
+  watchesDisconnect = true;
+  disconnectWatchers.add(callback);
+  return () => disconnectWatchers.delete(callback);
 }
 
 function emitListening(worker: Worker, { address, port, family }: AddressInfo): void {
@@ -52,7 +61,8 @@ function emitListening(worker: Worker, { address, port, family }: AddressInfo): 
 
 /** In a primary, takes the socket that each worker sends. Of several copies, the first does. */
 export function serveWorkers(onWorker: (socket: Socket) => void): void {
-  if (!isMainThread || !cluster.isPrimary || process.env[VARIABLE] === markOf(process.pid)) return;
+  if (!isMainThread || !cluster.isPrimary || SERVED in cluster) return;
+  Object.defineProperty(cluster, SERVED, { value: true });
   process.env[VARIABLE] = markOf(process.pid);
   cluster.on('fork', (worker) =>
     worker.process.on('internalMessage', ({ cmd, listening }: Message, socket?: Socket) => {

@@ -6,6 +6,14 @@ import { native, nativeDevices } from './native';
 
 const ATTEMPTS = 16;
 
+/** Ports that a server has been given, and has yet to bind. */
+const promised = new Set<number>();
+
+export function promisePort(port: number, until: Promise<unknown>): void {
+  promised.add(port);
+  void until.catch(ignore).then(() => promised.delete(port));
+}
+
 /** With no host, Node binds within the call, and frees the port within `close()`. */
 function probeTcp(port: number): AddressInfo | undefined {
   const server = createServer().on('error', ignore).listen({ port, exclusive: true });
@@ -24,12 +32,16 @@ function isFreeForRdma(port: number): boolean {
 
 /** A port that is free now: `port`, or any for 0. Undefined if there is none, or no way to listen. */
 export function findFreePort(port: number, mayUseTcp: boolean): AddressInfo | undefined {
-  if (nativeDevices().length === 0) return mayUseTcp ? probeTcp(port) : undefined;
+  const hasRdma = nativeDevices().length > 0;
+  if (!hasRdma && !mayUseTcp) return undefined;
+  const isFree = (port: number): boolean =>
+    !promised.has(port) && (!hasRdma || isFreeForRdma(port));
+  if (port !== 0 && !isFree(port)) return undefined;
   // A siw client may be dialling a fixed port, and must not meet a TCP server there.
-  if (port !== 0) return isFreeForRdma(port) ? addressInfo('::', port) : undefined;
+  if (port !== 0) return hasRdma ? addressInfo('::', port) : probeTcp(port);
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     const address = probeTcp(0);
-    if (address === undefined || isFreeForRdma(address.port)) return address;
+    if (address === undefined || isFree(address.port)) return address;
   }
   return undefined;
 }

@@ -4,7 +4,7 @@ import type * as tcp from 'node:net';
 import type { AddressInfo } from '..';
 import { codedError, optionalFunction, optionalInteger } from '../core/arguments';
 import { hasPrimary } from '../core/cluster';
-import { findFreePort } from '../core/free-port';
+import { findFreePort, promisePort } from '../core/free-port';
 import { familyOf } from '../core/ip';
 import { inspectAsJson, type Summary } from '../core/summary';
 import { checkSignal, onAbort } from '../core/waiting';
@@ -143,7 +143,8 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     const signal = checkSignal(options.signal);
     const scope = new AsyncResource('RDMA_SERVER');
     if (onListening) this.once('listening', onListening);
-    const bindsAtOnce = where.host === undefined && !where.cluster;
+    // Probing a shared port would take it from under the thread that opens it.
+    const bindsAtOnce = where.host === undefined && !where.cluster && !where.shared;
     const address = bindsAtOnce
       ? findFreePort(where.port, protocol.fallback !== undefined)
       : undefined;
@@ -154,6 +155,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
         ? Acceptor.open({ ...where, port }, protocol, this.#asOwner(scope))
         : undefined,
     );
+    if (address !== undefined) promisePort(port, opening);
     this.#portSettled = (bindsAtOnce ? whileOpening(opening) : opening).then(
       (acceptor) => (this.#attempt === attempt ? this.#onOpen(acceptor!) : acceptor?.close()),
       (error: Error) => {

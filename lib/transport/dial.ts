@@ -163,6 +163,7 @@ function isRefusal({ code = '' }: NodeJS.ErrnoException): boolean {
 
 export async function dial<T extends Carrier>(to: DialOptions, protocol: Protocol<T>): Promise<T> {
   const failures: Error[] = [];
+  let outOfRoom: Error | undefined;
   const addresses = await lookUp(to).catch((error: Error) => {
     throw protocol.explain('connect', error);
   });
@@ -181,8 +182,9 @@ export async function dial<T extends Carrier>(to: DialOptions, protocol: Protoco
       if ('transport' in outcome) return outcome;
       lastFailure = outcome;
       failures.push(protocol.explain('connect', outcome, { address, port: to.port }));
+      if (isOutOfRoom(outcome)) outOfRoom ??= failures.at(-1);
     }
   }
   // A refusal, by the peer or of a local port, tells more than a transport that this machine lacks.
-  throw failures.find(isRefusal) ?? failures.at(-1)!;
+  throw outOfRoom ?? failures.find(isRefusal) ?? failures.at(-1)!;
 }

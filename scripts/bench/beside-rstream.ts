@@ -96,6 +96,7 @@ async function compare(host: string): Promise<Table['rows'][0]> {
     '`rstream -T b`': blocking,
     'ratio to that': ratioOf(node, blocking),
     'Node, cold': cold,
+    'cold ratio': { value: cold / spinning.median, atLeast: 0.9 },
   };
 }
 

@@ -18,6 +18,7 @@ const SECONDS: Record<string, number> = {
   'net-sockets': 24,
   'net-untrusted-peer': 20,
   sharing: 20,
+  cluster: 20,
   'data-path': 20,
   'lifecycle-waits': 20,
 };

@@ -361,6 +361,12 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
         ]);
       });
 
+    test('leaves a full budget as the error, where the server has no TCP port', async () => {
+      const { port } = await serve(echo);
+      rdma.budget.set({ queuePairs: 0 });
+      expect((await errorOf(connect(port, { fallback }))).code).toBe('ENOBUFS');
+    });
+
     test('lets one server take clients of both kinds', async () => {
       const { port } = await serve(echo, { fallback });
       expect(await exchange(streamKit(tcp, host).connect(port))).toEqual(['x', undefined]);

@@ -168,7 +168,7 @@ anyDevice(({ device, host, capabilities }) => {
     expect(String(target.buffer)).toBe('2345body');
     for (const wrong of ['text', buffer, [bytes, 1]]) {
       expect((await failureOf(client.send(wrong))).message).toMatch(
-        /region or a slice.*Buffer, typed array or DataView.*array of those/,
+        'a region, a slice of one, a Buffer, a typed array, a DataView, or an array of those',
       );
     }
     await expect(client.send([region, region], { fence: true })).rejects.toThrow(

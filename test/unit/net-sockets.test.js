@@ -22,6 +22,17 @@ test('on the fallback, a long write that makes progress does not time out', asyn
   expect(restarts).toBeGreaterThanOrEqual(16);
 });
 
+test('servers that listen in one tick are never promised the same port', async () => {
+  const { createServer } = streamKit(rdmaNet, '127.0.0.1', { fallback: 'tcp' });
+  const servers = Array.from({ length: 400 }, () => createServer().listen(0));
+  const ports = servers.map((server) => server.address().port);
+  await Promise.all(servers.map((server) => EventEmitter.once(server, 'listening')));
+  expect([new Set(ports).size, servers.map((server) => server.address().port)]).toEqual([
+    400,
+    ports,
+  ]);
+});
+
 test.each([
   ['x', /onread must be an object/],
   [{ buffer: Buffer.alloc(1) }, /onread.callback must be a function/],

@@ -102,7 +102,7 @@ export class ValkeyWire implements StreamWire {
   }
 
   grant(): void {
-    if (this.#taken < this.#inbox.length) return;
+    if (this.#taken < this.#inbox.length || this.inFlight >= SENDS - MAX_QUESTIONS - 1) return;
     this.#arrived = this.#taken = 0;
     this.#sendCommand(OFFER_AT);
   }

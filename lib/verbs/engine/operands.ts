@@ -226,14 +226,14 @@ function unusable(opcode: number, local: unknown): Error {
     );
   }
   if (!types.isUint8Array(local)) {
-    const copied = fills(opcode)
-      ? ''
-      : ', and for send() and write() also a Buffer, typed array or DataView';
-    return wrongType(
+    const copied = fills(opcode) ? '' : ' a Buffer, a typed array, a DataView,';
+    const error = wrongType(
       'local',
-      `a region or a slice of one${copied}, or where a promise is returned, an array of those`,
+      `a region, a slice of one,${copied} or an array of those`,
       local,
     );
+    error.message += ' The post calls, writeMany, readMany and bind take only a region or a slice.';
+    return error;
   }
   const use = fills(opcode) ? 'a destination' : 'used by this call';
   return wrongValue(
