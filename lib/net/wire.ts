@@ -52,16 +52,3 @@ const MAX_CHUNK_BYTES = 512 << 10;
 export function chunkFor(unread: number): Buffer {
   return Buffer.allocUnsafe(Math.min(unread, MAX_CHUNK_BYTES));
 }
-
-/** `copy` makes a view first, which for a small chunk takes longer than its bytes do. */
-export function copyPart(
-  chunk: Buffer,
-  start: number,
-  end: number,
-  into: Buffer,
-  at: number,
-): number {
-  if (end - start < chunk.length) return chunk.copy(into, at, start, end);
-  into.set(chunk, at);
-  return chunk.length;
-}

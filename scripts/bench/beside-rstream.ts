@@ -65,7 +65,7 @@ function dialNode(
   };
 }
 
-async function measureRstream(host: string, count: number, mode: string): Promise<number> {
+async function runRstream(host: string, count: number, mode: string): Promise<number> {
   const port = nextPort++;
   const flags = ['-S', SIZE, '-C', count, '-I', 1, '-p', port, '-T', mode].map(String);
   await using server = await startStockServer('rstream', [...flags, '-b', host], port, 'rdma');
@@ -73,6 +73,14 @@ async function measureRstream(host: string, count: number, mode: string): Promis
   const microsecondsEach = Number(stdout.trim().split(/\s+/).at(-1));
   if (!(microsecondsEach > 0)) throw new Error(`rstream gave no result: ${stdout}`);
   return mibPerSecond(count, (2 * count * microsecondsEach) / 1e6);
+}
+
+/** Between two hosts on siw, it now and then fails against itself. That run measures nothing. */
+function measureRstream(host: string, count: number, mode: string): Promise<number> {
+  return runRstream(host, count, mode).catch((error: Error) => {
+    console.error(`Running rstream again: ${error.message}`);
+    return runRstream(host, count, mode);
+  });
 }
 
 async function compare(host: string): Promise<Table['rows'][0]> {

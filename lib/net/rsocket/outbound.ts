@@ -1,5 +1,5 @@
-import type { MemorySlice, RemoteRegion } from '../..';
-import { copyPart } from '../wire';
+import type { RemoteRegion } from '../..';
+import { Gatherer } from '../gatherer';
 import type { Growth } from './growth';
 import {
   type ConnectionRecord,
@@ -17,13 +17,10 @@ const MAX_MESSAGE_BYTES = 512 << 10;
 const MAX_SPARE_CREDITS = 8;
 
 /**
- * Gathers bytes into messages, in a ring of registered memory. It takes only what the peer has
- * room and credit for, so nothing that it has taken waits for the peer's program.
+ * It takes only what the peer has room and credit for, so nothing that it has taken waits for the
+ * peer's program.
  */
-export class Outbound {
-  /** The bytes of the message that is not yet posted. */
-  gathered = 0;
-
+export class Outbound extends Gatherer {
   readonly #messages: Messages;
   readonly #table: DataView;
   readonly #tableWords: Int32Array;
@@ -31,30 +28,22 @@ export class Outbound {
   /** librdmacm grants all its receives, and leaves none for words that take no credit. */
   readonly #spareCredits: number;
   readonly #growth: Growth;
-  #ring: MemorySlice;
   #credits: number;
   #sequence = 0;
-  #start = 0;
-  #bytesInFlight = 0;
   #target: RemoteRegion;
   #targetUsed = 0;
   #nextEntryAt = ENTRY_BYTES;
 
   /** `table` is the local one, into which the peer writes the buffers that it offers. */
   constructor(messages: Messages, growth: Growth, table: DataView, peer: ConnectionRecord) {
+    super(messages.data);
     this.#growth = growth;
-    this.#ring = messages.data;
     this.#messages = messages;
     this.#table = table;
     this.#tableWords = new Int32Array(table.buffer, table.byteOffset, table.byteLength / 4);
     this.#credits = this.#mostCredits = peer.credits;
     this.#spareCredits = Math.min(peer.credits >> 2, MAX_SPARE_CREDITS);
     this.#target = peer.buffer;
-  }
-
-  /** Whether any of what it has taken is not yet sent. */
-  get busy(): boolean {
-    return this.gathered + this.#bytesInFlight > 0;
   }
 
   /** Throws for a limit that takes credits back, or exceeds the peer's receives. */
@@ -67,49 +56,27 @@ export class Outbound {
     this.#credits = credits;
   }
 
-  onSent(bytes: number): void {
-    this.#bytesInFlight -= bytes;
-  }
-
-  /** Copies from `offset` on, posts each message that fills, and returns the offset reached. */
-  gather(chunk: Buffer, offset: number): number {
-    while (offset < chunk.length) {
-      const room = this.#room();
-      if (room === 0 && !this.post()) break;
-      const end = Math.min(offset + room, chunk.length);
-      this.gathered += copyPart(chunk, offset, end, this.#ring.buffer, this.#start + this.gathered);
-      offset = end;
-    }
-    return offset;
-  }
-
-  /** False if nothing is gathered, or the device has no room for it yet. */
   post(): boolean {
     const length = this.gathered;
     if (length === 0 || !this.#messages.hasRoomFor('data')) return false;
     const word = wordOf(Kind.DATA, length);
-    this.#messages.sendData(word, this.#ring, this.#start, length, this.#target, this.#targetUsed);
-    this.gathered = 0;
-    this.#start = (this.#start + length) % this.#ring.length;
-    this.#bytesInFlight += length;
+    this.#messages.sendData(word, this.ring, this.start, length, this.#target, this.#targetUsed);
+    this.onPosted();
     this.#targetUsed += length;
     this.#sequence = (this.#sequence + 1) & SEQUENCE_MASK;
     this.#credits--;
     // What is in flight from the old ring only makes the new one look fuller than it is.
     const grown = this.#growth.after(length);
-    if (grown !== undefined) [this.#ring, this.#start] = [grown, 0];
+    if (grown !== undefined) [this.ring, this.start] = [grown, 0];
     return true;
   }
 
-  #room(): number {
+  protected peerRoom(): number {
     if (this.gathered === 0) {
       if (this.#credits <= this.#spareCredits) return 0;
       if (this.#targetUsed === this.#target.length) this.#takeNextTarget();
-      if (this.#bytesInFlight === 0) this.#start = 0;
     }
-    const ringRoom = this.#ring.length - Math.max(this.#start, this.#bytesInFlight);
-    const targetRoom = this.#target.length - this.#targetUsed;
-    return Math.min(MAX_MESSAGE_BYTES, ringRoom, targetRoom) - this.gathered;
+    return Math.min(MAX_MESSAGE_BYTES, this.#target.length - this.#targetUsed);
   }
 
   /** An entry's length is 0 from when it is taken until the peer writes it again. */

@@ -1,15 +1,15 @@
 import {
   type Connection,
   type MemoryRegion,
-  type MemorySlice,
   Opcode,
   type QueuePairOptions,
   RdmaError,
   type RemoteRegion,
   Status,
 } from '../..';
+import { Gatherer } from '../gatherer';
 import type { RdmaSettings } from '../options';
-import { chunkFor, copyPart, type Ending, type StreamWire, type WireOwner } from '../wire';
+import { chunkFor, type Ending, type StreamWire, type WireOwner } from '../wire';
 import { Command, COMMAND_BYTES, protocolError, readOffer, writeOffer } from './commands';
 
 const DEFAULT_RECEIVE_BYTES = 1 << 20;
@@ -38,21 +38,17 @@ export function queuePairFor({ spin }: RdmaSettings): QueuePairOptions {
  * A client's end of Valkey's protocol. Each side offers one buffer, which the other fills with
  * writes whose immediate data is their length, and offers it again when it has read all of it.
  */
-export class ValkeyWire implements StreamWire {
+export class ValkeyWire extends Gatherer implements StreamWire {
   readonly announcesEnd = false;
-  gathered = 0;
   inFlight = 0;
 
   readonly #conn: Connection;
   readonly #owner: WireOwner;
   /** The receives, the two commands that it sends, and the ring of outgoing data. */
   readonly #memory: MemoryRegion;
-  readonly #ring: MemorySlice;
   readonly #inbox: MemoryRegion;
   #arrived: number;
   #taken: number;
-  #start = 0;
-  #bytesInFlight = 0;
   #target: RemoteRegion | undefined;
   #targetUsed = 0;
   #writesSinceQuestion = 0;
@@ -65,10 +61,11 @@ export class ValkeyWire implements StreamWire {
         hint: 'Use RoCE or InfiniBand, or TCP.',
       });
     }
+    const memory = conn.pd.allocate(RING_AT + (settings.sendBufferSize ?? DEFAULT_SEND_BYTES));
+    super(memory.slice(RING_AT));
     this.#conn = conn;
     this.#owner = owner;
-    this.#memory = conn.pd.allocate(RING_AT + (settings.sendBufferSize ?? DEFAULT_SEND_BYTES));
-    this.#ring = this.#memory.slice(RING_AT);
+    this.#memory = memory;
     this.#inbox = conn.pd.allocate(settings.receiveBufferSize ?? DEFAULT_RECEIVE_BYTES, {
       remoteWrite: true,
     });
@@ -84,7 +81,7 @@ export class ValkeyWire implements StreamWire {
   }
 
   get sendBufferSize(): number {
-    return this.#ring.length;
+    return this.ring.length;
   }
 
   get unread(): number {
@@ -107,32 +104,15 @@ export class ValkeyWire implements StreamWire {
     this.#sendCommand(OFFER_AT);
   }
 
-  get busy(): boolean {
-    return this.gathered + this.#bytesInFlight > 0;
-  }
-
-  gather(chunk: Buffer, offset: number): number {
-    while (offset < chunk.length) {
-      const room = this.#room();
-      if (room === 0 && !this.post()) break;
-      const end = Math.min(offset + room, chunk.length);
-      this.gathered += copyPart(chunk, offset, end, this.#ring.buffer, this.#start + this.gathered);
-      offset = end;
-    }
-    return offset;
-  }
-
   post(): boolean {
     const length = this.gathered;
     if (length === 0 || this.inFlight >= MAX_WRITES_IN_FLIGHT || this.#questions >= MAX_QUESTIONS)
       return false;
     const { qp } = this.#conn;
-    qp.postWrite(length, this.#ring, this.#start, length, this.#target!, this.#targetUsed, length);
+    qp.postWrite(length, this.ring, this.start, length, this.#target!, this.#targetUsed, length);
     qp.flush();
     this.inFlight++;
-    this.gathered = 0;
-    this.#start = (this.#start + length) % this.#ring.length;
-    this.#bytesInFlight += length;
+    this.onPosted();
     this.#targetUsed += length;
     if (++this.#writesSinceQuestion === WRITES_PER_QUESTION) this.#ask();
     return true;
@@ -148,10 +128,8 @@ export class ValkeyWire implements StreamWire {
     return true;
   }
 
-  #room(): number {
-    if (this.gathered === 0 && this.#bytesInFlight === 0) this.#start = 0;
-    const ringRoom = this.#ring.length - Math.max(this.#start, this.#bytesInFlight);
-    return Math.min(ringRoom, (this.#target?.length ?? 0) - this.#targetUsed) - this.gathered;
+  protected peerRoom(): number {
+    return (this.#target?.length ?? 0) - this.#targetUsed;
   }
 
   #ask(): void {
@@ -180,7 +158,7 @@ export class ValkeyWire implements StreamWire {
     if (status !== Status.SUCCESS) return;
     if (opcode !== Opcode.RECV && opcode !== Opcode.RECV_WRITE) {
       this.inFlight--;
-      this.#bytesInFlight -= id;
+      this.onSent(id);
       return this.#owner.onSent();
     }
     if (this.#owner.isListening) {
