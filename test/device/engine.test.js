@@ -70,7 +70,22 @@ anyDevice(({ host, capabilities }) => {
     expect([...calls, callNative(poll, cq, 1)]).toEqual(times(3, () => -errno.EBADF));
   });
 
-  test('what a promise sets off is posted before the event is read or the queue armed', async () => {
+  test.each([
+    [
+      'a promise',
+      (client, local, remote) =>
+        client.write(local, remote).then(() => client.write(local, remote)),
+    ],
+    [
+      "a callback's tick",
+      (client, local, remote) =>
+        new Promise((resolve) => {
+          client.qp.onCompletion = () =>
+            process.nextTick(() => resolve(client.write(local, remote)));
+          client.qp.postWrite(1, local, 0, 1, remote, 0);
+        }),
+    ],
+  ])('what %s sets off is posted before the event is read or the queue armed', async (_, twice) => {
     const { client, local, remote } = await writable(host);
     await client.write(local, remote);
     await new Promise(setImmediate);
@@ -80,8 +95,20 @@ anyDevice(({ host, capabilities }) => {
       const original = shared[name];
       jest.spyOn(shared, name).mockImplementation(() => (calls.push(name), original()));
     }
-    await client.write(local, remote).then(() => client.write(local, remote));
+    await twice(client, local, remote);
     expect(calls.slice(0, 2)).toEqual(['postSend', 'postSend']);
+  });
+
+  test('while events come alone, few wake-ups look for a second one', async () => {
+    const { client, local, remote } = await writable(host);
+    const limits = countsOf('readCompletionEvents');
+    while (limits.length < 48) {
+      await client.write(local, remote);
+      await new Promise(setImmediate);
+    }
+    const looks = limits.filter((limit) => limit > 1).length;
+    expect(looks).toBeGreaterThan(0);
+    expect(looks).toBeLessThan(limits.length / 2);
   });
 
   test('no resource shows its internals', async () => {

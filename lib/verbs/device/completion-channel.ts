@@ -4,6 +4,9 @@ import { callNative, sharedArrays } from '../../binding/shared-arrays';
 
 const shared = sharedArrays();
 
+/** After an event has come alone, this many wake-ups spare the read that would find no second one. */
+const SINGLE_READS = 15;
+
 /** A completion queue, as its channel sees it. */
 export interface Wakeable {
   /** Handles a first batch, before it is known which queue has woken the channel. */
@@ -18,6 +21,7 @@ export class CompletionChannel {
   readonly #context: { readonly handle: Handle };
   readonly #onFailure: (errno: number) => void;
   #lastWoken: Wakeable | undefined;
+  #singleReadsLeft = 0;
 
   /** `onFailure` is called if the descriptor cannot be read. */
   constructor(context: { readonly handle: Handle }, onFailure: (errno: number) => void) {
@@ -44,8 +48,11 @@ export class CompletionChannel {
     const { handle } = this.#context;
     if (handle === 0) return;
     // One read takes one event. The descriptor stays readable if there are more.
-    const limit = Math.min(this.#queues.size, Shared.BatchSize) || 1;
+    const readsOne = this.#singleReadsLeft > 0;
+    const limit = readsOne ? 1 : Math.min(this.#queues.size, Shared.BatchSize) || 1;
     const count = callNative(shared.readCompletionEvents, handle, limit);
+    if (readsOne) this.#singleReadsLeft--;
+    else if (count === 1) this.#singleReadsLeft = SINGLE_READS;
     if (count < 0) this.#onFailure(-count);
     for (let i = 0; i < count; i++) {
       this.#lastWoken = this.#queues.get(shared.words[Shared.WokenQueues + i]);

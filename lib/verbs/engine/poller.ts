@@ -6,7 +6,7 @@ import { processIsHeld } from '../../core/process-hold';
 import type { PollingOptions } from '../api';
 import { Completion } from './completion';
 import { findPostedReceive, findSendQueue } from './ledger';
-import { afterPromiseJobs, beginDispatch, endDispatch, hasPromiseJobs } from './tick';
+import { afterReactions, beginDispatch, endDispatch } from './tick';
 
 const shared = sharedArrays();
 const completion = new Completion();
@@ -95,8 +95,9 @@ export class Poller {
   }
 
   pollBeforeEvent(readEvent: () => void): void {
-    this.spinAfter(this.dispatch(Shared.BatchSize));
-    if (hasPromiseJobs()) afterPromiseJobs(readEvent);
+    const handled = this.dispatch(Shared.BatchSize);
+    this.spinAfter(handled);
+    if (handled > 0) afterReactions(readEvent);
     else readEvent();
   }
 
@@ -107,16 +108,13 @@ export class Poller {
 
   /** Arming is a system call on some devices, so what the completions set off goes first. */
   private readonly continueWake = (): void => {
-    let handled;
-    do {
-      handled = this.dispatch(this.allowance);
-      this.allowance -= handled;
-      this.spinAfter(handled);
-      if (this.drains.length > 0) this.advanceDrains(handled);
-      if (this.allowance <= 0) return this.endWake(false);
-      if (handled > 0 && hasPromiseJobs()) return afterPromiseJobs(this.continueWake);
-    } while (handled > 0);
-    this.endWake(this.emptied);
+    const handled = this.dispatch(this.allowance);
+    this.allowance -= handled;
+    this.spinAfter(handled);
+    if (this.drains.length > 0) this.advanceDrains(handled);
+    if (this.allowance <= 0) this.endWake(false);
+    else if (handled > 0) afterReactions(this.continueWake);
+    else this.endWake(this.emptied);
   };
 
   private endWake(isIdle: boolean): void {

@@ -78,12 +78,11 @@ export function noteSettledPromise(): void {
   tick.settledPromise = true;
 }
 
-/** Whether the last dispatch has left promise jobs, which may start the next operations. */
-export function hasPromiseJobs(): boolean {
-  return tick.settledPromise;
-}
-
-/** Calls back in this turn of the event loop, once no promise job is left. */
-export function afterPromiseJobs(callback: () => void): void {
-  void resolved.then(() => process.nextTick(callback));
+/**
+ * Calls back in this turn of the event loop, after the ticks and promise jobs that the last dispatch
+ * has left. Those may start the next operations.
+ */
+export function afterReactions(callback: () => void): void {
+  if (tick.settledPromise) void resolved.then(() => process.nextTick(callback));
+  else process.nextTick(callback);
 }
