@@ -21,7 +21,14 @@ import {
   publicPath,
   requireCapability,
 } from '../verbs';
-import type { Destination, Message, QueuePairOptions, SendOptions, Source } from '../verbs/api';
+import type {
+  Destination,
+  Message,
+  QueuePairOptions,
+  SendOptions,
+  Source,
+  Transport,
+} from '../verbs/api';
 import { checkHost } from './address';
 import { bindIds } from './bind';
 import type { CmId } from './cm-id';
@@ -123,7 +130,7 @@ export class DatagramEndpoint extends QueuePairOwner {
       if (answer.status === -errno.ETIMEDOUT) throw timeoutError(action, 'in the kernel');
       if (answer.status !== 0) throw rejectedError(action, 'no-listener', -errno.ECONNREFUSED);
       await id.close();
-      return destinationIn(answer);
+      return destinationIn(answer, this.#transport);
     });
   }
 
@@ -222,20 +229,24 @@ export class DatagramEndpoint extends QueuePairOwner {
     if (answer.type !== native().cmEvent.multicastJoin) {
       const message = `Cannot ${action}: ${describeErrno(Math.abs(answer.status))}.`;
       const hint =
-        this.linked.device.ports[this.qp.port - 1].transport === 'roce'
+        this.#transport === 'roce'
           ? 'RoCE v2 takes only IPv4 groups.'
           : 'The subnet manager must run, and allow the group in this partition.';
       throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint });
     }
-    const destination = destinationIn(answer);
+    const destination = destinationIn(answer, this.#transport);
     this.qp.attachMulticast(destination);
     return { id, destination };
   }
+
+  get #transport(): Transport {
+    return this.linked.device.ports[this.qp.port - 1].transport;
+  }
 }
 
-function destinationIn({ destination }: CmEvent): Destination {
+function destinationIn({ destination }: CmEvent, transport: Transport): Destination {
   const { qpNumber, qkey } = destination!;
-  return Object.freeze({ ...publicPath(destination!), qpNumber, qkey });
+  return Object.freeze({ ...publicPath(destination!, transport), qpNumber, qkey });
 }
 
 /** Opens a UD queue pair that peers find by its IP address and port. */

@@ -89,6 +89,8 @@ eachDeviceButIwarp(({ host, transport }) => {
       accept: { ackTimeout: 13 },
     });
     expect([client, server].map(({ qp }) => qp.query().ackTimeout)).toEqual([12, 13]);
-    if (transport === 'roce') expect(client.qp.query().path.trafficClass).toBe(96);
+    if (transport === 'roce') {
+      expect(client.qp.query().path).toMatchObject({ trafficClass: 96, lid: 0, pathBits: 0 });
+    }
   });
 });

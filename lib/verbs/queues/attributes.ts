@@ -3,7 +3,7 @@ import { nameOf, type NativePath, type NativeQpAttributes } from '../../binding'
 import { integer, MAX_UINT32, oneOf, options, outOfRange } from '../../core/arguments';
 import { errno, RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
-import type { DeviceState, Path, QueuePairAttributes, QueuePairType } from '../api';
+import type { DeviceState, Path, QueuePairAttributes, QueuePairType, Transport } from '../api';
 import { mtuInBytes } from '../device/device';
 import { checkPartition } from '../device/partitions';
 import { checkPath, nativePath, noRouteError } from '../device/path';
@@ -158,8 +158,10 @@ function refusal(qp: Lifecycle, given: Partial<QueuePairAttributes>, thrown: Rdm
 }
 
 /** Without the port and the index of the source GID, which the queue pair decides. */
-export function publicPath(path: NativePath): Path {
-  const { gid, lid, serviceLevel, trafficClass, hopLimit, staticRate, pathBits } = path;
+export function publicPath(path: NativePath, transport: Transport): Path {
+  const { gid, serviceLevel, trafficClass, hopLimit, staticRate } = path;
+  // Ethernet has no LIDs, so there the specification leaves these undefined.
+  const { lid, pathBits } = transport === 'roce' ? { lid: 0, pathBits: 0 } : path;
   return { gid, lid, serviceLevel, trafficClass, hopLimit, staticRate, pathBits };
 }
 
@@ -173,6 +175,6 @@ export function queryQueuePair(qp: Lifecycle): QueuePairAttributes {
     access: Object.fromEntries(
       REMOTE_RIGHTS.map((key) => [key, (found.access & addon.access[key]) !== 0]),
     ),
-    path: publicPath(found.path),
+    path: publicPath(found.path, qp.pd.context.ports[qp.port - 1].transport),
   };
 }
