@@ -99,6 +99,12 @@ const QUIRKS = {
     source: 'rdma-core providers/siw/siw.c, push_send_wqe',
     versions: 'rdma-core 44',
   },
+  misanswersEmptyRead: {
+    drivers: ['siw'],
+    symptom: 'An empty read that waits behind another answer is sent the length of that one.',
+    source: 'sw/siw/siw_qp.c, siw_activate_tx',
+    versions: 'Linux 6.12',
+  },
   keepsQueuesInKernel: {
     drivers: ['rxe', 'siw', 'hfi1', 'cxgb4'],
     symptom: 'Rings are kernel memory, so the memlock limit is never why one is refused.',

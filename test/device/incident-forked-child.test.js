@@ -79,12 +79,13 @@ anyDevice(({ device, host }) => {
         const codes = {};
 
         const old = await rdma.connect({ host, port });
-        await roundTrip(old, 'before');
+        // It sends nothing yet: rxe's retransmit timer would take the next request with no doorbell.
+        const byte = old.pd.allocate(1);
         const context = rdma.openDevice(device);
-        const reader = old.messages().next();
+        const reader = old.messages(MESSAGES.messages).next();
         dropPrivileges();
         if (!refusesSends) await failureOf(() => context.query());
-        codes.send = await codeOf(old.send(Buffer.of(1)));
+        codes.send = await codeOf(old.send(byte));
         codes.reader = await codeOf(reader);
         codes.closed = (await old.closed).code;
         codes.context = await codeOf(() => context.createProtectionDomain());
