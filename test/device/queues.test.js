@@ -31,13 +31,15 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
       const client = own(await rdma.resolve({ host, port: listener.address().port }));
       const local = client.pd.allocate(8);
       const connecting = failureOf(client.connect()); // Sends wait while it connects.
+      // First, since under emulation the sends can outlast the deadline before the request has left.
+      const request = await listener.getRequest();
       const sends = times(127 + 65536, () => client.send(local));
       const refused = await failureOf(client.send(local));
       expect(refused).toMatchObject({
         code: 'ERR_RDMA_QUEUE_FULL',
         message: expect.stringContaining('65536'),
       });
-      await (await listener.getRequest()).reject();
+      await request.reject();
       const outcomes = await Promise.allSettled(sends);
       const cause = await connecting;
       expect(outcomes.every(({ reason }) => reason.cause === cause)).toBe(true);
