@@ -1,4 +1,4 @@
-const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
+const { mkdtempSync, readFileSync, rmSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
 const {
@@ -74,14 +74,14 @@ anyDevice(({ host, peerHost }) => {
 
   testInFull('the blob store example gives back the file that was put', async () => {
     const folder = mkdtempSync(join(tmpdir(), 'blobs-'));
-    const [file, text] = [join(folder, 'file'), 'a blob\n'.repeat(50_000)];
-    writeFileSync(file, text);
+    // Two hosts share the checkout, but each has its own temporary folder.
+    const file = join(__dirname, '../../package-lock.json');
     const port = await portOf(example('blob-store', 'server', host, '0', folder));
     const client = (...words) => example('blob-store', 'client', host, port, ...words).exited;
     const key = (await client('put', file)).stdout.trim();
     const { code, stdout } = await client('get', key);
     rmSync(folder, { recursive: true });
-    expect([code, stdout === text]).toEqual([0, true]);
+    expect([code, stdout === readFileSync(file, 'utf8')]).toEqual([0, true]);
   });
 
   testInFull('the key-value example finds every key, and misses a wrong one', async () => {
