@@ -20,16 +20,18 @@ async function sendAll(send) {
 
 /** Where the device has two ports, Node takes the first and the stock program the second. */
 function inEachPartition(defineTests) {
-  return ({ host, peerHost, partitions }) =>
-    partitions ? describe.each(partitions)('%s and %s', defineTests) : defineTests(host, peerHost);
+  return ({ host, peerHost, partitions, iwarp }) =>
+    partitions
+      ? describe.each(partitions)('%s and %s', defineTests)
+      : defineTests(host, peerHost, iwarp);
 }
 
 eachDevice(
-  inEachPartition((host, peerHost) => {
+  inEachPartition((host, peerHost, iwarp) => {
     test('Node serves ucmatose, and sends first', async () => {
       const listener = own(await rdma.listen({ host, port: 0, queuePair }));
       const peer = startPeer([
-        'ucmatose',
+        ...['stdbuf', '-oL', 'ucmatose'],
         '-s',
         host,
         '-b',
@@ -39,6 +41,7 @@ eachDevice(
       ]);
       const conn = own(await listener.getRequest());
       await conn.accept();
+      if (iwarp) await peer.printed(/receiving data/); // Its handshake must have ended.
       await sendAll((bytes) => conn.send(bytes));
       await receiveAll(conn);
       await conn.close();
@@ -47,11 +50,14 @@ eachDevice(
 
     test('Node is a client of ucmatose', async () => {
       const port = nextPort++;
-      const peer = startPeer(['ucmatose', '-b', peerHost, '-p', String(port)]);
+      const preload = iwarp && { LD_PRELOAD: require.resolve('../../build/late_send.node') };
+      const env = { ...process.env, ...preload };
+      const peer = startPeer(['ucmatose', '-b', peerHost, '-p', String(port)], { env });
       await untilPeerListens(port);
       const conn = own(
         await rdma.connect({ host: peerHost, sourceAddress: host, port, queuePair }),
       );
+      peer.child.stdin.end();
       await receiveAll(conn);
       for (let i = 1; i < COUNT; i++) await conn.send(Buffer.alloc(SIZE));
       // It disconnects as soon as it has the last one, which may be before that is acknowledged.
