@@ -1,4 +1,5 @@
 import { type Connection, RdmaError, type Stats } from '..';
+import { afterBatch } from '../core/after-batch';
 import { addressInfo } from '../core/ip';
 import { Deferred, within } from '../core/waiting';
 import type { Done, Reader, StreamCarrier } from './carrier';
@@ -214,7 +215,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner {
   #schedule(): void {
     if (this.#serviceIsDue) return;
     this.#serviceIsDue = true;
-    process.nextTick(this.#service);
+    afterBatch(this.#service);
   }
 
   readonly #service = (): void => {

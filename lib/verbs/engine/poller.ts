@@ -1,12 +1,15 @@
 import type { Handle } from '../../binding';
 import { CompletionRecord, Shared } from '../../binding/layouts';
 import { callNative, sharedArrays } from '../../binding/shared-arrays';
+import { openBatch } from '../../core/after-batch';
 import { failedCall } from '../../core/errors';
 import { processIsHeld } from '../../core/process-hold';
 import type { PollingOptions } from '../api';
 import { Completion } from './completion';
+import { DeferredArming } from './deferred-arming';
 import { findPostedReceive, findSendQueue } from './ledger';
-import { afterReactions, beginDispatch, endDispatch } from './tick';
+import { inNextTurn, type TurnTask } from './next-turn';
+import { afterReactions, beginDispatch, endDispatch, followUp } from './tick';
 
 const shared = sharedArrays();
 const completion = new Completion();
@@ -46,11 +49,17 @@ function dispatchBatch(count: number): number {
 }
 
 /** Takes the completions of one completion queue, when asked or when woken. */
-export class Poller {
+export class Poller implements TurnTask {
+  awaitsTurn = false;
   /** 0 once it has stopped. */
   private handle = 0;
   private readonly yieldsCpu: boolean = false;
   private readonly spinMs: number;
+  private readonly deferredArming = new DeferredArming();
+  /** Whether it has handled a completion since it last thought of arming. */
+  private hasFound = false;
+  /** False where the wake-up may have a caller's async context, which other queues must not get. */
+  private mayDefer = false;
   private emptyPolls = 0;
   private spinUntil = 0;
   private resumePending = false;
@@ -95,32 +104,39 @@ export class Poller {
   }
 
   pollBeforeEvent(readEvent: () => void): void {
-    const handled = this.dispatch(Shared.BatchSize);
-    this.spinAfter(handled);
+    const handled = this.takeBatch(Shared.BatchSize);
+    followUp();
     if (handled > 0) afterReactions(readEvent);
     else readEvent();
   }
 
   onEvent(): void {
+    this.wake(this.spinMs === 0);
+  }
+
+  private wake(mayDefer: boolean): void {
+    this.mayDefer = mayDefer;
     this.allowance = COMPLETIONS_PER_WAKE;
     this.continueWake();
   }
 
   /** Arming is a system call on some devices, so what the completions set off goes first. */
   private readonly continueWake = (): void => {
-    const handled = this.dispatch(this.allowance);
+    const handled = this.takeBatch(this.allowance);
+    const { emptied } = this;
     this.allowance -= handled;
-    this.spinAfter(handled);
     if (this.drains.length > 0) this.advanceDrains(handled);
+    const hasAnswered = followUp() && this.deferredArming.isDeferring;
     if (this.allowance <= 0) this.endWake(false);
-    else if (handled > 0) afterReactions(this.continueWake);
-    else this.endWake(this.emptied);
+    else if (handled > 0 && !hasAnswered) afterReactions(this.continueWake);
+    else this.endWake(emptied);
   };
 
   private endWake(isIdle: boolean): void {
     if (this.settings.manual) {
       if (this.drains.length === 0) return;
     } else if (isIdle && !this.keepsSpinning()) {
+      if (this.defersArming()) return inNextTurn(this);
       // Arming ignores what is already queued, so the queue is polled once more after it.
       this.arm();
       this.dispatch(COMPLETIONS_PER_WAKE);
@@ -137,7 +153,7 @@ export class Poller {
 
   private readonly resume = (): void => {
     this.resumePending = false;
-    this.onEvent();
+    this.wake(false);
   };
 
   private advanceDrains(handled: number): void {
@@ -148,13 +164,29 @@ export class Poller {
     });
   }
 
-  private spinAfter(handled: number): void {
-    if (this.spinMs > 0 && handled > 0) this.spinUntil = performance.now() + this.spinMs;
+  /** `followUp` must come next. */
+  private takeBatch(limit: number): number {
+    openBatch();
+    const handled = this.dispatch(limit);
+    if (handled === 0) return 0;
+    this.hasFound = true;
+    if (this.spinMs > 0) this.spinUntil = performance.now() + this.spinMs;
+    return handled;
   }
 
   private keepsSpinning(): boolean {
     if (this.spinMs === 0 || this.handle === 0 || !processIsHeld()) return false;
     return performance.now() < this.spinUntil;
+  }
+
+  private defersArming(): boolean {
+    const { hasFound } = this;
+    this.hasFound = false;
+    if (this.mayDefer && this.handle !== 0 && processIsHeld()) {
+      return this.deferredArming.defers(hasFound);
+    }
+    this.deferredArming.stop();
+    return false;
   }
 
   private arm(): void {

@@ -2,6 +2,7 @@
  * A tick is one run of the caller's code. Queues put off batched work until it ends: on `nextTick`,
  * or, while completions are being handed out, straight after the last of them, which allocates nothing.
  */
+import { closeBatch } from '../../core/after-batch';
 import { rethrowLater } from '../../core/errors';
 
 export interface TickEndTask {
@@ -16,6 +17,7 @@ const tick = {
   taskCount: 0,
   endScheduled: false,
   dispatching: false,
+  followingUp: false,
   settledPromise: false,
 };
 const resolved = Promise.resolve();
@@ -27,7 +29,7 @@ function onNextTick(): void {
 
 /** A number that changes when this tick ends. */
 export function currentTick(): number {
-  if (tick.endScheduled === false && tick.dispatching === false) {
+  if (tick.endScheduled === false && tick.dispatching === false && tick.followingUp === false) {
     tick.endScheduled = true;
     process.nextTick(onNextTick);
   }
@@ -72,6 +74,18 @@ export function beginDispatch(): boolean {
 export function endDispatch(): void {
   endTick();
   tick.dispatching = false;
+}
+
+/** Runs what follows from a wake-up's batch, as a tick of its own. Returns whether anything did. */
+export function followUp(): boolean {
+  tick.followingUp = true;
+  const followed = closeBatch();
+  tick.followingUp = false;
+  if (!followed) return false;
+  if (beginDispatch()) endDispatch();
+  // It may have settled promises of the caller's.
+  noteSettledPromise();
+  return true;
 }
 
 export function noteSettledPromise(): void {
