@@ -2,14 +2,14 @@
  * Work that follows from a batch of completions. In a wake-up no code of the caller's is on the
  * stack, so there it runs straight after the batch, which is much cheaper than a tick.
  */
-import { rethrowLater } from './errors';
+import { CallbackList } from './callback-list';
 
-const callbacks: ((() => void) | undefined)[] = [];
-const batch = { isOpen: false, count: 0 };
+const followers = new CallbackList();
+const batch = { isOpen: false };
 
 /** Outside a wake-up's batch, it is `process.nextTick`. */
 export function afterBatch(callback: () => void): void {
-  if (batch.isOpen === true) callbacks[batch.count++] = callback;
+  if (batch.isOpen === true) followers.add(callback);
   else process.nextTick(callback);
 }
 
@@ -19,17 +19,8 @@ export function openBatch(): void {
 
 /** Returns whether anything followed from it. */
 export function closeBatch(): boolean {
-  const { count } = batch;
   batch.isOpen = false;
-  batch.count = 0;
-  for (let i = 0; i < count; i++) {
-    const callback = callbacks[i]!;
-    callbacks[i] = undefined;
-    try {
-      callback();
-    } catch (error) {
-      rethrowLater(error);
-    }
-  }
-  return count > 0;
+  if (followers.isEmpty) return false;
+  followers.run();
+  return true;
 }

@@ -35,6 +35,14 @@ import { completeWrapper } from './wrapped';
 const WRITABLE_HIGH_WATER_MARK = 128 << 10;
 const MAX_KEEP_ALIVE_MS = 2 ** 29;
 
+/** A write or the shutdown, in progress. */
+interface Step {
+  chunks: Buffer[] | undefined;
+  bytes: number;
+  done: Done;
+  scope: AsyncResource | undefined;
+}
+
 const Stream: typeof Duplex = reusingThis(Duplex);
 
 /** Used as a `net.Socket` is. */
@@ -56,8 +64,7 @@ export class Socket extends Stream {
   #server: EventEmitter | null = null;
   #attempted: string[] = [];
   #dialling: AbortController | undefined;
-  /** The callback of the write or shutdown in progress. */
-  #unfinished: Done | undefined;
+  #unfinished: Step | undefined;
   #written = 0;
   #timer: NodeJS.Timeout | undefined;
   #referenced = true;
@@ -406,55 +413,61 @@ export class Socket extends Stream {
 
   /** @internal */
   override _write(chunk: Buffer, _encoding: string, done: Done): void {
-    this.#send([chunk], chunk.length, done);
+    this.#begin([chunk], chunk.length, done);
   }
 
   /** @internal */
   override _writev(writes: { chunk: Buffer }[], done: Done): void {
     const chunks = writes.map(({ chunk }) => chunk);
     const bytes = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
-    this.#send(chunks, bytes, done);
-  }
-
-  #send(chunks: Buffer[], bytes: number, done: Done): void {
-    this.#whenConnected(done, (carrier, finish) => {
-      if (carrier === undefined) return finish(closedError());
-      carrier.write(chunks, (error) => {
-        if (!error) this.#written += bytes;
-        finish(error);
-      });
-    });
+    this.#begin(chunks, bytes, done);
   }
 
   /** @internal */
   override _final(done: Done): void {
-    this.#whenConnected(done, (carrier, finish) => (carrier ? carrier.shutdown(finish) : finish()));
+    this.#begin(undefined, 0, done);
   }
 
-  #whenConnected(
-    done: Done,
-    start: (carrier: StreamCarrier | undefined, finish: Done) => void,
-  ): void {
-    let scope: AsyncResource | undefined = undefined;
-    this.#unfinished = done;
-    const finish: Done = (error) => {
-      if (this.#unfinished !== done) return;
-      this.#unfinished = undefined;
-      this.#touch();
-      // node:http corks for a tick, and waits for a 'drain' if this write counted as pending then.
-      const report: Done = this.writableCorked > 0 ? () => process.nextTick(done, error) : done;
-      if (scope === undefined) report(error);
-      else scope.runInAsyncScope(report, undefined, error);
-    };
-    if (!this.connecting) start(this.#open, finish);
-    else this.once('connect', () => this.#unfinished === done && start(this.#open, finish));
+  /** A write, or without chunks the shutdown. */
+  #begin(chunks: Buffer[] | undefined, bytes: number, done: Done): void {
+    const step: Step = { chunks, bytes, done, scope: undefined };
+    this.#unfinished = step;
+    if (this.connecting) this.#startOnConnect(step);
+    else this.#start(step);
     // One that has to wait calls back in the context in which it began.
-    if (this.#unfinished === done) scope = new AsyncResource('RDMA_WRITE');
+    if (this.#unfinished === step) step.scope = new AsyncResource('RDMA_WRITE');
+  }
+
+  #startOnConnect(step: Step): void {
+    this.once('connect', () => this.#unfinished === step && this.#start(step));
+  }
+
+  #start(step: Step): void {
+    const carrier = this.#open;
+    const finish: Done = (error) => this.#finish(step, error);
+    if (carrier === undefined) finish(step.chunks && closedError());
+    else if (step.chunks === undefined) carrier.shutdown(finish);
+    else carrier.write(step.chunks, finish);
+  }
+
+  #finish(step: Step, error: Error | null | undefined): void {
+    if (this.#unfinished !== step) return;
+    this.#unfinished = undefined;
+    if (!error) this.#written += step.bytes;
+    this.#touch();
+    if (step.scope === undefined) this.#report(step.done, error);
+    else step.scope.runInAsyncScope(this.#report, this, step.done, error);
+  }
+
+  /** node:http corks for a tick, and waits for a 'drain' if this write counted as pending then. */
+  #report(done: Done, error: Error | null | undefined): void {
+    if (this.writableCorked > 0) process.nextTick(done, error);
+    else done(error);
   }
 
   /** @internal */
   override _destroy(error: Error | null, done: Done): void {
-    const unfinished = this.#unfinished;
+    const unfinished = this.#unfinished?.done;
     const carrier = this.#carrier;
     const wasConnecting = this.connecting;
     this.connecting = false;

@@ -83,17 +83,30 @@ function measureRstream(host: string, count: number, mode: string): Promise<numb
   });
 }
 
+/** Both ends are new processes, so V8 has compiled nothing yet. */
+async function measureCold(host: string): Promise<number> {
+  using server = await startNodeServer(__filename, host);
+  const args = [__filename, 'cold', host, String(server.port)];
+  return Number((await run(process.execPath, args, { timeout: TIMEOUT_MS })).stdout);
+}
+
+async function runColdClient(host: string, port: number): Promise<void> {
+  using client = dialNode(host, port);
+  console.log(await client.measure(COLD_WRITES));
+}
+
 async function compare(host: string): Promise<Table['rows'][0]> {
   const route = await resolve({ host, port: 1 });
   await route.close();
   using server = await startNodeServer(__filename, host);
   using client = dialNode(host, server.port);
-  const cold = await client.measure(COLD_WRITES);
+  await client.measure(COLD_WRITES);
   const rate = await client.measure(WARM_UP_WRITES);
   const count = 2 ** Math.ceil(Math.log2((rate * RUN_SECONDS) / mibPerSecond(1, 1)));
-  const { node, spinning, blocking } = await alternate(ROUNDS, {
+  const { cold, node, spinning, blocking } = await alternate(ROUNDS, {
     node: () => client.measure(count),
     spinning: () => measureRstream(host, count, 'nonblocking'),
+    cold: () => measureCold(host),
     blocking: () => measureRstream(host, count, 'blocking'),
   });
   return {
@@ -104,7 +117,7 @@ async function compare(host: string): Promise<Table['rows'][0]> {
     '`rstream -T b`': blocking,
     'ratio to that': ratioOf(node, blocking),
     'Node, cold': cold,
-    'cold ratio': { value: cold / spinning.median, atLeast: 0.9 },
+    'cold ratio': { value: ratioOf(cold, spinning), atLeast: 0.9 },
   };
 }
 
@@ -119,6 +132,8 @@ async function main(): Promise<Table[]> {
 if (process.argv[2] === 'serve') {
   const server = createServer(serve);
   server.listen(0, process.argv[3], () => announce(server.address()!.port));
+} else if (process.argv[2] === 'cold') {
+  void runColdClient(process.argv[3], Number(process.argv[4]));
 } else {
   handOver(main());
 }

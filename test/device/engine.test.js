@@ -1,11 +1,36 @@
 /** What no public call can show: how often the addon is called, and what it refuses by itself. */
+const timers = require('node:timers');
 const { errno } = require('node:os').constants;
 const { Call } = require('../../dist/lib/binding/layouts');
 const { callNative, sharedArrays } = require('../../dist/lib/binding/shared-arrays');
 const { driverOf } = require('../../dist/lib/drivers/driver');
-const { anyDevice, eachDevice, failureOf, own, pair, rdma } = require('../support');
+const { anyDevice, eachDevice, failureOf, own, pair, rdma, sleep } = require('../support');
 
 const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
+
+const TURNS_UNTIL_ARMED = 4;
+
+async function turns(count) {
+  while (count-- > 0) await new Promise(setImmediate);
+}
+
+/** Gives a function that starts a read, and keeps the thread until the device has done it. */
+async function blockingReader(host) {
+  const { client, server } = await pair(host);
+  const source = server.pd.allocate(1, { remoteRead: true });
+  const sink = client.pd.allocate(1);
+  const nap = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2);
+  await client.read(sink, source.remote);
+  const read = () => {
+    source.buffer[0]++;
+    const done = client.read(sink, source.remote);
+    client.qp.flush();
+    while (sink.buffer[0] !== source.buffer[0]) nap();
+    nap();
+    return done;
+  };
+  return { client, server, read };
+}
 
 async function writable(host) {
   const { client, server } = await pair(host);
@@ -88,7 +113,7 @@ anyDevice(({ host, capabilities }) => {
   ])('what %s sets off is posted before the event is read or the queue armed', async (_, twice) => {
     const { client, local, remote } = await writable(host);
     await client.write(local, remote);
-    await new Promise(setImmediate);
+    await turns(TURNS_UNTIL_ARMED);
     const calls = [];
     const shared = sharedArrays();
     for (const name of ['postSend', 'arm', 'readCompletionEvents']) {
@@ -104,11 +129,55 @@ anyDevice(({ host, capabilities }) => {
     const limits = countsOf('readCompletionEvents');
     while (limits.length < 48) {
       await client.write(local, remote);
-      await new Promise(setImmediate);
+      await turns(TURNS_UNTIL_ARMED);
     }
     const looks = limits.filter((limit) => limit > 1).length;
     expect(looks).toBeGreaterThan(0);
     expect(looks).toBeLessThan(limits.length / 2);
+  });
+
+  describe('a queue that has a completion in every turn', () => {
+    const READS = 40;
+
+    async function readInEveryTurn(read) {
+      const reads = [];
+      while (reads.length < READS) {
+        reads.push(read());
+        await turns(1);
+      }
+      await Promise.all(reads);
+    }
+
+    test('is seldom armed, and is left alone once it is idle', async () => {
+      const { read } = await blockingReader(host);
+      const armings = countsOf('arm');
+      await readInEveryTurn(read);
+      expect(armings.length).toBeLessThan(READS / 4);
+      await turns(TURNS_UNTIL_ARMED);
+      const polls = countsOf('poll');
+      await sleep(20);
+      expect(polls).toEqual([]);
+      await read();
+    });
+
+    test('is armed each time if nothing holds the process, which an immediate would', async () => {
+      const { client, server, read } = await blockingReader(host);
+      for (const conn of [client, server]) conn.unref();
+      const armings = countsOf('arm');
+      await readInEveryTurn(read);
+      expect(armings.length).toBeGreaterThan(READS / 4);
+    });
+
+    test('does not depend on timers that a test has faked', async () => {
+      const { read } = await blockingReader(host);
+      const real = setImmediate;
+      const fakes = [globalThis, timers].map((owner) => jest.spyOn(owner, 'setImmediate'));
+      for (let i = 0; i < 8; i++) {
+        await read();
+        await new Promise(real);
+      }
+      expect(fakes.flatMap((fake) => fake.mock.calls)).toEqual([]);
+    });
   });
 
   test('no resource shows its internals', async () => {

@@ -89,7 +89,7 @@ export class Inbound {
 
   /** Offers the peer each half that is free, and more credits when it has used half of them. */
   grant(messages: Messages, peerTable: RemoteRegion): void {
-    while (messages.hasRoomFor('grant')) {
+    while (messages.hasRoomForGrant) {
       const halfIsFree = this.#offers.length < 2;
       if (!halfIsFree && this.#messageLimit - this.#received > CREDITS / 2) return;
       this.#messageLimit = this.#received + CREDITS;

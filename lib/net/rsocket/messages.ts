@@ -13,7 +13,7 @@ export const QUEUE_DEPTH = 127;
 /** A message takes two send slots on iWARP. Those left over serve the keep-alive probe. */
 const MAX_IN_FLIGHT = 60;
 /** Data and grants each leave room for what must be able to follow them. */
-const LIMITS = { data: MAX_IN_FLIGHT - 12, grant: MAX_IN_FLIGHT - 2 };
+const [DATA_LIMIT, GRANT_LIMIT] = [MAX_IN_FLIGHT - 12, MAX_IN_FLIGHT - 2];
 
 const WORD_BYTES = 4;
 const SLOT_BYTES = 32;
@@ -68,8 +68,12 @@ export class Messages {
     return !this.#mustListenFirst;
   }
 
-  hasRoomFor(use: keyof typeof LIMITS): boolean {
-    return this.maySend && this.inFlight < LIMITS[use];
+  get hasRoomForData(): boolean {
+    return this.maySend && this.inFlight < DATA_LIMIT;
+  }
+
+  get hasRoomForGrant(): boolean {
+    return this.maySend && this.inFlight < GRANT_LIMIT;
   }
 
   sendWord(word: number): void {

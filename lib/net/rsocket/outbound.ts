@@ -58,7 +58,7 @@ export class Outbound extends Gatherer {
 
   post(): boolean {
     const length = this.gathered;
-    if (length === 0 || !this.#messages.hasRoomFor('data')) return false;
+    if (length === 0 || !this.#messages.hasRoomForData) return false;
     const word = wordOf(Kind.DATA, length);
     this.#messages.sendData(word, this.ring, this.start, length, this.#target, this.#targetUsed);
     this.onPosted();

@@ -8,7 +8,6 @@ import type { PollingOptions } from '../api';
 import { Completion } from './completion';
 import { DeferredArming } from './deferred-arming';
 import { findPostedReceive, findSendQueue } from './ledger';
-import { inNextTurn, type TurnTask } from './next-turn';
 import { afterReactions, beginDispatch, endDispatch, followUp } from './tick';
 
 const shared = sharedArrays();
@@ -49,13 +48,12 @@ function dispatchBatch(count: number): number {
 }
 
 /** Takes the completions of one completion queue, when asked or when woken. */
-export class Poller implements TurnTask {
-  awaitsTurn = false;
+export class Poller {
   /** 0 once it has stopped. */
   private handle = 0;
   private readonly yieldsCpu: boolean = false;
   private readonly spinMs: number;
-  private readonly deferredArming = new DeferredArming();
+  private readonly deferredArming = new DeferredArming(() => this.onEvent());
   /** Whether it has handled a completion since it last thought of arming. */
   private hasFound = false;
   /** False where the wake-up may have a caller's async context, which other queues must not get. */
@@ -126,9 +124,10 @@ export class Poller implements TurnTask {
     const { emptied } = this;
     this.allowance -= handled;
     if (this.drains.length > 0) this.advanceDrains(handled);
-    const hasAnswered = followUp() && this.deferredArming.isDeferring;
+    // With no arming to follow, the reactions to what a socket delivered need not be waited for.
+    const isDone = followUp() && this.deferredArming.isDeferring;
     if (this.allowance <= 0) this.endWake(false);
-    else if (handled > 0 && !hasAnswered) afterReactions(this.continueWake);
+    else if (handled > 0 && !isDone) afterReactions(this.continueWake);
     else this.endWake(emptied);
   };
 
@@ -136,7 +135,7 @@ export class Poller implements TurnTask {
     if (this.settings.manual) {
       if (this.drains.length === 0) return;
     } else if (isIdle && !this.keepsSpinning()) {
-      if (this.defersArming()) return inNextTurn(this);
+      if (this.defersArming()) return;
       // Arming ignores what is already queued, so the queue is polled once more after it.
       this.arm();
       this.dispatch(COMPLETIONS_PER_WAKE);
@@ -183,7 +182,7 @@ export class Poller implements TurnTask {
     const { hasFound } = this;
     this.hasFound = false;
     if (this.mayDefer && this.handle !== 0 && processIsHeld()) {
-      return this.deferredArming.defers(hasFound);
+      return this.deferredArming.defer(hasFound);
     }
     this.deferredArming.stop();
     return false;
