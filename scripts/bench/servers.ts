@@ -59,7 +59,7 @@ export async function startNodeServer(
   host: string,
 ): Promise<Disposable & { port: number }> {
   const child = launch(process.execPath, [script, 'serve', host]);
-  child.stderr.pipe(process.stderr);
+  child.stderr.on('data', (chunk: Buffer) => process.stderr.write(chunk));
   const [line] = (await once(createInterface(child.stdout), 'line')) as [string];
   return { port: Number(line), [Symbol.dispose]: () => child.kill() };
 }

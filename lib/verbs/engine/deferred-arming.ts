@@ -12,8 +12,8 @@ const MOST_SKIPPED_WAKES = 63;
 const nextTurn = new CallbackList();
 
 /**
- * Has a queue that has run empty polled in the next turn of the event loop, in place of being armed.
- * A completion found that way costs no interrupt and no read of an event. Where none is found, the
+ * Polls a queue that has run empty in the next turns of the event loop, before it is armed. A
+ * completion found that way costs no interrupt and no read of an event. Where none is found, the
  * turns were wasted, so it tries ever more seldom.
  */
 export class DeferredArming {
