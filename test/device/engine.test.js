@@ -17,15 +17,17 @@ async function turns(count) {
 /** Gives a function that starts a read, and keeps the thread until the device has done it. */
 async function blockingReader(host) {
   const { client, server } = await pair(host);
-  const source = server.pd.allocate(1, { remoteRead: true });
-  const sink = client.pd.allocate(1);
+  // mlx5 places a smaller read only when its completion is polled.
+  const source = server.pd.allocate(128, { remoteRead: true });
+  const sink = client.pd.allocate(128);
   const nap = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2);
   await client.read(sink, source.remote);
   const read = () => {
     source.buffer[0]++;
     const done = client.read(sink, source.remote);
     client.qp.flush();
-    while (sink.buffer[0] !== source.buffer[0]) nap();
+    for (let naps = 0; sink.buffer[0] !== source.buffer[0]; nap())
+      expect(naps++).toBeLessThan(2000);
     nap();
     return done;
   };
