@@ -81,15 +81,22 @@ for (const type of [1, 2]) {
 
     test(`a connection closes cleanly while a type ${type} window is lent, or being lent`, async () => {
       const { server, region, window } = await lend();
-      const second = server.pd.createMemoryWindow({ type });
-      const [binding] = await Promise.allSettled([
-        second.bind(server, region, { remoteRead: true }),
-        server.destroy(),
-      ]);
-      expect([await window.closed, await second.closed]).toEqual([undefined, undefined]);
-      // The one failure that it may report is the bind that it dropped.
-      const failure = await server.closed;
-      if (failure) expect([failure.code, binding.status]).toEqual(['ERR_RDMA_CLOSED', 'rejected']);
+      const others = [0, 1].map(() => server.pd.createMemoryWindow({ type }));
+      // Only the first of a turn is posted at once, so the last is always dropped.
+      const binds = others.map((each) => each.bind(server, region, { remoteRead: true }));
+      server.destroy();
+      const [, last] = await Promise.allSettled(binds);
+      expect(last.reason.code).toBe('ERR_RDMA_FLUSHED');
+      const all = [server, window, ...others];
+      expect(await Promise.all(all.map(({ closed }) => closed))).toEqual(Array(4));
+    });
+
+    test(`a send that is dropped behind a type ${type} bind shows in closed`, async () => {
+      const { server, region } = await lend();
+      const windows = [0, 1].map(() => server.pd.createMemoryWindow({ type }));
+      const binds = windows.map((each) => each.bind(server, region, { remoteRead: true }));
+      await Promise.allSettled([...binds, server.send(Buffer.of(1)), server.destroy()]);
+      expect((await server.closed).message).toMatch(/closed with 1 operation outstanding/);
     });
 
     test(`closing the region takes its type ${type} window with it`, async () => {

@@ -12,7 +12,7 @@ import type { Operands } from './operands';
 import type { RangeTable } from './ranges';
 import { SendAges } from './send-ages';
 import { SendCopies, sendQueueFull } from './send-copies';
-import { isProbeHolder, Mark, SendRing } from './send-ring';
+import { type Holder, isProbeHolder, Mark, SendRing } from './send-ring';
 import { type SendOwner, SendWork, type Variant } from './send-work';
 import { atTickEnd, currentTick, type TickEndTask } from './tick';
 import { type QueueOwner, WorkQueue } from './work-queue';
@@ -75,6 +75,13 @@ export class SendQueue
     return this.size - this.probes;
   }
 
+  /** How many of those are binds. It looks at each, so it is not for the data path. */
+  get outstandingBinds(): number {
+    return this.holders().filter(
+      (holder) => holder instanceof SendWork && holder.variant?.kind === 'bind',
+    ).length;
+  }
+
   get expectedCompletions(): number {
     return Math.max(this.ring.size - this.probes, 0);
   }
@@ -89,8 +96,7 @@ export class SendQueue
   }
 
   uses(resource: object): boolean {
-    const holders = this.ring.live().map((sequence) => this.ring.holderOf(sequence));
-    return [...holders, ...this.backlog.toArray()].some((holder) =>
+    return this.holders().some((holder) =>
       holder instanceof SendWork ? holder.uses(resource) : holder === resource,
     );
   }
@@ -237,6 +243,11 @@ export class SendQueue
     const { unposted } = this.ring;
     if (unposted === 1) this.schedule();
     else if (unposted === Shared.BatchSize) this.postBatch();
+  }
+
+  private holders(): (Holder | undefined)[] {
+    const { ring, backlog } = this;
+    return [...ring.live().map((sequence) => ring.holderOf(sequence)), ...backlog.toArray()];
   }
 
   /** Posts now if nothing has been posted in this tick, and otherwise at its end. */
