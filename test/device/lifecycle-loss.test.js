@@ -209,11 +209,15 @@ eachDeviceWith('atomics', ({ host }) => {
 });
 
 eachDeviceWith('memoryWindowsType2', ({ host }) => {
-  test('closed reports a bind that destroy() dropped', () =>
-    expectDropReported(host, (conn) => {
-      const region = conn.pd.allocate(8, { windows: true });
-      return conn.pd.createMemoryWindow({ type: 2 }).bind(conn, region, { remoteRead: true });
-    }));
+  test('a bind that destroy() dropped while it waited for a slot shows only in its promise', async () => {
+    const { client } = await pair(host, { queuePair: { maxSendWr: 1 } });
+    const region = client.pd.allocate(8, { windows: true });
+    const [, waiting] = upTo(2).map(() =>
+      outcomeOf(client.pd.createMemoryWindow().bind(client, region, { remoteRead: true })),
+    );
+    client.destroy();
+    expect([await waiting, await client.closed]).toEqual(['ERR_RDMA_FLUSHED', undefined]);
+  });
 });
 
 eachDeviceButIwarp(({ host }) => {
