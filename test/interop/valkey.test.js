@@ -63,7 +63,14 @@ function defineTests({ peerHost: host }) {
       await Promise.all(ready);
       expect(await client.get('count')).toBe(null);
       await publish('after');
-      expect(await client.quit()).toBe('OK');
+
+      const ended = clients.map((each) => new Promise((resolve) => each.once('end', resolve)));
+      subscriber.disconnect();
+      // The server disconnects without waiting for this reply to leave.
+      expect(await client.quit().catch(({ message }) => message)).toMatch(
+        /^(OK|Connection is closed\.)$/,
+      );
+      await Promise.all(ended);
     },
     180_000,
   );
@@ -81,8 +88,10 @@ function defineTests({ peerHost: host }) {
       await new Promise(setImmediate);
     }
     server.child.kill('SIGCONT');
-    socket.write('QUIT\r\n');
-    expect(String(await readAll(socket))).toBe(`${'+PONG\r\n'.repeat(1500)}+OK\r\n`);
+    const replies = readAll(socket);
+    await eventually(() => socket.bytesRead >= 1501 * '+PONG\r\n'.length);
+    socket.end();
+    expect(String(await replies)).toBe('+PONG\r\n'.repeat(1500));
   }, 180_000);
 }
 
