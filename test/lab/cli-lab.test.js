@@ -27,7 +27,9 @@ async function measure(host) {
   const link = client.device === 'rxe0' ? 'roce0' : 'iwarp0';
   const before = drops(link);
   let fastest = Infinity;
-  for (let reads = 0; reads < 1000 && (reads % 10 || drops(link) === before); reads++) {
+  // At least ten, since another connection's packet can be dropped before the first.
+  const goesOn = (reads) => reads === 0 || reads % 10 || drops(link) === before;
+  for (let reads = 0; reads < 1000 && goesOn(reads); reads++) {
     const start = performance.now();
     await client.read(copy, table.remote);
     fastest = Math.min(fastest, performance.now() - start);
