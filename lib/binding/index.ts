@@ -4,7 +4,7 @@ import type { Addon, NativeError } from './addon';
 import { locateAddon } from './locate';
 
 export type * from './addon';
-export { isBundled } from './locate';
+export { IS_BUNDLED } from './locate';
 
 /** The addon uses libuv itself, which these lack, and would crash them. */
 export function foreignRuntime(): string | undefined {

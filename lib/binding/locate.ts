@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 
@@ -10,20 +10,25 @@ export const PACKAGE_ROOT = join(FOLDER, '../../..');
 /** Where node-gyp leaves an addon that was compiled on this machine. */
 export const OWN_BUILD = join(PACKAGE_ROOT, 'build/Release/rdma.node');
 
-/** Whether this code has been moved out of its package, and so away from the addon. */
-export function isBundled(): boolean {
-  return (
-    FOLDER !== join(PACKAGE_ROOT, 'dist/lib/binding') || !existsSync(join(FOLDER, 'locate.js'))
-  );
+/**
+ * Whether this code has been moved out of its package, and so away from the addon. It is settled on
+ * import, since the package may be out of reach later, as after `setuid()`.
+ */
+export const IS_BUNDLED =
+  FOLDER !== join(PACKAGE_ROOT, 'dist/lib/binding') || !existsSync(join(FOLDER, 'locate.js'));
+
+/** Throws where `existsSync` would take a folder that it may not enter for an empty one. */
+function exists(path: string): boolean {
+  return statSync(path, { throwIfNoEntry: false }) !== undefined;
 }
 
 /** The package's own build if it has one, or else the prebuild that fits. Throws if none does. */
 export function locateAddon(): string {
   // The search would otherwise go through the program's folders, and could find another's addon.
-  if (isBundled()) throw new Error('a bundler has moved its JavaScript away from it');
+  if (IS_BUNDLED) throw new Error('a bundler has moved its JavaScript away from it');
   // A checkout's prebuilds are left over from packing, and may be older than its sources.
   const isCheckout = existsSync(join(PACKAGE_ROOT, 'scripts/setup.js'));
-  if (isCheckout || existsSync(OWN_BUILD)) return OWN_BUILD;
+  if (exists(OWN_BUILD) || isCheckout) return OWN_BUILD;
   const prebuilds = createRequire(__filename)('node-gyp-build') as { path(root: string): string };
   return prebuilds.path(PACKAGE_ROOT);
 }

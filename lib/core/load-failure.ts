@@ -1,5 +1,5 @@
 /** Says why the addon did not load, from what the loader reported. */
-import { foreignRuntime, isBundled } from '../binding';
+import { foreignRuntime, IS_BUNDLED } from '../binding';
 import { errno, RdmaError } from './errors';
 import { descriptorShortage, shortageError } from './shortage';
 import { readText } from './sysfs';
@@ -31,6 +31,9 @@ function shortageIn(report: string): number | undefined {
 function addonHint(report: string): string {
   if (process.platform !== 'linux') return `RDMA needs Linux, and this is ${process.platform}.`;
   if (MAPPING_FAILURE.test(report)) return 'Its file system may be mounted noexec.';
+  if (/permission denied/i.test(report)) {
+    return "Let this user read the package's folder, or call listDevices() before process.setuid().";
+  }
   return 'Install a C++ compiler and the libibverbs and librdmacm headers, then run npm rebuild node-rdma.';
 }
 
@@ -59,7 +62,7 @@ export function explainLoadFailure(cause: Error): RdmaError {
     const hint = "Run the program with Node. Streams and channels can use fallback: 'tcp'.";
     return new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason: 'unsupported-runtime', hint });
   }
-  if (isBundled() && !process.env.NODE_RDMA_ADDON) return bundleError(cause);
+  if (IS_BUNDLED && !process.env.NODE_RDMA_ADDON) return bundleError(cause);
   const report = cause.message.trim().split('\n')[0].replace(/\.$/, '');
   const code = shortageIn(report);
   if (code !== undefined) return shortageError(ACTION, code, cause);

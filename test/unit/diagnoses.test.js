@@ -1,4 +1,4 @@
-const { mkdirSync, mkdtempSync, rmSync, writeFileSync } = require('node:fs');
+const { chmodSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } = require('node:fs');
 const { constants, tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { exhaustedCgroupHint } = require('../../dist/lib/core/cgroup');
@@ -49,6 +49,29 @@ test('an addon that is built while the process runs is found', async () => {
   );
   expect(reasons).toEqual(['no-addon', expect.stringMatching(/^(no-device|unknown-name)$/)]);
 });
+
+test.each(['.', 'build', 'build/Release/rdma.node'])(
+  "a user who may not read the package's %s is told so",
+  async (path) => {
+    const [folder, closed] = [secondCopy(), join(secondCopy(), path)];
+    chmodSync(folder, 0o755);
+    const error = await inChild(
+      async ({ failureOf }, { folder, closed }) => {
+        delete process.env.NODE_RDMA_ADDON;
+        const copy = require(folder);
+        require('node:fs').chmodSync(closed, 0);
+        if (process.getuid() === 0) process.setuid(65534);
+        const { reason, message } = await failureOf(() => copy.openDevice());
+        return { reason, message };
+      },
+      { folder, closed },
+    ).finally(() => chmodSync(closed, 0o755));
+    expect(error).toEqual({
+      reason: 'no-addon',
+      message: expect.stringMatching(/permission denied.*Let this user read/i),
+    });
+  },
+);
 
 test.each([
   ['libibverbs.so.1: cannot open shared object file: Too many open files', 'EMFILE'],

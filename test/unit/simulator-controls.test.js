@@ -124,6 +124,7 @@ test('the seed decides which calls fail, and failNext picks one', async () => {
 
 test('pinning is refused at the memlock limit', async () => {
   const scenario = async (_, rdma) => {
+    rdma.listDevices(); // The next user may be unable to read the checkout.
     if (process.getuid() === 0) process.setuid(65534);
     rdma.budget.set({ pinnedBytes: Infinity });
     const pd = rdma.openDevice('sim_roce0').createProtectionDomain();
