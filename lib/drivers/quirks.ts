@@ -75,6 +75,12 @@ const QUIRKS = {
     source: 'sw/siw/siw_qp_tx.c, siw_qp_sq_process',
     versions: 'Linux 6.12',
   },
+  failsWorkThatTcpRefuses: {
+    drivers: ['siw'],
+    symptom: 'Work sent just as the peer leaves gets LOC_QP_OP_ERR and a fatal event, not a flush.',
+    source: 'sw/siw/siw_qp_tx.c, siw_qp_sq_process',
+    versions: 'Linux 6.12',
+  },
   missesDataAfterHandshake: {
     drivers: ['siw'],
     symptom: 'What arrives just as the handshake ends lies unread until more follows.',

@@ -9,7 +9,14 @@ import { buildValkeyServer } from '../valkey-server';
 import { type Outcome, runStage, type Stage } from './stage';
 import { type Tier, tierNamed } from './tiers';
 
-const FIXTURES = ['fork', 'kernel_objects', 'late_leave', 'late_send', 'unplugged'];
+const FIXTURES = [
+  'fork',
+  'kernel_objects',
+  'late_leave',
+  'late_send',
+  'refused_writes',
+  'unplugged',
+];
 
 /** Takes the names of stages from the front of `words`, and gives the tier with those alone. */
 function selectStages({ first, second, onRequest }: Tier, words: string[]): [Stage[], Stage[]] {

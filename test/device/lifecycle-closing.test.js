@@ -68,6 +68,31 @@ anyDevice(({ device, host }) => {
   });
 });
 
+support.eachDevice(
+  ({ host }) => {
+    test('work that TCP refuses is flushed, and a probe that it refuses is no failure', async () => {
+      const scenario = async ({ connectedPair, failureOf }, host) => {
+        const idle = await connectedPair(host);
+        idle.client.setKeepAlive(1);
+        const probed = await idle.client.closed;
+
+        const { client, server } = await connectedPair(host);
+        const { remote } = server.pd.allocate(8, { remoteWrite: true });
+        const written = await failureOf(client.write(client.pd.allocate(8), remote));
+        const closed = await client.closed;
+        await Promise.all([idle.server.closed, server.closed]);
+        return [probed?.message ?? 'no failure', written.code, closed.code];
+      };
+      const fixture = require.resolve('../../build/refused_writes.node');
+      const LD_PRELOAD = [process.env.LD_PRELOAD, fixture].filter(Boolean).join(':');
+      expect(
+        await support.inChild(scenario, host, { env: { ...process.env, LD_PRELOAD } }),
+      ).toEqual(['no failure', 'ERR_RDMA_FLUSHED', 'ERR_RDMA_DISCONNECTED']);
+    });
+  },
+  ({ device }) => device === 'siw0',
+);
+
 // These need a send that waits for its receive, and on iWARP none does.
 eachDeviceButIwarp(({ device, host, capabilities }) => {
   const withSrq = (...row) => (capabilities.sharedReceiveQueues ? [row] : []);

@@ -22,6 +22,8 @@ export const MAX_WAITING = 65536;
 
 export interface SendQueueOwner extends QueueOwner {
   readonly onDrain: (() => void) | undefined;
+  /** As `onFlushed`, but a fatal event follows that means no more than this. */
+  onRefusedByTcp(): void;
 }
 
 /**
@@ -181,11 +183,14 @@ export class SendQueue
     if (!ring.isPending(sequence)) return false;
     const { status } = completion;
     const isProbe = isProbeHolder(ring.holderOf(sequence));
+    const { quirks } = this.operands.pd.context;
     ring.mark(sequence, Mark.Flushed);
     if (status === Status.WR_FLUSH_ERR) {
       owner.onFlushed();
+    } else if (status === Status.LOC_QP_OP_ERR && quirks.failsWorkThatTcpRefuses) {
+      // Its other causes, such as a wrong lkey, are refused before they reach the device.
+      owner.onRefusedByTcp();
     } else if (!isProbe || this.posting) {
-      const { quirks } = this.operands.pd.context;
       const error = completionError(ring.describe(sequence), completion, quirks);
       this.failRecord(sequence, status, owner.onFailed(error));
     }

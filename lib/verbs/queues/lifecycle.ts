@@ -81,6 +81,7 @@ export abstract class Lifecycle
   #state = INIT;
   #link: Link | undefined;
   #ending: Ending | undefined;
+  #wasRefusedByTcp = false;
 
   constructor(parts: LifecycleParts, operands: Operands, route: Route | undefined) {
     const { pd, sendCq, recvCq, srq, capacity } = parts;
@@ -196,6 +197,11 @@ export abstract class Lifecycle
     else this.destroy();
   }
 
+  onRefusedByTcp(): void {
+    this.#wasRefusedByTcp = true;
+    this.onFlushed();
+  }
+
   onFailed(error: RdmaError): Error {
     const failure = error.status === Status.RETRY_EXC_ERR ? this.withLinkFault(error) : error;
     this.destroy(failure);
@@ -223,6 +229,7 @@ export abstract class Lifecycle
     const failure = failures.fatalEventError(type);
     if (failure !== undefined) {
       this.poll(); // A failed completion says more than the event does.
+      if (type === 'qpFatal' && this.#wasRefusedByTcp) return;
       const overrun = this.overrunCount();
       this.destroy(overrun === undefined ? failure : failures.overrunError(overrun));
     } else if (type === 'communicationEstablished') {
