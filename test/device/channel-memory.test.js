@@ -174,9 +174,11 @@ anyDevice(({ host, device }) => {
   });
 
   test('50 idle channels and a huge message fit in 8 MiB of memlock, for an ordinary user', async () => {
-    const scenario = async ({ rdma, rdmaChannel, simulator }, { host, size, count }) => {
-      rdma.listDevices(); // The next user may be unable to read the checkout.
-      if (!simulator && process.getuid() === 0) process.setuid(65534);
+    const scenario = async (
+      { becomeOrdinaryUser, rdma, rdmaChannel, simulator },
+      { host, size, count },
+    ) => {
+      if (!simulator) becomeOrdinaryUser();
       const onRequest = (data) => String([data.length, data.at(-1)]);
       const server = await rdmaChannel.listenChannels({
         host,

@@ -23,7 +23,6 @@ anyDevice(({ device, host }) => {
   // The simulated device does not close while it has a queue.
   if (!support.simulator) {
     test('a context whose device was unplugged closes its descriptors', async () => {
-      const preloaded = [process.env.LD_PRELOAD, require.resolve('../../build/unplugged.node')];
       const counts = await inChild(
         async ({ rdma }, device) => {
           const count = () => require('node:fs').readdirSync('/proc/self/fd').length;
@@ -35,7 +34,7 @@ anyDevice(({ device, host }) => {
           return { before, after: count() };
         },
         device,
-        { env: { ...process.env, LD_PRELOAD: preloaded.filter(Boolean).join(':') } },
+        { env: support.preloading('unplugged') },
       );
       expect(counts.after).toBe(counts.before);
     });

@@ -83,11 +83,12 @@ support.eachDevice(
         await Promise.all([idle.server.closed, server.closed]);
         return [probed?.message ?? 'no failure', written.code, closed.code];
       };
-      const fixture = require.resolve('../../build/refused_writes.node');
-      const LD_PRELOAD = [process.env.LD_PRELOAD, fixture].filter(Boolean).join(':');
-      expect(
-        await support.inChild(scenario, host, { env: { ...process.env, LD_PRELOAD } }),
-      ).toEqual(['no failure', 'ERR_RDMA_FLUSHED', 'ERR_RDMA_DISCONNECTED']);
+      const env = support.preloading('refused_writes');
+      expect(await support.inChild(scenario, host, { env })).toEqual([
+        'no failure',
+        'ERR_RDMA_FLUSHED',
+        'ERR_RDMA_DISCONNECTED',
+      ]);
     });
   },
   ({ device }) => device === 'siw0',

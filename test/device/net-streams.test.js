@@ -340,10 +340,9 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
 
     if (support.simulator === undefined)
       testLogic('is taken at the memlock limit', async () => {
-        const scenario = async ({ rdma, rdmaNet }, host) => {
+        const scenario = async ({ becomeOrdinaryUser, rdmaNet }, host) => {
           const { once } = require('node:events');
-          rdma.listDevices(); // The next user may be unable to read the checkout.
-          process.setuid(65534);
+          becomeOrdinaryUser();
           const server = rdmaNet.createServer({ fallback: 'tcp' }, (peer) => peer.pipe(peer));
           await once(server.listen(0, host), 'listening');
           const clients = [];

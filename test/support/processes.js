@@ -65,6 +65,12 @@ function inChild(scenario, input, options) {
   return startScenario(scenario, input, options).result();
 }
 
+/** An environment that preloads a native fixture, after any sanitizer or simulated device. */
+function preloading(fixture) {
+  const libraries = [process.env.LD_PRELOAD, require.resolve(`../../build/${fixture}.node`)];
+  return { ...process.env, LD_PRELOAD: libraries.filter(Boolean).join(':') };
+}
+
 let nextPort = 7600 + 200 * Number(process.env.JEST_WORKER_ID ?? 0);
 
 async function startStockServer(command) {
@@ -82,6 +88,7 @@ async function stopProcesses() {
 module.exports = {
   hasSecondHost,
   inChild,
+  preloading,
   sourceOf,
   start,
   startPeer,

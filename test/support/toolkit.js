@@ -11,6 +11,12 @@ function shell(script) {
   return execFileSync('sh', ['-ec', script], { encoding: 'utf8', env: toolEnvironment });
 }
 
+/** Leaves root, whom no memlock limit binds. */
+function becomeOrdinaryUser() {
+  rdma.listDevices(); // Loads the addon, which the next user may be unable to read.
+  if (process.getuid() === 0) process.setuid(65534);
+}
+
 /** Set by `npm run test:full`. */
 const isFullRun = process.env.RDMA_TEST_FULL === '1';
 
@@ -116,6 +122,7 @@ function report(result) {
 }
 
 module.exports = {
+  becomeOrdinaryUser,
   connectedPair,
   echoServer,
   eventually,

@@ -123,9 +123,8 @@ test('the seed decides which calls fail, and failNext picks one', async () => {
 });
 
 test('pinning is refused at the memlock limit', async () => {
-  const scenario = async (_, rdma) => {
-    rdma.listDevices(); // The next user may be unable to read the checkout.
-    if (process.getuid() === 0) process.setuid(65534);
+  const scenario = async (_, rdma, toolkit) => {
+    require(toolkit).becomeOrdinaryUser();
     rdma.budget.set({ pinnedBytes: Infinity });
     const pd = rdma.openDevice('sim_roce0').createProtectionDomain();
     const attempt = () => pd.allocateAsync(40_960, { remoteRead: true });
@@ -134,7 +133,10 @@ test('pinning is refused at the memlock limit', async () => {
     const status = require('node:fs').readFileSync('/proc/self/status', 'utf8');
     return [code, syscall, /VmPin:\s*(.*)/.exec(status)[1]];
   };
-  const outcome = await simulate(scenario, { prefix: ['prlimit', '--memlock=65536'] });
+  const outcome = await simulate(scenario, {
+    input: toolkit,
+    prefix: ['prlimit', '--memlock=65536'],
+  });
   expect(outcome).toEqual(['ERR_RDMA_MEMLOCK', 'ibv_reg_mr', '40 kB']);
 });
 

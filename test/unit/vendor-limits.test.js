@@ -7,9 +7,8 @@ const PINNING = ['mlx5', 'mlx4', 'irdma-roce', 'irdma-iwarp'];
 const MEMLOCK = { prefix: ['prlimit', `--memlock=${2 ** 20}`] };
 
 /** Makes queues of one kind until it is refused. The library's own budget is lifted, or not. */
-async function exhaust({ failureOf, rdma }, { device, kind, lifted }) {
-  rdma.listDevices(); // The next user may be unable to read the checkout.
-  if (process.getuid() === 0) process.setuid(65534);
+async function exhaust({ becomeOrdinaryUser, failureOf, rdma }, { device, kind, lifted }) {
+  becomeOrdinaryUser();
   if (lifted) rdma.budget.set({ pinnedBytes: Infinity });
   const context = rdma.openDevice(device);
   const pd = context.createProtectionDomain();
