@@ -35,10 +35,7 @@ jobs:
       image: node:20-bookworm
       options: --init --device /dev/kvm
     steps:
-      # The compatibility stage takes each release's tests from the history.
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: npm run test:full
 

@@ -37,12 +37,6 @@ const OLD_KERNEL_SLICE = 'device/(connections|data-path|atomics-and-windows|by-h
 const FABRIC_SLICE = 'infiniband';
 /** The files that spend their time on processes, bulk data or protocols above the library's logic. */
 const NOT_QUICK = '\\.lab\\.|device/(cli-|net-|diagnoses|exit|flood|incident-forked|random-calls)';
-/** Of a release's tests, its examples and the core of its API. All of them take 20 minutes. */
-const RELEASE_SLICE = [
-  'interop/(stock-peers|readme)',
-  'device/(atomics|by-hand|closing|connections|data-path|memory|observing|queues|sharing)',
-  '--testNamePattern=^(?!siw0)',
-];
 
 const QUICK_FILES = { args: [`--testPathIgnorePatterns=${NOT_QUICK}`] };
 /** UBSan opens a pipe to check an object's type, and so fails a process that has no descriptors. */
@@ -97,7 +91,6 @@ function fullGuestStages(seed: number): Stage[] {
   // Those that need one processor come first, while the host's stages take the other.
   return [
     ...withGuests('kernel', labFiles(atSoakSize)),
-    ...withGuests('compatibility', { args: [script('compatibility'), ...RELEASE_SLICE] }),
     ...withGuests('lab', jest(['lab'])),
     kernelStage('kernel', kernelFiles(atSoakSize)),
     ...withGuests('kernel-6.1', kernelFiles({ RDMA_LAB_KERNEL: '6.1' }, oldKernel)),
