@@ -10,6 +10,7 @@
         "native/addon.cc",
         "native/address_handle.cc",
         "native/address_vector.cc",
+        "native/backing_store.cc",
         "native/budget.cc",
         "native/cm_id.cc",
         "native/completion_queue.cc",

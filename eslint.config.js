@@ -5,7 +5,7 @@ const typescript = require('typescript-eslint');
 
 const layers = ['binding', 'core', 'drivers', 'verbs', 'cm', 'transport', 'net', 'channel', 'cli'];
 const plainHelpers =
-  'after-batch|arguments|async-queue|backoff|cluster|diagnostics|format|free-port|ip|linked-list|public-class|summary|thrown|waiting';
+  'after-batch|arguments|async-queue|backoff|cluster|diagnostics|exit|format|free-port|ip|linked-list|public-class|summary|thrown|waiting';
 const verbsFolders = ['api', 'device', 'memory', 'engine', 'queues'];
 
 /** Forbids the files in `folder` the relative imports that begin with any of `paths`. */

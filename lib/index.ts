@@ -57,6 +57,7 @@ export type {
   Source,
   StandaloneQueuePairOptions,
   Stats,
+  TakeOptions,
   Transport,
   WriteOptions,
 } from './verbs/api';

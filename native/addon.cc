@@ -22,10 +22,19 @@ namespace rdma {
 namespace {
 
 // The handle is dead at once. The kernel object goes with the last reference, normally this one.
-Napi::Value Release(Addon& addon, const Napi::CallbackInfo& info) {
-  return RunBlocking(addon, [resource = addon.handles.Remove(Uint32(info[0]))] {
+auto Releaser(Addon& addon, const Napi::Value& handle) {
+  return [resource = addon.handles.Remove(Uint32(handle))] {
     if (resource.use_count() == 1 && !resource->Inherited()) resource->Destroy();
-  });
+  };
+}
+
+Napi::Value Release(Addon& addon, const Napi::CallbackInfo& info) {
+  return RunBlocking(addon, Releaser(addon, info[0]));
+}
+
+Napi::Value ReleaseNow(Addon& addon, const Napi::CallbackInfo& info) {
+  Releaser(addon, info[0])();
+  return info.Env().Undefined();
 }
 
 Napi::Value Unwatch(Addon& addon, const Napi::CallbackInfo& info) {
@@ -63,6 +72,7 @@ Napi::Object Initialize(Napi::Env env, Napi::Object object) {
 
   Exports exports(*addon, object);
   exports.Function<Release>("release");
+  exports.Function<ReleaseNow>("releaseNow");
   exports.Function<Unwatch>("unwatch");
   exports.Function<IsStale>("isStale");
   exports.Function<HoldProcess>("holdProcess");

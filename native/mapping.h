@@ -1,4 +1,4 @@
-// Zeroed whole pages. They stay mapped while a Buffer or a registration refers to them.
+// Zeroed whole pages. They stay mapped while an ArrayBuffer or a registration refers to them.
 #pragma once
 
 #include <cstddef>

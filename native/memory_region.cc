@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "addon.h"
+#include "backing_store.h"
 
 namespace rdma {
 namespace {
@@ -11,20 +12,6 @@ size_t Size(const Napi::Value& value) {
   int64_t size = value.As<Napi::Number>().Int64Value();
   if (size < 0) throw SystemError{"ibv_reg_mr", EINVAL};
   return static_cast<size_t>(size);
-}
-
-Napi::Value BufferOver(Napi::Env env, const MemoryRegion& region) {
-  auto* reference = new std::shared_ptr<Mapping>(region.mapping);
-  auto drop = [](napi_env, void*, void* hint) {
-    delete static_cast<std::shared_ptr<Mapping>*>(hint);
-  };
-  napi_value buffer;
-  napi_status status =
-      napi_create_external_buffer(env, region.length, region.data, drop, reference, &buffer);
-  // After any other failure Node may or may not have called `drop`.
-  if (status == napi_no_external_buffers_allowed) delete reference;
-  NAPI_THROW_IF_FAILED(env, status, Napi::Value());
-  return Napi::Value(env, buffer);
 }
 
 ibv_mr* RegisterPages(const MemoryRegion& region, uint32_t access) {
@@ -39,23 +26,23 @@ ibv_mr* RegisterPages(const MemoryRegion& region, uint32_t access) {
 }
 
 // Every way to register takes (domain, access, inBackground) first. A region without data gets
-// new pages, and its result a Buffer over them.
+// new pages, and its result an ArrayBuffer over them.
 Napi::Value Register(Addon& addon, const Napi::CallbackInfo& info,
                      std::shared_ptr<MemoryRegion> region) {
   region->domain = addon.handles.Get<ProtectionDomain>(info[0]);
   ThreadPool::Work work = [&addon, region, access = Uint32(info[1])]() -> ThreadPool::Finish {
-    const bool allocates = region->data == nullptr && region->dma_buf < 0;
-    if (allocates) {
-      region->mapping = std::make_shared<Mapping>(region->length);
-      region->data = region->mapping->data();
+    std::shared_ptr<Mapping> pages;
+    if (region->data == nullptr && region->dma_buf < 0) {
+      region->memory = pages = std::make_shared<Mapping>(region->length);
+      region->data = pages->data();
     }
     region->mr = RegisterPages(*region, access);
     region->lkey = region->mr->lkey;
-    return [&addon, region, allocates](Napi::Env env) {
+    return [&addon, region, pages](Napi::Env env) {
       Napi::Object result = Napi::Object::New(env);
       result["address"] = Napi::BigInt::New(env, reinterpret_cast<uint64_t>(region->data));
       result["rkey"] = region->mr->rkey;
-      if (allocates) result["buffer"] = BufferOver(env, *region);
+      if (pages) result["pages"] = ArrayBufferOver(env, pages, region->length);
       result["handle"] = addon.handles.Add(region);
       return result;
     };
@@ -77,6 +64,7 @@ Napi::Value BorrowRegion(Addon& addon, const Napi::CallbackInfo& info) {
   region->data = view.Data();
   region->length = view.ElementLength();
   if (region->data == nullptr) throw SystemError{"ibv_reg_mr", EINVAL};
+  region->memory = HoldMemory(view);
   return Register(addon, info, std::move(region));
 }
 
@@ -90,7 +78,7 @@ Napi::Value ShareRegion(Addon& addon, const Napi::CallbackInfo& info) {
   if (offset > source->length || region->length > source->length - offset) {
     throw SystemError{"ibv_reg_mr", ERANGE};
   }
-  region->mapping = source->mapping;
+  region->memory = source->memory;
   region->data = source->data + offset;
   return Register(addon, info, std::move(region));
 }
@@ -117,7 +105,7 @@ void MemoryRegion::Destroy() {
   try {
     DestroyOnce("ibv_dereg_mr", ibv_dereg_mr, mr);
   } catch (const SystemError&) {
-    new std::shared_ptr<Mapping>(mapping);  // The device may still use the pages: never unmap them.
+    new std::shared_ptr<void>(memory);  // The device may still use the pages: never free them.
     throw;
   }
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "mapping.h"
 #include "protection_domain.h"
 
 namespace rdma {
@@ -11,7 +10,7 @@ struct MemoryRegion final : Resource {
   void Destroy() override;
 
   std::shared_ptr<ProtectionDomain> domain;
-  std::shared_ptr<Mapping> mapping;  // null where the memory is borrowed from JavaScript
+  std::shared_ptr<void> memory;  // keeps `data` from being freed, and is null for a dma-buf
   uint8_t* data = nullptr;           // for a dma-buf, an offset that only the device may follow
   int dma_buf = -1;
   size_t length = 0;

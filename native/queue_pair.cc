@@ -42,7 +42,7 @@ Napi::Value CreateQueuePair(Addon& addon, const Napi::CallbackInfo& info) {
   pair->domain = addon.handles.Get<ProtectionDomain>(options.Get("pd"));
   pair->send_cq = addon.handles.Get<CompletionQueue>(options.Get("sendCq"));
   pair->recv_cq = addon.handles.Get<CompletionQueue>(options.Get("recvCq"));
-  pair->reads_need_segment = options.Get("readsNeedSegment").As<Napi::Boolean>();
+  pair->writes_for_empty_reads = options.Get("writesForEmptyReads").As<Napi::Boolean>();
 
   // The device writes back into this struct, so each queue pair gets a fresh one.
   ibv_qp_init_attr wanted{};

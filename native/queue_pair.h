@@ -28,7 +28,7 @@ struct QueuePair final : Resource {
   std::vector<ibv_ah_attr> groups;  // A queue pair cannot be destroyed while attached to one.
   ibv_qp* qp = nullptr;
   ibv_qp_cap granted{};
-  bool reads_need_segment = false;  // even those of no length
+  bool writes_for_empty_reads = false;
   SendRing send_ring;
 };
 

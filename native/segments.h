@@ -24,7 +24,7 @@ inline int PostResult(int result, const void* refused) {
   const MemoryRegion* region = addon.handles.Find<MemoryRegion>(handle);
   if (region == nullptr || region->domain.get() != domain) return false;
   found = {handle, region->lkey, reinterpret_cast<uint64_t>(region->data),
-           static_cast<int64_t>(region->length), region->mapping != nullptr};
+           static_cast<int64_t>(region->length), region->memory != nullptr};
   return true;
 }
 

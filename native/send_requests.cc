@@ -77,7 +77,8 @@ bool SetOperands(Addon& addon, const QueuePair& pair, const SendRecord& from, ib
     case IBV_WR_SEND_WITH_IMM:
       return true;
     case IBV_WR_RDMA_READ:
-      if (pair.reads_need_segment) to.num_sge = std::max(to.num_sge, 1);
+      // Neither moves a byte, and both complete in their turn.
+      if (to.num_sge == 0 && pair.writes_for_empty_reads) to.opcode = IBV_WR_RDMA_WRITE;
       [[fallthrough]];
     case IBV_WR_RDMA_WRITE:
     case IBV_WR_RDMA_WRITE_WITH_IMM:

@@ -19,7 +19,7 @@ struct RegionShortcut {
   uint32_t lkey = 0;
   uint64_t start = 0;
   int64_t length = -1;  // No range fits, until a region has been found.
-  // Inlining copies with the CPU, which would fault if borrowed memory had been freed.
+  // Inlining copies with the CPU, which cannot reach a dma-buf.
   bool may_inline = false;
 };
 

@@ -7,8 +7,8 @@
 namespace rdma {
 namespace {
 
-// Borrowed memory is freed with the environment, which waits only so long for objects to be
-// destroyed. In the error state a queue pair touches no memory, whenever its regions go.
+// Another addon may free its external buffers with the environment, which waits only so long for
+// objects to be destroyed. In the error state a queue pair touches no memory.
 void StopQueuePairs(const HandleTable& handles) {
   for (const auto& pair : handles.All<QueuePair>()) {
     ibv_qp_attr attributes{};

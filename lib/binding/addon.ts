@@ -73,7 +73,8 @@ export interface NativeRegion {
   handle: Handle;
   address: bigint;
   rkey: number;
-  buffer?: Buffer;
+  /** Only where the addon has mapped new memory. */
+  pages?: ArrayBuffer;
 }
 
 export type NativeCapacity = Constants<
@@ -208,6 +209,8 @@ export interface Addon {
   >;
 
   release(handle: Handle): Promise<void>;
+  /** As `release`, on this thread. */
+  releaseNow(handle: Handle): void;
   /** Stops watching the object's descriptors. */
   unwatch(handle: Handle): void;
   isStale(handle: Handle): boolean;
@@ -270,7 +273,10 @@ export interface Addon {
 
   createQueuePair(
     options: NativeCapacity &
-      Constants<'type' | 'pd' | 'sendCq' | 'recvCq'> & { srq?: Handle; readsNeedSegment: boolean },
+      Constants<'type' | 'pd' | 'sendCq' | 'recvCq'> & {
+        srq?: Handle;
+        writesForEmptyReads: boolean;
+      },
   ): Promise<{ handle: Handle; number: number; granted: NativeCapacity }>;
   modifyQueuePair(qp: Handle, attributes: NativeQpAttributes): Promise<void>;
   queryQueuePair(qp: Handle): Required<NativeQpAttributes>;

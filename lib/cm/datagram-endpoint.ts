@@ -1,10 +1,18 @@
 import type { CmEvent } from '../binding';
-import { duration, integer, optionalInteger, options, wrongValue } from '../core/arguments';
+import {
+  duration,
+  integer,
+  optionalInteger,
+  options,
+  optionsObject,
+  wrongValue,
+} from '../core/arguments';
 import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { type AddressInfo, isMulticast, isWildcard, withoutZone } from '../core/ip';
 import { native } from '../core/native';
 import type { Summary } from '../core/summary';
+import { rejectingMisuse } from '../core/thrown';
 import {
   abortable,
   checkSignal,
@@ -180,7 +188,9 @@ export class DatagramEndpoint extends QueuePairOwner {
 
   /** `to` comes from `resolve()` or `join()`, or is the `sender` of a message. */
   send(local: Source, to: Destination, sendOptions?: Omit<SendOptions, 'to'>): Promise<void> {
-    return this.qp.send(local, { ...sendOptions, to });
+    return rejectingMisuse(() =>
+      this.qp.send(local, { ...optionsObject('options', sendOptions ?? {}), to }),
+    );
   }
 
   /** Datagrams that find every buffer full are dropped. */

@@ -190,11 +190,13 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
 
   /** @internal */
   protected override async windDown(): Promise<void> {
+    const live = this.#ready && this.#connection?.qp.isOpen ? this.#connection : undefined;
     this.#waiters.end(this.failure ?? this.closedError());
     this.onEarlierDeadline();
     this.#stop.abort();
     await this.#running.catch(ignore);
     await this.#pd?.closed;
+    this.noteFailure(await live?.closed);
   }
 
   /** @internal */

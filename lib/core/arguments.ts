@@ -88,6 +88,20 @@ export function optionalFunction<T>(name: string, value: T | undefined): T | und
   throw wrongType(name, 'a function', value);
 }
 
+/** Refuses an array, and a built-in such as an AbortSignal, whose braces were likely forgotten. */
+export function optionsObject<T extends object>(name: string, value: T): T {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) {
+    throw wrongType(name, 'an object', value);
+  }
+  const kind = (value as { [Symbol.toStringTag]?: string })[Symbol.toStringTag];
+  if (kind === undefined || kind === 'Module') return value;
+  throw wrongType(
+    name,
+    `a plain object${kind === 'AbortSignal' ? ', as in { signal }' : ''}`,
+    value,
+  );
+}
+
 const NO_OPTIONS = Object.freeze({});
 
 /** Refuses unknown keys, since a misspelt option would otherwise be dropped in silence. */
@@ -97,9 +111,7 @@ export function options<T extends object>(
   known: readonly (keyof T & string)[],
 ): Partial<T> {
   if (value === undefined) return NO_OPTIONS;
-  if (typeof value !== 'object' || value === null || Array.isArray(value)) {
-    throw wrongType(name, 'an object', value);
-  }
+  optionsObject(name, value);
   // Unlike Object.keys, this allocates nothing.
   for (const key in value) {
     if (!(known as readonly string[]).includes(key) && Object.hasOwn(value, key)) {

@@ -66,6 +66,8 @@ export interface RdmaErrorDetails {
   privateData?: Buffer;
   /** The step at which creating a queue pair failed. */
   step?: CreationStep;
+  /** The `code` of the `ReplyError` that a channel's peer threw. */
+  remoteCode?: string;
   cause?: unknown;
 }
 
@@ -81,6 +83,7 @@ export class RdmaError extends Error {
   declare readonly reason?: RejectionReason | NoDeviceReason;
   declare readonly privateData?: Buffer;
   declare readonly step?: CreationStep;
+  declare readonly remoteCode?: string;
 
   constructor(code: RdmaErrorCode, message: string, { cause, ...details }: RdmaErrorDetails = {}) {
     super(

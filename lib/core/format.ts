@@ -33,3 +33,11 @@ export function listOf(
 ): string {
   return new Intl.ListFormat('en-GB', { type }).format(words);
 }
+
+/** For a peer's text, which could otherwise steer a terminal or forge a line of a log. */
+export function escapeControls(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,
+    (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}

@@ -100,7 +100,7 @@ export abstract class Resource<
     }
   }
 
-  /** Settles after teardown, with the failure that caused it, if any. It never rejects. */
+  /** Settles after teardown, with the failure that caused it or the work that it cut off. It never rejects. */
   get closed(): Promise<Error | undefined> {
     return this.#closed.promise;
   }
@@ -127,10 +127,11 @@ export abstract class Resource<
     this.noteFailure(error);
     if (this.isDestroyed) return;
     const wasOpen = this.isOpen;
+    const openChildren = this.#openChildren;
     this.#phase = 'closing';
     this.#deadline = DESTROYED;
     for (const child of [...this.#children]) child.destroy(error);
-    if (wasOpen) void this.#tearDown();
+    if (wasOpen) void this.#tearDown(openChildren);
     else this.#applyDeadline();
   }
 
@@ -202,7 +203,7 @@ export abstract class Resource<
     if (this.isOpen) {
       this.#phase = 'closing';
       this.#deadline = deadline;
-      void this.#tearDown();
+      void this.#tearDown(this.#openChildren);
     } else if (deadline.at < this.#deadline.at) {
       this.#deadline = deadline;
       this.#applyDeadline();
@@ -327,12 +328,18 @@ export abstract class Resource<
     this.onEarlierDeadline();
   }
 
-  async #tearDown(): Promise<void> {
+  get #openChildren(): AnyResource[] {
+    return [...this.#children].filter((child) => child.isOpen);
+  }
+
+  /** `openChildren` are those that close because this does, so their lost work is its own. */
+  async #tearDown(openChildren: AnyResource[]): Promise<void> {
     await this.windDown();
     await this.#lastCall;
     while (this.#children.size > 0) {
       await new Promise<void>((resolve) => (this.#onChildless = resolve));
     }
+    for (const child of openChildren) this.#failure ??= child.#failure;
     roots.delete(this);
     try {
       await this.release();

@@ -99,12 +99,6 @@ const QUIRKS = {
     source: 'rdma-core providers/siw/siw.c, push_recv_wqe',
     versions: 'rdma-core 44',
   },
-  needsReadSegment: {
-    drivers: ['siw'],
-    symptom: 'A read with no segment takes its length from what the ring held before.',
-    source: 'rdma-core providers/siw/siw.c, push_send_wqe',
-    versions: 'rdma-core 44',
-  },
   misanswersEmptyRead: {
     drivers: ['siw'],
     symptom: 'An empty read that waits behind another answer is sent the length of that one.',

@@ -2,6 +2,7 @@ import { realpathSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import type { Readable, Writable } from 'node:stream';
 import { inspect } from 'node:util';
+import { options as knownOptions } from '../core/arguments';
 import type { Fabric } from './fabric';
 import type { Impairment } from './wire';
 
@@ -70,6 +71,10 @@ export function checkCommand(command: string[]): void {
 }
 
 export function resolveOptions(options: LabOptions): Settings {
+  knownOptions('options', options, [
+    ...(['hosts', 'kernel', 'fabric', 'accelerator', 'cpus', 'memory', 'loss', 'delay'] as const),
+    ...(['timeout', 'gracePeriod', 'env', 'cwd', 'stdin', 'stdout', 'stderr'] as const),
+  ]);
   const { RDMA_LAB_ACCELERATOR } = process.env;
   const { timeout } = options;
   const kernels = kernelsOf(options);

@@ -72,16 +72,11 @@ export class ProtectionDomain extends Domain {
       'bytes',
       'buffer',
     ]);
-    if (buffer === undefined) return new MemoryPool(this.allocate(bytes!, access));
-    if (!types.isSharedArrayBuffer(buffer))
-      throw wrongType('buffer', 'a SharedArrayBuffer', buffer);
-    const length = integer('bytes', bytes ?? buffer.byteLength, 1, buffer.byteLength);
-    const source = sourceOf(new Uint8Array(buffer, 0, length));
+    const source = buffer === undefined ? newPages(checkSize(bytes)) : sharedSource(buffer, bytes);
     const checked = checkAccess(access);
     this.assertUsable();
-    return new MemoryPool(
-      new MemoryRegion(new Registration(this, source, checked).register(), length),
-    );
+    const registration = new Registration(this, source, checked, { withholdsRights: true });
+    return new MemoryPool(new MemoryRegion(registration.register(), source.length));
   }
 
   createMemoryWindow(given?: { type?: 1 | 2 }): MemoryWindow {
@@ -156,6 +151,12 @@ export class ProtectionDomain extends Domain {
 
 function checkSize(bytes: unknown): number {
   return integer('bytes', bytes, 1, constants.MAX_LENGTH);
+}
+
+function sharedSource(buffer: SharedArrayBuffer, bytes: number | undefined): MemorySource {
+  if (!types.isSharedArrayBuffer(buffer)) throw wrongType('buffer', 'a SharedArrayBuffer', buffer);
+  const length = integer('bytes', bytes ?? buffer.byteLength, 1, buffer.byteLength);
+  return sourceOf(new Uint8Array(buffer, 0, length));
 }
 
 function sourceOf(memory: Registrable): MemorySource {

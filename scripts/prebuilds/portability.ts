@@ -17,8 +17,8 @@ const LIBRARIES = [
   ...['ld-linux-x86-64.so.2', 'ld-linux-aarch64.so.1'],
 ];
 
-/** What every Node exports, whatever its version and however it was linked. */
-const FROM_NODE = /^(napi|node_api|uv)_/;
+/** What every Node exports, whatever its version and however it was linked, with V8's buffers. */
+const FROM_NODE = /^(napi|node_api|uv)_|^_ZN2v8(11ArrayBuffer|12BackingStore|7Isolate10GetCurrent)/;
 
 export interface Needs {
   libraries: string[];

@@ -43,6 +43,25 @@ async function transfer(host: string): Promise<void> {
   assert.equal(message.done ? undefined : message.value.data.toString(), 'hello');
 }
 
+/** The addon calls V8 itself to hold these pages, which each major of Node must allow. */
+async function outliveTransfer(host: string): Promise<void> {
+  await using listener = await listen({ host, port: 0 });
+  const connecting = connect({ host, port: listener.address().port });
+  await using server = await listener.getRequest();
+  await server.accept();
+  await using client = await connecting;
+  const bytes = new Uint8Array(SIZE).fill(7);
+  const { remote } = await server.pd.register(bytes, { remoteRead: true });
+  // A closed port takes the memory, and frees it at once unless it is held.
+  const { port1 } = new MessageChannel();
+  port1.close();
+  port1.postMessage(null, [bytes.buffer]);
+  Array.from({ length: 8 }, () => Buffer.alloc(SIZE, 1));
+  const copy = client.pd.allocate(SIZE);
+  await client.read(copy, remote);
+  assert(bytes.length === 0 && copy.buffer.equals(Buffer.alloc(SIZE, 7)), 'the pages were held');
+}
+
 async function stream(host: string): Promise<void> {
   const server = createServer((socket) => socket.pipe(socket)).listen(0, host);
   await once(server, 'listening');
@@ -57,6 +76,7 @@ async function main(hosts: string[]): Promise<void> {
   assert(hosts.length > 0, 'usage: node smoke.js ADDRESS...');
   for (const host of hosts) {
     await transfer(host);
+    await outliveTransfer(host);
     await stream(host);
   }
   if (!isMainThread) return;

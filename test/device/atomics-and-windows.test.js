@@ -79,7 +79,7 @@ for (const type of [1, 2]) {
       await refused(remote);
     });
 
-    test(`a connection closes cleanly while a type ${type} window is lent, or being lent`, async () => {
+    test(`a connection closes its type ${type} windows, and reports a bind that it drops`, async () => {
       const { server, region, window } = await lend();
       const others = [0, 1].map(() => server.pd.createMemoryWindow({ type }));
       // Only the first of a turn is posted at once, so the last is always dropped.
@@ -87,16 +87,8 @@ for (const type of [1, 2]) {
       server.destroy();
       const [, last] = await Promise.allSettled(binds);
       expect(last.reason.code).toBe('ERR_RDMA_FLUSHED');
-      const all = [server, window, ...others];
-      expect(await Promise.all(all.map(({ closed }) => closed))).toEqual(Array(4));
-    });
-
-    test(`a send that is dropped behind a type ${type} bind shows in closed`, async () => {
-      const { server, region } = await lend();
-      const windows = [0, 1].map(() => server.pd.createMemoryWindow({ type }));
-      const binds = windows.map((each) => each.bind(server, region, { remoteRead: true }));
-      await Promise.allSettled([...binds, server.send(Buffer.of(1)), server.destroy()]);
-      expect((await server.closed).message).toMatch(/closed with 1 operation outstanding/);
+      expect(await Promise.all([window, ...others].map(({ closed }) => closed))).toEqual(Array(3));
+      expect((await server.closed).code).toBe('ERR_RDMA_CLOSED');
     });
 
     test(`closing the region takes its type ${type} window with it`, async () => {

@@ -1,6 +1,5 @@
 const { hostname, networkInterfaces } = require('node:os');
 const { runSelfCheck, SELF_CHECKS } = require('../../dist/lib/cli/doctor/thorough/checks');
-const { driverOf } = require('../../dist/lib/drivers/driver');
 const { QueuePair } = require('../../dist/lib/verbs/queues/queue-pair');
 const { anyDevice, eachDevice, eachDeviceButIwarp, eventually } = require('../support');
 const { rdma, simulator, start, testLogic } = require('../support');
@@ -53,7 +52,7 @@ eachDevice(({ device, capabilities }) => {
       expect(statuses).toMatchObject({
         ...Object.fromEntries([...offered, ...ALWAYS.map((check) => [check, 'ok'])]),
         ...(isOld && { 'immediate-data': 'fail' }),
-        'empty-read': driverOf(device) === 'siw' ? 'skip' : 'ok',
+        'empty-read': 'ok',
         'dma-buf': 'skip',
       });
       expect([code, working, versions['rdma-core'], devices]).toMatchObject([

@@ -105,6 +105,24 @@ eachDevice(({ device, host, iwarp, capabilities }) => {
     expect(local.buffer).toEqual(Buffer.alloc(64));
   });
 
+  test('empty reads complete as reads, and the connection lives, while the peer writes', async () => {
+    const { client, server } = await pair(host);
+    const [there, source] = [server.pd.allocate(64, OPEN).remote, server.pd.allocate(65536)];
+    const [here, sink] = [client.pd.allocate(65536, OPEN).remote, client.pd.allocate(8)];
+    await client.read(sink, there);
+    let isReading = true;
+    const writes = [0, 1, 2, 3].map(async () => {
+      while (isReading) await server.write(source, here);
+    });
+    for (let i = 0; i < 60; i++) await client.read(sink.slice(0, 0), there.slice(0, 0));
+    const posted = new Promise((resolve) => (client.qp.onCompletion = (...all) => resolve(all)));
+    client.qp.postRead(5, sink, 0, 0, there, 0);
+    expect(await posted).toEqual([5, 0, 0, -1, rdma.Opcode.READ]);
+    await client.read(sink, there);
+    isReading = false;
+    await Promise.all(writes);
+  });
+
   test('an empty write in a chain moves nothing', async () => {
     const { client, server } = await pair(host);
     const { buffer, remote } = server.pd.allocate(2000, OPEN);

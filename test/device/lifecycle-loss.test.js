@@ -209,14 +209,17 @@ eachDeviceWith('atomics', ({ host }) => {
 });
 
 eachDeviceWith('memoryWindowsType2', ({ host }) => {
-  test('a bind that destroy() dropped while it waited for a slot shows only in its promise', async () => {
+  test('closed reports a bind that destroy() dropped while it waited for a slot', async () => {
     const { client } = await pair(host, { queuePair: { maxSendWr: 1 } });
     const region = client.pd.allocate(8, { windows: true });
     const [, waiting] = upTo(2).map(() =>
       outcomeOf(client.pd.createMemoryWindow().bind(client, region, { remoteRead: true })),
     );
     client.destroy();
-    expect([await waiting, await client.closed]).toEqual(['ERR_RDMA_FLUSHED', undefined]);
+    expect([await waiting, (await client.closed).code]).toEqual([
+      'ERR_RDMA_FLUSHED',
+      'ERR_RDMA_CLOSED',
+    ]);
   });
 });
 
@@ -247,5 +250,48 @@ eachDeviceButIwarp(({ host }) => {
       'ERR_RDMA_DISCONNECTED',
       undefined,
     ]);
+  });
+});
+
+eachDeviceButIwarp(({ host, device }) => {
+  /** The peer posts no receive, so the send stays outstanding. */
+  function stuckSend(conn) {
+    const region = conn.pd.allocate(1);
+    void outcomeOf(conn.send(region));
+    return region;
+  }
+
+  test('the closed of a context, a domain and a queue show the sends that they cut off', async () => {
+    for (const which of ['context', 'pd', 'cq']) {
+      const context = own(rdma.openDevice(device));
+      const parents = {
+        context,
+        pd: context.createProtectionDomain(),
+        cq: context.createCompletionQueue(),
+      };
+      const queuePair = { pd: parents.pd, sendCq: parents.cq, recvCq: parents.cq };
+      const { client } = await pair(host, { queuePair, serverQueuePair: {} });
+      stuckSend(client);
+      await parents[which].close({ timeout: 10 });
+      expect((await client.closed).code).toBe('ERR_RDMA_TIMEOUT');
+      expect(await parents[which].closed).toBe(await client.closed);
+    }
+  });
+
+  test("a region's closed shows the work that its deadline failed", async () => {
+    const { client } = await pair(host);
+    const region = stuckSend(client);
+    await region.close({ timeout: 10 });
+    expect((await region.closed).message).toMatch(/work on this queue still used it/);
+  });
+
+  test("a reconnecting client's closed shows the sends that it cut off", async () => {
+    const listener = own(await rdma.listen({ host, port: 0 }));
+    const setup = (conn) => conn.connect().then(() => conn);
+    const client = own(rdma.reconnect({ host, port: listener.address().port, setup }));
+    await own(await listener.getRequest()).accept();
+    stuckSend(await client.get());
+    await client.close({ timeout: 10 });
+    expect((await client.closed).code).toBe('ERR_RDMA_TIMEOUT');
   });
 });

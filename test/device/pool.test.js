@@ -9,10 +9,10 @@ anyDevice(({ host, device }) => {
     own(rdma.openDevice(device)).createProtectionDomain().createPool(options);
 
   test('it hands out all of one registration, and then serves those who wait in order', async () => {
-    const pool = poolOf({ bytes: 1000, remoteRead: true });
+    const pool = poolOf({ bytes: 1000 });
     const slices = await Promise.all([250, 250, 496, 4].map((length) => pool.take(length)));
-    expect(new Set(slices.map(({ remote }) => remote.rkey))).toEqual(
-      new Set([pool.region.remote.rkey]),
+    expect(new Set(slices.map(({ buffer }) => buffer.buffer))).toEqual(
+      new Set([pool.region.buffer.buffer]),
     );
     const served = [];
     const waits = [600, 1, 0].map((length) => pool.take(length).then(() => served.push(length)));

@@ -228,7 +228,6 @@ function noteClosing(end, target, { hasDeadline, withError }) {
     each.link.isDisturbed = true;
     each.isClosing = true;
     each.hasDeadline ||= hasDeadline;
-    each.closesUnconnected ||= each.handshake !== 'done';
     each.losesRegions ||= isDomain;
     if (withError || each.handshake !== 'done') each.link.excuse();
   }

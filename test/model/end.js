@@ -30,8 +30,6 @@ class End {
   isClosing = false;
   /** Such a call had a near deadline, or was a destroy(). */
   hasDeadline = false;
-  /** Such a call came before the handshake was done, when close() waits for no sends. */
-  closesUnconnected = false;
   /** Its domain was told to close, which takes its regions away. */
   losesRegions = false;
   losesLocalRegion = false;

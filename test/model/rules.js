@@ -124,11 +124,8 @@ function checkClosed(end) {
   const lost = end.ledger.operations.filter((each) => isLost(each) && !isReceive(each));
   if (lost.length > 0) {
     const what = `${lost[0].kind} ${lost[0].id} was ${lost[0].outcome}`;
-    const mayDrop = end.hasDeadline || end.closesUnconnected;
-    const mayBeSilent = mayDrop && lost.every(({ kind }) => kind === 'bind');
-    if (failure === undefined) {
-      if (!mayBeSilent) end.report('silent loss', `${what}, and closed gave no error`);
-    } else if (!mayFail(end) && !end.hasDeadline && !peer.isClosing) {
+    if (failure === undefined) end.report('silent loss', `${what}, and closed gave no error`);
+    else if (!mayFail(end) && !end.hasDeadline && !peer.isClosing) {
       end.report('drain', `${what} for no reason, with ${show(failure)}`);
     }
     const stranger = lost.find(({ outcome, error }) => {

@@ -83,8 +83,8 @@ export interface ProtectionDomain extends Resource {
   /** As `allocate`, but off the event loop. */
   allocateAsync(bytes: number, access?: Access & WaitOptions): Promise<MemoryRegion>;
   /**
-   * Registers exactly the bytes of a view. Its buffer must not be transferred while the region is
-   * open. Given a region or slice, it registers the same pages again, as for a second device.
+   * Registers exactly the bytes of a view, and keeps them from being freed until the region has
+   * closed. Given a region or slice, it registers the same pages again, as for a second device.
    */
   register(memory: Registrable, access?: Access & WaitOptions): Promise<MemoryRegion>;
   /** Registers device memory, such as a GPU's, that is exported as a dma-buf. `buffer` is empty. */
@@ -109,7 +109,7 @@ export interface MemorySlice {
   readonly buffer: Buffer;
   /**
    * What a peer needs to reach this range. Its rkey opens the whole region, with the access that
-   * the region was given.
+   * the region was given. The rkey of a slice from `pool.take()` opens that slice alone.
    */
   readonly remote: RemoteRegion;
   /** A part of it, by default up to its end. */
@@ -121,8 +121,9 @@ export interface MemorySlice {
 
 export interface RetainedSlice extends MemorySlice, Disposable {
   /**
-   * Gives it back to its pool, as soon as the operations that use it have settled. New ones are
-   * refused, on the slices made from it too. It does nothing the second time, or outside a pool.
+   * Gives it back to its pool, as soon as the operations that use it have settled. Its rkey
+   * dies at once, unless another owner has retained it. New operations are refused, on the slices
+   * made from it too. It does nothing the second time, or outside a pool.
    */
   release(): void;
 }
@@ -135,6 +136,11 @@ export interface PoolOptions extends Access {
   buffer?: SharedArrayBuffer;
 }
 
+export interface TakeOptions extends WaitOptions {
+  /** False leaves an earlier taker's bytes in the slice, for code that overwrites them all. Default true. */
+  zeroed?: boolean;
+}
+
 /** Slices of one registration. */
 export interface MemoryPool extends AsyncDisposable {
   /** All of its memory. */
@@ -144,8 +150,8 @@ export interface MemoryPool extends AsyncDisposable {
   /** How many calls of `take` wait. */
   readonly waiting: number;
   readonly closed: Promise<Error | undefined>;
-  /** First come, first served: it waits while the pool is full. The slice holds whatever it last did. */
-  take(length: number, options?: WaitOptions): Promise<RetainedSlice>;
+  /** Gives a slice of zeroed memory. While the pool is full it waits, first come, first served. */
+  take(length: number, options?: TakeOptions): Promise<RetainedSlice>;
   toJSON(): Summary;
   /** Rejects the calls that wait, and closes the region. */
   close(options?: CloseOptions): Promise<void>;

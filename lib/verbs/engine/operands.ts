@@ -118,8 +118,16 @@ export class Operands {
     const registration = local?.registration;
     if (registration?.usableIn !== this.pd) throw unusable(opcode, local);
     local.lease?.assertHeld();
-    if (registration.borrowed === true || fills(opcode)) prepareMemory(opcode, registration);
+    if (registration.borrowed === true || fills(opcode)) prepareMemory(opcode, local);
     return registration;
+  }
+
+  /** The slice to post in place of `local`. A read must not open all of a pool to the peer. */
+  placed(opcode: number, local: MemorySlice): MemorySlice {
+    const block = opcode === READ ? local?.lease?.block : undefined;
+    if (block === undefined || local.length === 0) return local;
+    const memory = this.slice(RECV, local);
+    return memory.needsReadSink ? local.inReadSink(block) : local;
   }
 
   /** For a part of a slice that has been checked. */
@@ -140,7 +148,7 @@ export class Operands {
       const source = byDevice ? "the device's limit for a read" : option;
       throw outOfRange(`The list has ${length} slices, and ${source} is ${limit}.`);
     }
-    const list = Array.from({ length }, (_, index) => local[index]);
+    const list = Array.from({ length }, (_, index) => this.placed(opcode, local[index]));
     for (const slice of list) this.slice(opcode, slice);
     const filled = list.filter((slice) => slice.length > 0);
     if (filled.length > 0 || opcode !== RECV) return filled;
@@ -198,13 +206,14 @@ export class Operands {
   }
 }
 
-function prepareMemory(opcode: number, registration: Registration): void {
-  if (registration.borrowed && registration.buffer.length === 0) throw detached(registration);
+function prepareMemory(opcode: number, { registration, length }: MemorySlice): void {
+  if (registration.borrowed) registration.assertAttached();
   if (!fills(opcode)) return;
   if (!registration.writable) {
     throw wrongValue('A receive or read cannot fill a region that has localWrite: false.');
   }
-  if (opcode === READ && registration.sinkHandle === 0) registration.prepareAsReadSink();
+  if (opcode === READ && registration.sinkHandle === 0 && length > 0)
+    registration.prepareAsReadSink();
 }
 
 /** These two pass an offset that is right but above 4 GiB. */
@@ -247,16 +256,6 @@ function cannotCopy(isFenced: boolean): RangeError {
   return outOfRange(
     `This list would be copied, and ${what} cannot be. Pass only slices, and raise maxSendSge to their number.`,
   );
-}
-
-/** The memory may be freed at any moment, so the device must lose it too. */
-function detached(registration: Registration): TypeError {
-  const error = wrongValue(
-    'The buffer of this region was detached by a transfer, so the region is now closed. ' +
-      'Do not transfer a registered buffer, or use pd.allocate().',
-  );
-  registration.destroy(error);
-  return error;
 }
 
 function tooLarge({ type, maxBytes }: Operands, bytes: number): RangeError {

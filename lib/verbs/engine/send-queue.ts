@@ -77,13 +77,6 @@ export class SendQueue
     return this.size - this.probes;
   }
 
-  /** How many of those are binds. It looks at each, so it is not for the data path. */
-  get outstandingBinds(): number {
-    return this.holders().filter(
-      (holder) => holder instanceof SendWork && holder.variant?.kind === 'bind',
-    ).length;
-  }
-
   get expectedCompletions(): number {
     return Math.max(this.ring.size - this.probes, 0);
   }

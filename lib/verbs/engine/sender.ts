@@ -121,7 +121,7 @@ export class Sender extends SendQueue {
     return rejectingMisuse(() => {
       const signal = signalOf(given);
       if (!this.isOpen) throw this.owner.refusal();
-      this.operands.slice(opcode, local);
+      this.operands.slice(opcode, this.operands.placed(opcode, local));
       this.checkTarget(opcode, 0, remote, 0);
       const table = new RangeTable(ranges, local.length, remote.length, this.operands.maxBytes);
       const outcome = promisedOutcome<void>();
@@ -242,6 +242,7 @@ export class Sender extends SendQueue {
     if (this.owner.permits.sends === false) return this.refusePost();
     const { operands } = this;
     const checkedId = operands.id(id);
+    local = operands.placed(opcode, local);
     const memory = operands.slice(opcode, local);
     operands.range(local, offset, length);
     this.checkTarget(opcode, length, remote, remoteOffset);
@@ -261,8 +262,10 @@ export class Sender extends SendQueue {
     return true;
   }
 
-  private useSlice(work: SendWork, slice: MemorySlice): void {
-    work.registration = this.operands.slice(work.control & Control.OpcodeMask, slice);
+  private useSlice(work: SendWork, local: MemorySlice): void {
+    const opcode = work.control & Control.OpcodeMask;
+    const slice = this.operands.placed(opcode, local);
+    work.registration = this.operands.slice(opcode, slice);
     work.block = slice.lease?.block;
     work.offset = slice.start;
     work.length = slice.length;

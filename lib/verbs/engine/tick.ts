@@ -4,6 +4,7 @@
  */
 import { closeBatch } from '../../core/after-batch';
 import { rethrowLater } from '../../core/errors';
+import { prepareForExit } from '../../core/exit';
 
 export interface TickEndTask {
   /** Whether it is on the list already. */
@@ -21,6 +22,12 @@ const tick = {
   settledPromise: false,
 };
 const resolved = Promise.resolve();
+
+// A handler that calls process.exit() never returns to its dispatch.
+prepareForExit(() => {
+  tick.dispatching = false;
+  tick.taskCount = 0;
+});
 
 function onNextTick(): void {
   tick.endScheduled = false;

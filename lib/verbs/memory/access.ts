@@ -30,6 +30,7 @@ export function checkAccess(access: Access | undefined): Readonly<Required<Acces
 }
 
 export const REMOTE_RIGHTS = ['remoteRead', 'remoteWrite', 'remoteAtomic'] as const;
+export const NO_REMOTE_RIGHTS = { remoteRead: false, remoteWrite: false, remoteAtomic: false };
 
 export function accessBits(access: Access): number {
   const bits = native().access;

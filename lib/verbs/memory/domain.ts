@@ -43,7 +43,10 @@ export abstract class Domain extends Resource implements api.ProtectionDomain {
     return this.#queues;
   }
 
-  failQueuesThatUse(resource: object, error: Error): void {
-    for (const queue of this.#queues) if (queue.keepsUsing(resource)) queue.destroy(error);
+  /** Returns whether there were any. */
+  failQueuesThatUse(resource: object, error: Error): boolean {
+    const users = [...this.#queues].filter((queue) => queue.keepsUsing(resource));
+    for (const queue of users) queue.destroy(error);
+    return users.length > 0;
   }
 }

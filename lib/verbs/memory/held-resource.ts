@@ -12,8 +12,8 @@ export abstract class HeldResource extends Resource {
   #holds = 0;
   #onIdle: (() => void) | undefined;
 
-  constructor(noun: string, pd: Domain) {
-    super(noun, [pd]);
+  constructor(noun: string, pd: Domain, owner?: HeldResource) {
+    super(noun, owner === undefined ? [pd] : [pd, owner]);
     this.pd = pd;
   }
 
@@ -30,11 +30,13 @@ export abstract class HeldResource extends Resource {
   }
 
   protected override async windDown(): Promise<void> {
+    void super.windDown();
     if (this.#holds === 0) return;
     const idle = new Deferred();
     this.#onIdle = idle.resolve;
     await this.untilDeadline(idle.promise);
-    if (this.#holds > 0) this.pd.failQueuesThatUse(this, this.failure ?? this.#stillInUse());
+    const error = this.#holds > 0 ? (this.failure ?? this.#stillInUse()) : undefined;
+    if (error !== undefined && this.pd.failQueuesThatUse(this, error)) this.noteFailure(error);
     await idle.promise;
   }
 

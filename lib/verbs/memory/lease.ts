@@ -1,12 +1,43 @@
 import { RdmaError } from '../../core/errors';
+import type { Registration } from './registration';
 
-/** A part of a pool. It goes back when its leases are released and no work uses it. */
+/**
+ * A part of a pool. It goes back when its leases are released and no work uses it. Every key that a
+ * peer can learn for it comes from a registration of this part alone, which ends before that.
+ */
 export class Block {
   readonly #onFree: () => void;
   #holds = 0;
+  #leases = 0;
+  #exposed: Registration | undefined;
+  #sink: Registration | undefined;
 
-  constructor(onFree: () => void) {
+  constructor(
+    readonly memory: Registration,
+    readonly start: number,
+    readonly length: number,
+    onFree: () => void,
+  ) {
     this.#onFree = onFree;
+  }
+
+  get remoteKey(): number {
+    const { memory } = this;
+    return (this.#exposed ??= memory.expose(this.start, this.length))?.rkey ?? memory.rkey;
+  }
+
+  get readSink(): Registration {
+    return (this.#sink ??= this.memory.createReadSink(this.start, this.length));
+  }
+
+  addLease(): void {
+    this.#leases++;
+    this.addHold();
+  }
+
+  dropLease(): void {
+    if (--this.#leases === 0) this.#revoke(this.#exposed);
+    this.dropHold();
   }
 
   addHold(): void {
@@ -14,7 +45,18 @@ export class Block {
   }
 
   dropHold(): void {
-    if (--this.#holds === 0) this.#onFree();
+    if (--this.#holds > 0) return;
+    this.#revoke(this.#sink);
+    this.#onFree();
+  }
+
+  #revoke(registration: Registration | undefined): void {
+    try {
+      registration?.revoke();
+    } catch (error) {
+      // A peer may still reach this part, so nobody else may take it.
+      this.memory.destroy(error as Error);
+    }
   }
 }
 
@@ -26,7 +68,7 @@ export class Lease {
 
   constructor(block: Block) {
     this.block = block;
-    block.addHold();
+    block.addLease();
   }
 
   assertHeld(): void {
@@ -39,6 +81,6 @@ export class Lease {
   release(): void {
     if (this.#isReleased) return;
     this.#isReleased = true;
-    this.block.dropHold();
+    this.block.dropLease();
   }
 }

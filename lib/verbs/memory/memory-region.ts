@@ -4,7 +4,7 @@ import { inspectAsJson, type Summary } from '../../core/summary';
 import { NEVER } from '../../core/waiting';
 import type * as api from '../api';
 import { RemoteRegion } from '../api';
-import { Lease } from './lease';
+import { type Block, Lease } from './lease';
 import type { Registration } from './registration';
 
 export class MemorySlice implements api.MemorySlice {
@@ -59,12 +59,19 @@ export class MemorySlice implements api.MemorySlice {
   }
 
   get remote(): RemoteRegion {
-    const { address, rkey } = this.registration;
-    return (this.#remote ??= new RemoteRegion({
-      address: address + BigInt(this.start),
-      length: this.length,
-      rkey,
-    }));
+    this.#lease?.assertHeld();
+    return (this.#remote ??= this.remoteWith((this.#lease?.block ?? this.#registration).remoteKey));
+  }
+
+  remoteWith(rkey: number): RemoteRegion {
+    const address = this.#registration.address + BigInt(this.start);
+    return new RemoteRegion({ address, length: this.length, rkey });
+  }
+
+  /** The same bytes of a pool, in a registration of their block alone that reads can fill. */
+  inReadSink(block: Block): MemorySlice {
+    const start = this.start - block.start;
+    return new MemorySlice(block.readSink, start, this.length, this.#whole, this.#lease);
   }
 
   slice(offset: number, length?: number): MemorySlice {

@@ -6,7 +6,7 @@ import type { Summary } from '../../core/summary';
 import { rejectingMisuse } from '../../core/thrown';
 import { abortable, liveSignal, NEVER, signalOf, type WaitOptions } from '../../core/waiting';
 import type * as api from '../api';
-import { RemoteRegion } from '../api';
+import type { RemoteRegion } from '../api';
 import { requireCapability } from '../device/capabilities';
 import { accessBits, REMOTE_RIGHTS } from './access';
 import type { Domain } from './domain';
@@ -78,7 +78,7 @@ export class MemoryWindow extends HeldResource implements api.MemoryWindow {
       const binding: Binding = { qp, slice };
       const onBound = (): RemoteRegion => {
         const rkey = this.handle === 0 ? 0 : native().windowKey(this.handle);
-        return (binding.remote = new RemoteRegion({ ...slice.remote, rkey }));
+        return (binding.remote = slice.remoteWith(rkey));
       };
       const bound = qp.postBind({ window: this, slice, access: bits, onBound }, signal);
       this.#binding = binding;

@@ -1,9 +1,9 @@
-import { integer } from '../../core/arguments';
+import { flag, integer, options } from '../../core/arguments';
 import { type Linked, LinkedList } from '../../core/linked-list';
 import type { CloseOptions } from '../../core/resource';
 import { inspectAsJson, type Summary } from '../../core/summary';
 import { rejectingMisuse } from '../../core/thrown';
-import { Deferred, onAbort, signalOf, type WaitOptions } from '../../core/waiting';
+import { Deferred, liveSignal, onAbort } from '../../core/waiting';
 import type * as api from '../api';
 import { FreeList } from './free-list';
 import { Block, Lease } from './lease';
@@ -14,7 +14,10 @@ class Taker extends Deferred<RetainedSlice> implements Linked<Taker> {
   previous: Taker | undefined;
   unwatch!: () => void;
 
-  constructor(readonly length: number) {
+  constructor(
+    readonly length: number,
+    readonly zeroed: boolean,
+  ) {
     super();
   }
 }
@@ -53,14 +56,18 @@ export class MemoryPool implements api.MemoryPool {
     return this.#region.closed;
   }
 
-  take(length: number, given?: WaitOptions): Promise<RetainedSlice> {
+  take(length: number, given?: api.TakeOptions): Promise<RetainedSlice> {
     return rejectingMisuse(() => {
       const size = integer('length', length, 0, this.#region.length);
-      const signal = signalOf(given);
+      const checked = options('options', given, ['signal', 'zeroed']);
+      const zeroed = flag('zeroed', checked.zeroed, true);
+      const signal = liveSignal(checked.signal);
       const { registration } = this.#region;
       if (!registration.isOpen) throw registration.closedError();
-      const slice = this.#takers.length === 0 ? this.#tryTake(size) : undefined;
-      return slice === undefined ? this.#wait(size, signal) : Promise.resolve(slice);
+      const slice = this.#takers.length === 0 ? this.#tryTake(size, zeroed) : undefined;
+      return slice === undefined
+        ? this.#wait(new Taker(size, zeroed), signal)
+        : Promise.resolve(slice);
     });
   }
 
@@ -80,19 +87,21 @@ export class MemoryPool implements api.MemoryPool {
     return this.close();
   }
 
-  #tryTake(length: number): RetainedSlice | undefined {
+  /** Throws, and closes the pool, if a transfer has detached its buffer. */
+  #tryTake(length: number, zeroed: boolean): RetainedSlice | undefined {
+    const region = this.#region;
+    region.registration.assertAttached();
     const start = length === 0 ? 0 : this.#free.take(length);
     if (start < 0) return undefined;
-    const block = new Block(() => {
+    if (zeroed) region.buffer.fill(0, start, start + length);
+    const block = new Block(region.registration, start, length, () => {
       if (length > 0) this.#free.giveBack(start, length);
       this.#serve();
     });
-    const region = this.#region;
     return new RetainedSlice(region.registration, start, length, region, new Lease(block));
   }
 
-  #wait(length: number, signal: AbortSignal | undefined): Promise<RetainedSlice> {
-    const taker = new Taker(length);
+  #wait(taker: Taker, signal: AbortSignal | undefined): Promise<RetainedSlice> {
     taker.unwatch = onAbort(signal, (error) => {
       this.#remove(taker).reject(error);
       // Later, since those behind it may be about to give up on the same signal.
@@ -105,7 +114,12 @@ export class MemoryPool implements api.MemoryPool {
   /** Nobody overtakes the first, so a large one cannot starve. */
   #serve(): void {
     for (let taker; (taker = this.#takers.first) !== undefined;) {
-      const slice = this.#tryTake(taker.length);
+      let slice;
+      try {
+        slice = this.#tryTake(taker.length, taker.zeroed);
+      } catch {
+        // Closing the pool has rejected its takers.
+      }
       if (slice === undefined) return;
       this.#remove(taker).resolve(slice);
     }

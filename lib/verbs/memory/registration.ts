@@ -1,14 +1,16 @@
+import { markAsUntransferable } from 'node:worker_threads';
 import type { Handle, NativeRegion } from '../../binding';
+import { wrongValue } from '../../core/arguments';
 import { Charges } from '../../core/budget';
 import { RdmaError } from '../../core/errors';
 import { formatBytes } from '../../core/format';
 import { diagnoseMemlock } from '../../core/memlock';
 import { native } from '../../core/native';
 import type { Resource } from '../../core/resource';
-import { deadlineIn } from '../../core/waiting';
+import { NEVER } from '../../core/waiting';
 import type { Access } from '../api';
 import { requireCapability } from '../device/capabilities';
-import { accessBits, checkAccess, LOCAL_ACCESS } from './access';
+import { accessBits, checkAccess, LOCAL_ACCESS, NO_REMOTE_RIGHTS, REMOTE_RIGHTS } from './access';
 import type { Domain } from './domain';
 import { HeldResource } from './held-resource';
 
@@ -17,9 +19,9 @@ export interface MemorySource {
   length: number;
   /** How far into its first page it starts. Undefined for memory that is not the host's. */
   pageOffset: number | undefined;
-  /** Undefined for new pages, whose Buffer the addon makes. */
+  /** Undefined for new pages, which the addon maps. */
   buffer?: Buffer;
-  /** Whether JavaScript owns the memory, and can therefore take it away. */
+  /** Whether the memory is the caller's own buffer, which a transfer can detach. */
   borrowed: boolean;
   register(pd: Handle, access: number, inBackground: boolean): NativeRegion | Promise<NativeRegion>;
 }
@@ -63,8 +65,12 @@ export function sharedPages(owner: Registration, offset: number, length: number)
   };
 }
 
-/** Borrowed memory that the device would not release, and may still write to. */
-const unreleased: Buffer[] = [];
+export interface RegistrationOptions {
+  /** The registration whose pages it shares, and with which it closes. */
+  owner?: Registration;
+  /** Keeps the remote rights from its own key, which a peer could guess. `expose` grants them. */
+  withholdsRights?: boolean;
+}
 
 /**
  * One `ibv_mr`. Its protection domain holds this, not the MemoryRegion that the user sees, so that
@@ -89,14 +95,17 @@ export class Registration extends HeldResource {
   rooted: object | undefined;
   onClosing: (() => void) | undefined;
 
-  readonly #charges = new Charges();
   readonly #source: MemorySource;
+  readonly #withholdsRights: boolean;
+  #charges = new Charges();
+  #exposed: Registration | undefined;
   #sink: Registration | undefined;
 
   constructor(
     pd: Domain,
     source: MemorySource,
     readonly access: Readonly<Required<Access>>,
+    { owner, withholdsRights = false }: RegistrationOptions = {},
   ) {
     if (access.onDemand) requireCapability(pd.context, 'onDemandPaging');
     if (access.windows)
@@ -104,7 +113,8 @@ export class Registration extends HeldResource {
         pd.context,
         pd.context.capabilities.memoryWindowsType1 ? 'memoryWindowsType1' : 'memoryWindowsType2',
       );
-    super('memory region', pd);
+    super('memory region', pd, owner);
+    this.#withholdsRights = withholdsRights && REMOTE_RIGHTS.some((right) => access[right]);
     this.#source = source;
     this.borrowed = source.borrowed;
     this.writable = access.localWrite;
@@ -134,18 +144,67 @@ export class Registration extends HeldResource {
     if (!this.isOpen) throw this.pd.closedError(this.failure);
   }
 
+  /** The pages stay valid after a transfer, but they are another ArrayBuffer's, so it closes. */
+  assertAttached(): void {
+    if (this.buffer.length > 0) return;
+    const error = wrongValue(
+      'The buffer of this region was detached by a transfer, so the region is now closed. ' +
+        'Give a byte stream, postMessage() or transfer() a copy of registered memory.',
+    );
+    this.destroy(error);
+    throw error;
+  }
+
+  /** The key that opens all of it. */
+  get remoteKey(): number {
+    return (this.#exposed ??= this.expose(0, this.#source.length))?.rkey ?? this.rkey;
+  }
+
+  /** Registers a part again, with the rights that were withheld. Undefined if none are needed. */
+  expose(offset: number, length: number): Registration | undefined {
+    if (!this.#withholdsRights || !this.isOpen || length === 0) return undefined;
+    return this.#registerPart(offset, length, { ...this.access, windows: false });
+  }
+
   /** iWARP delivers read responses as writes, so their destination needs remote write access. */
-  prepareAsReadSink(): void {
-    if (this.pd.context.transport !== 'iwarp' || this.access.remoteWrite) {
-      this.sinkHandle = this.handle;
-      return;
-    }
+  get needsReadSink(): boolean {
+    const isWritable = this.access.remoteWrite && !this.#withholdsRights;
+    return this.pd.context.transport === 'iwarp' && !isWritable;
+  }
+
+  /** Registers a part again, for reads to fill. */
+  createReadSink(offset: number, length: number): Registration {
     if (this.isDmaBuf) throw noReadsIntoDmaBuf();
-    const source = sharedPages(this, 0, this.#source.length);
     const access = checkAccess({ remoteWrite: true, relaxedOrdering: this.access.relaxedOrdering });
-    this.#sink = new Registration(this.pd, source, access).register();
-    this.#sink.addHold(); // Stands for this registration's own work.
-    this.sinkHandle = this.#sink.handle;
+    return this.#registerPart(offset, length, access);
+  }
+
+  prepareAsReadSink(): void {
+    if (this.needsReadSink) {
+      this.#sink = this.createReadSink(0, this.#source.length);
+      this.#sink.addHold(); // Stands for this registration's own work.
+    }
+    this.sinkHandle = (this.#sink ?? this).handle;
+  }
+
+  /** Closes it, and its key is dead when this returns. No work may be using it. */
+  revoke(): void {
+    const { handle } = this;
+    this.handle = 0;
+    this.startClosing(NEVER);
+    try {
+      if (handle !== 0) native().releaseNow(handle);
+      this.#charges.refund();
+    } catch (thrown) {
+      this.#charges = new Charges(); // It stays pinned, and so stays charged.
+      throw this.explain(thrown, 'revoke the key of a slice');
+    }
+  }
+
+  #registerPart(offset: number, length: number, access: Required<Access>): Registration {
+    this.assertAttached();
+    const source = sharedPages(this, offset, length);
+    return new Registration(this.pd, source, access, { owner: this }).register();
   }
 
   /** Each page that it touches is pinned, and counted again if another registration has it. */
@@ -157,13 +216,15 @@ export class Registration extends HeldResource {
 
   #start(inBackground: boolean): NativeRegion | Promise<NativeRegion> {
     this.#charges.add('pinnedBytes', this.#pinnedBytes, 'a memory region');
-    return this.#source.register(this.pd.handle, accessBits(this.access), inBackground);
+    const access = this.#withholdsRights ? { ...this.access, ...NO_REMOTE_RIGHTS } : this.access;
+    return this.#source.register(this.pd.handle, accessBits(access), inBackground);
   }
 
   #adopt(region: NativeRegion): void {
     ({ handle: this.handle, address: this.address, rkey: this.rkey } = region);
     this.postHandle = region.handle;
-    this.buffer = region.buffer ?? this.#source.buffer!;
+    if (region.pages !== undefined) markAsUntransferable(region.pages);
+    this.buffer = this.#source.buffer ?? Buffer.from(region.pages!);
     if (this.isOpen) this.usableIn = this.pd;
   }
 
@@ -186,7 +247,6 @@ export class Registration extends HeldResource {
     for (const window of windows) window.startClosing(this.deadline);
     await Promise.all(windows.map((window) => window.closed));
     this.#sink?.dropHold();
-    this.#sink?.startClosing(deadlineIn(0));
   }
 
   protected override onEarlierDeadline(): void {
@@ -196,14 +256,8 @@ export class Registration extends HeldResource {
   protected override async release(): Promise<void> {
     this.rooted = this.onClosing = undefined;
     // A region that the device would not release stays pinned, and so stays charged.
-    try {
-      await super.release();
-    } catch (thrown) {
-      if (this.borrowed) unreleased.push(this.buffer);
-      throw thrown;
-    }
+    await super.release();
     this.#charges.refund();
-    await this.#sink?.closed;
   }
 }
 

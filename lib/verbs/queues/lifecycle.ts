@@ -327,11 +327,7 @@ export abstract class Lifecycle
     if (this.failure === undefined) this.noteFailure(this.#failureOfEnding(lost));
     // Dropping its own sends on purpose is no failure of what this side received.
     const receiveFailure = this.failure;
-    if (lost > 0 && receiveFailure === undefined) {
-      // A dropped bind loses nothing, since what it would have lent ends with the queue pair.
-      const dropped = lost - this.#sends.outstandingBinds;
-      if (dropped > 0) this.noteFailure(failures.droppedWorkError(dropped));
-    }
+    if (lost > 0) this.noteFailure(failures.droppedWorkError(lost));
 
     let error: Error | undefined;
     const flushed = (): Error => (error ??= this.#flushedError());

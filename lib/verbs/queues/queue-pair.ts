@@ -294,7 +294,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
       sendCq: this.sendCq.handle,
       recvCq: this.recvCq.handle,
       srq: srq?.handle,
-      readsNeedSegment: pd.context.quirks.needsReadSegment,
+      writesForEmptyReads: pd.context.quirks.misanswersEmptyRead,
     };
     const retryWithoutInline = (thrown: RdmaError): ReturnType<typeof addon.createQueuePair> => {
       // No attribute says how much a device can inline.

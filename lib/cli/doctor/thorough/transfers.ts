@@ -1,8 +1,6 @@
 /** Sends, writes and reads between two reliable queue pairs. */
 import { setImmediate as nextRound, setTimeout as sleep } from 'node:timers/promises';
 import { type MemorySlice, type QueuePair, Status } from '../../..';
-import { driverOf } from '../../../drivers/driver';
-import { quirksOf } from '../../../drivers/quirks';
 import { formatSize } from '../../units';
 import type { Ends } from '../self-connection';
 import {
@@ -97,13 +95,6 @@ function emptyInChain(operation: 'write' | 'read'): SelfCheck {
     verifyBytes(`The ${operation} after an empty one`, remote.buffer, local.buffer);
     return 'moves nothing, in a chain with full ones';
   };
-}
-
-function emptyRead(trial: Trial): Promise<string> {
-  if (quirksOf(driverOf(trial.context.name)).misanswersEmptyRead) {
-    throw new NotTried('this driver is known to end the connection now and then: read one byte');
-  }
-  return emptyInChain('read')(trial);
 }
 
 async function emptySend(trial: Trial): Promise<string> {
@@ -259,7 +250,7 @@ export const TRANSFER_CHECKS = {
   read: everySize(read),
   'empty-send': emptySend,
   'empty-write': emptyInChain('write'),
-  'empty-read': emptyRead,
+  'empty-read': emptyInChain('read'),
   'immediate-data': immediateData,
   'gather-lists': lists,
   inline,
