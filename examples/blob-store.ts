@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { mkdir, open, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type MemoryPool, openDevice, type RetainedSlice } from 'node-rdma';
-import { connectChannel, listenChannels, type RequestContext } from 'node-rdma/channel';
+import { connectChannel, listenChannels, ReplyError, type RequestContext } from 'node-rdma/channel';
 import { run } from './command-line';
 
 const MAX_FILE_BYTES = 4 << 20;
@@ -35,7 +35,7 @@ async function server(host: string, port: number, folder = 'blobs'): Promise<voi
   }
 
   async function get(key: string, { finished }: RequestContext): Promise<RetainedSlice> {
-    if (!/^[0-9a-f]{64}$/.test(key)) throw new Error('That is no key.');
+    if (!/^[0-9a-f]{64}$/.test(key)) throw new ReplyError('That is no key.');
     const blob = await load(pool, join(folder, key));
     void finished.then(() => blob.release());
     return blob;

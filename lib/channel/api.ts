@@ -14,7 +14,10 @@ export interface RequestContext {
   readonly finished: Promise<void>;
 }
 
-/** Its result is the reply, and no result an empty one. What it throws rejects that request alone. */
+/**
+ * Its result is the reply, and no result an empty one. What it throws rejects that request alone,
+ * and the caller sees the text only of a `ReplyError`.
+ */
 export type RequestHandler = (
   data: Buffer,
   context: RequestContext,
@@ -63,6 +66,8 @@ export interface Channel extends AsyncIterable<Buffer>, AsyncDisposable {
   readonly fallbackReason: RdmaError | undefined;
   /** The latest failure of a connection, or of an attempt to reconnect. It stays after a success. */
   readonly lastError: Error | undefined;
+  /** On a server, what `admit` returned for this client. */
+  readonly identity: unknown;
   /** The peer's IP address. */
   readonly remoteAddress: string;
   /** The peer's port. */
@@ -71,12 +76,12 @@ export interface Channel extends AsyncIterable<Buffer>, AsyncDisposable {
   readonly maxMessageSize: number;
   /** 'connected', 'reconnecting', 'closing' or 'closed'. */
   readonly state: ChannelState;
-  /** Settles with the failure, or undefined if either side closed it and nothing was lost. */
+  /** Settles with the failure or the loss, or undefined if it was closed and nothing was cut off. */
   readonly closed: Promise<Error | undefined>;
 
   /** Gives the reply. It settles only when no device can touch `data` or `into`. */
   request(data: Data, options?: RequestOptions): Promise<Buffer>;
-  /** One-way and in order. It waits while the peer's reader is behind. */
+  /** Sends a one-way message. Messages arrive in order, and wait while the peer's reader is behind. */
   send(data: Data, options?: SendOptions): Promise<void>;
   /** The one-way messages, until `signal` fires. Another iterator carries on where it stopped. */
   messages(options?: WaitOptions): AsyncIterableIterator<Buffer>;
@@ -118,9 +123,23 @@ export interface ConnectChannelOptions extends ChannelOptions {
   reconnect?: boolean | { minDelay?: number; maxDelay?: number };
 }
 
+export interface AdmitContext {
+  /** The client's IP address. */
+  readonly remoteAddress: string;
+  /** The client's port. */
+  readonly remotePort: number;
+  /** Fires if the client leaves, the server closes, or the server's `timeout` passes. */
+  readonly signal: AbortSignal;
+}
+
 export interface ListenChannelsOptions extends ChannelOptions {
   /** Default: every address. */
   host?: string;
+  /**
+   * Decides on each connection before any request or message is read, and may be async. A falsy
+   * result or a throw refuses the client. Any other result becomes `channel.identity`.
+   */
+  admit?: (client: AdmitContext) => unknown;
   /** Called before the channel's first request. What it throws or rejects with ends that channel. */
   onChannel?: (channel: Channel) => unknown;
   /** Threads, or a cluster's workers, that listen on one port with this option take its clients in rotation. */
@@ -130,12 +149,16 @@ export interface ListenChannelsOptions extends ChannelOptions {
 export interface ChannelServerEvents {
   /** A client could not be served, or its channel has failed. The server carries on. */
   channelError: [error: Error, remote: AddressInfo];
+  /** A handler has failed with an error that its caller was not shown. */
+  handlerError: [error: Error, call: { channel: Channel }];
+  /** The listener has failed, and the server has closed. */
+  error: [error: Error];
 }
 
 export interface ChannelServer extends EventEmitter<ChannelServerEvents>, AsyncDisposable {
   /** Those that are open. */
   readonly channels: ReadonlySet<Channel>;
-  /** Settles when all its channels have closed, with the listener's failure, if any. */
+  /** Settles when all its channels have closed, with the listener's failure or the work that closing cut off. */
   readonly closed: Promise<Error | undefined>;
   /** Where it listens. */
   address(): AddressInfo;

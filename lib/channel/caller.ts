@@ -1,6 +1,7 @@
 import { RdmaError } from '..';
 import { outOfRange } from '../core/arguments';
 import { LinkedList } from '../core/linked-list';
+import { decodeError } from './errors';
 import { viewOf } from './memory';
 import type { Operation, OperationOwner } from './operation';
 import type { Peer } from './peer';
@@ -62,10 +63,10 @@ export class Caller implements OperationOwner {
     call.succeed(viewOf(into, size));
   }
 
-  onError(id: number, message: Buffer): void {
+  onError(id: number, payload: Buffer): void {
     const call = this.#answered(id);
     this.#forget(call);
-    if (!call.isOver) call.fail(new RdmaError('ERR_RDMA_REMOTE', message.toString()));
+    if (!call.isOver) call.fail(decodeError(payload));
   }
 
   stop(error: Error): void {

@@ -8,11 +8,12 @@ import { isError } from '../core/thrown';
 import { after, checkSignal, Deferred, liveSignal, onAbort } from '../core/waiting';
 import type * as api from './api';
 import { closeWithin } from './closing';
+import { closedError, lostMessagesError, missedMessagesError, warnOf } from './errors';
 import { Inbox } from './inbox';
 import type { Link } from './link';
 import { destinationOf, sourceOf } from './memory';
 import { Operation } from './operation';
-import { closedError, Session, type SessionOwner } from './session';
+import { Session, type SessionOwner } from './session';
 import type { Settings } from './settings';
 
 const SEND_KEYS = ['signal', 'timeout'] as const;
@@ -20,6 +21,10 @@ const REQUEST_KEYS = [...SEND_KEYS, 'into'] as const;
 
 /** How a channel gets its connections. */
 export interface Connector {
+  /** Gives a client's identity, or something falsy to refuse it. It never rejects. */
+  admit?(signal: AbortSignal): Promise<unknown>;
+  /** False if nothing listens. */
+  onHandlerError?(error: Error, channel: Channel): boolean;
   /** Called as each becomes ready, before its first request. */
   onReady?(channel: Channel): void;
   /** Resolves once `adopt` has succeeded again. It tries until `signal` fires. */
@@ -40,6 +45,11 @@ export class Channel implements api.Channel {
   #failure: Error | undefined;
   #isReferenced = true;
   #lastError: Error | undefined;
+  /** Messages that were dropped, though the channel has not failed. */
+  #loss: Error | undefined;
+  /** The next `send()` rejects with this. */
+  #untoldLoss: Error | undefined;
+  #identity: unknown;
 
   static {
     inspectAsJson(this);
@@ -58,6 +68,11 @@ export class Channel implements api.Channel {
       scope,
       inbox: new Inbox(),
       stats: { ...sent, ...received, pending: 0, unanswered: 0, unread: 0, reconnects: 0 },
+      admit:
+        connector.admit && (async (signal) => !!(this.#identity = await connector.admit!(signal))),
+      onHandlerError: (error) => {
+        if (!connector.onHandlerError?.(error, this)) warnOf('A request handler', error);
+      },
       onReady: (session) => this.#onReady(session),
     };
   }
@@ -72,7 +87,9 @@ export class Channel implements api.Channel {
     const { timeout } = channel.#settings;
     const session = new Session(link, channel.#owner, isClient);
     const giveUp = (error: Error): unknown => session.isReady || session.destroy(error);
-    const cancelTimer = after(timeout, () => giveUp(noGreeting(timeout)));
+    const cancelTimer = after(timeout, () =>
+      giveUp((session.isAwaitingAdmission ? noDecision : noGreeting)(timeout)),
+    );
     const unwatch = onAbort(signal, giveUp);
     if (signal.aborted) giveUp(closedError());
     try {
@@ -88,8 +105,7 @@ export class Channel implements api.Channel {
 
   /** The deadline of a close has passed. */
   static expire(channel: Channel, timeout: number): void {
-    const { isBusy, mayLoseMessages } = channel.#session;
-    channel.destroy(isBusy || mayLoseMessages ? closeTimeout(timeout) : undefined);
+    channel.destroy(channel.#session.isBusy ? closeTimeout(timeout) : undefined);
   }
 
   static onReconnectFailed(channel: Channel, error: Error): void {
@@ -111,6 +127,10 @@ export class Channel implements api.Channel {
 
   get lastError(): Error | undefined {
     return this.#lastError;
+  }
+
+  get identity(): unknown {
+    return this.#identity;
   }
 
   get remoteAddress(): string {
@@ -213,7 +233,8 @@ export class Channel implements api.Channel {
       operation.fail(error as Error);
       return operation.promise;
     }
-    if (this.#session.isOpen) this.#session.submit(operation);
+    if (kind === 'message' && this.#untoldLoss !== undefined) this.#tellOfLoss(operation);
+    else if (this.#session.isOpen) this.#session.submit(operation);
     else if (this.state === 'reconnecting') operation.waitIn(this.#waiting);
     else operation.fail(closedError(this.#failure));
     return operation.promise;
@@ -249,7 +270,10 @@ export class Channel implements api.Channel {
       session = this.#session;
       const failure = await session.closed;
       this.#lastError = failure ?? this.#lastError;
+      this.#loss ??= session.cutOff;
       if (this.#phase === 'open' && this.#connector.reconnect !== undefined) {
+        if (session.hasLostOutgoing) this.#onLoss(lostMessagesError(failure));
+        if (session.hasLostIncoming) this.#onGap(missedMessagesError(failure));
         await this.#connector.reconnect(this, this.#stopReconnecting.signal);
       } else {
         this.#failure ??= failure;
@@ -258,13 +282,39 @@ export class Channel implements api.Channel {
     this.#stopAccepting();
     this.#phase = 'closed';
     this.#owner.inbox.end(this.#failure);
-    this.#closed.resolve(this.#failure);
+    this.#closed.resolve(this.#failure ?? this.#loss);
+  }
+
+  /** A sender that awaits nothing more still gets the warning. */
+  #onLoss(error: Error): void {
+    this.#loss ??= error;
+    this.#untoldLoss = error;
+    process.emitWarning(error.message, { code: 'RDMA_MESSAGES_LOST' });
+    for (const each of this.#waiting.toArray()) {
+      if (each.kind === 'message') this.#tellOfLoss(each, error);
+    }
+  }
+
+  #tellOfLoss(message: Operation, error = this.#untoldLoss!): void {
+    this.#untoldLoss = undefined;
+    message.flush(error);
+  }
+
+  #onGap(error: RdmaError): void {
+    this.#loss ??= error;
+    this.#owner.inbox.markGap(error);
   }
 }
 
 function noGreeting(timeout: number): RdmaError {
   return new RdmaError('ERR_RDMA_TIMEOUT', `The peer sent no greeting within ${timeout} ms.`, {
     hint: 'Check that it is a node-rdma channel, or raise timeout.',
+  });
+}
+
+function noDecision(timeout: number): RdmaError {
+  return new RdmaError('ERR_RDMA_TIMEOUT', `admit had not decided after ${timeout} ms.`, {
+    hint: "Decide sooner, or raise the server's timeout.",
   });
 }
 

@@ -7,6 +7,7 @@ import { AbortError, after, liveSignal, onAbort } from '../core/waiting';
 import { dial } from '../transport/dial';
 import type * as api from './api';
 import { Channel, type Connector } from './channel';
+import { RefusalError } from './errors';
 import { checkSettings, COMMON_KEYS, type Settings } from './settings';
 
 /** No wait would mend these. */
@@ -47,6 +48,7 @@ class Client implements Connector {
           return await this.#attempt(channel, stop.signal);
         } catch (error) {
           const mayPass = error instanceof RdmaError && !LASTING_FAILURES.includes(error.code);
+          if (error instanceof RefusalError) throw error;
           if (stop.signal.aborted || !mayPass || this.#backoff === undefined) throw error;
           failure = error;
         }

@@ -46,6 +46,11 @@ export class Decoder {
     this.#reader = reader;
   }
 
+  /** Whether a one-way message has begun to arrive, and is not whole. */
+  get isWithinMessage(): boolean {
+    return this.#partial !== this.#header && this.#type === Frame.Message;
+  }
+
   /** It keeps nothing of `bytes`. Throws ERR_RDMA_PROTOCOL. */
   push(bytes: Buffer, at: number, end: number): void {
     const { buffer, byteOffset } = bytes;

@@ -12,6 +12,8 @@ const CONGESTED_BYTES = 256 << 10;
 export class FrameWriter {
   /** While it is set, nothing goes until `flush`. */
   corked = false;
+  /** How many bytes of the stream the link has taken. */
+  taken = 0;
 
   readonly #link: Link;
   readonly #onTickEnd: () => void;
@@ -32,6 +34,16 @@ export class FrameWriter {
 
   get isEmpty(): boolean {
     return this.#start === this.#end;
+  }
+
+  /** How many bytes the stream has so far. */
+  get written(): number {
+    return this.taken + this.#end - this.#start;
+  }
+
+  /** How much of the stream can reach the peer without its program running, or this event loop. */
+  get assured(): number {
+    return this.taken + this.#link.room;
   }
 
   get isCongested(): boolean {
@@ -56,7 +68,9 @@ export class FrameWriter {
 
   flush(): void {
     if (this.isEmpty) return;
-    this.#start += this.#link.send(this.#bytes, this.#start, this.#end);
+    const count = this.#link.send(this.#bytes, this.#start, this.#end);
+    this.#start += count;
+    this.taken += count;
     if (!this.isEmpty) return;
     this.#start = this.#end = 0;
     if (this.#bytes.length > KEPT_BYTES) this.#allocate(MIN_BYTES);

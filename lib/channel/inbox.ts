@@ -1,3 +1,4 @@
+import { RdmaError } from '..';
 import { AsyncQueue } from '../core/async-queue';
 import { type Linked, LinkedList } from '../core/linked-list';
 import type { IncomingTransfer } from './incoming-transfers';
@@ -7,6 +8,8 @@ import { costOf, Frame, MAX_INLINE_BYTES, MESSAGE_WINDOW, protocolError } from '
 /** Large messages are fetched while those unread have less in all, or there is none. */
 const LARGE_UNREAD_BYTES = 32 << 20;
 const CREDIT_WORTH_A_FRAME = MESSAGE_WINDOW / 4;
+/** Less credit goes back after this long, since it tells the sender that its messages were read. */
+const CREDIT_DELAY_MS = 5;
 
 interface Arrival extends Linked<Arrival> {
   readonly size: number;
@@ -21,7 +24,8 @@ interface Arrival extends Linked<Arrival> {
  * counts against the next one's window.
  */
 export class Inbox {
-  readonly #unread = new AsyncQueue<Buffer>();
+  /** An error stands for messages that a connection lost before the next one began. */
+  readonly #unread = new AsyncQueue<Buffer | RdmaError>();
   /** From the oldest large message that is not yet whole. */
   readonly #arrivals = new LinkedList<Arrival>();
   readonly #unfetched = new Set<Arrival>();
@@ -31,15 +35,26 @@ export class Inbox {
   #credit = 0;
   #owed = MESSAGE_WINDOW;
   #largeBytes = 0;
+  #unreadCount = 0;
+  #awaitsTimer = false;
+  #isCreditDue = false;
+  /** Once one message has been refused, no later one is taken. */
+  #isRefusing = false;
 
   get unread(): number {
-    return this.#unread.length;
+    return this.#unreadCount;
+  }
+
+  /** Whether a message has been announced, and has not reached the readers' queue. */
+  get isBusy(): boolean {
+    return this.#arrivals.length > 0;
   }
 
   /** `onFailure` is called if there is no memory for a message, which must not pass as a gap. */
   attach(peer: Peer, onFailure: (error: Error) => void): void {
     this.#peer = peer;
     this.#onFailure = onFailure;
+    this.#isCreditDue = true;
   }
 
   /** Readers get no message that came after one which was cut short. */
@@ -51,6 +66,11 @@ export class Inbox {
     this.#credit = 0;
   }
 
+  /** The reader that comes to this point gets `error`, and so cannot take what follows for the next. */
+  markGap(error: RdmaError): void {
+    this.#unread.push(error);
+  }
+
   end(error: Error | undefined): void {
     this.#unread.end(error);
   }
@@ -58,7 +78,7 @@ export class Inbox {
   iterator(signal: AbortSignal | undefined): AsyncIterableIterator<Buffer> {
     const messages = this.#unread.iterator(signal);
     const iterator: AsyncIterableIterator<Buffer> = {
-      ...messages,
+      ...(messages as AsyncIterableIterator<Buffer>),
       [Symbol.asyncIterator]: () => iterator,
       next: () => messages.next().then(this.#onTaken),
     };
@@ -69,6 +89,7 @@ export class Inbox {
   onMessage(size: number, payload: Buffer | undefined): void {
     if (costOf(size) > this.#credit) throw protocolError('it sent a message without credit');
     this.#credit -= costOf(size);
+    if (this.#isRefusing) return this.#turnAway(size);
     if (payload !== undefined && this.#arrivals.length === 0) return this.#deliver(payload);
     const links = { next: undefined, previous: undefined };
     const arrival: Arrival = {
@@ -94,7 +115,9 @@ export class Inbox {
   /** Gives credit, and starts transfers. Once closing, it refuses those that it has no room for. */
   advance(isClosing: boolean): void {
     const { writer, incoming } = this.#peer!;
-    if (this.#owesCredit && !writer.isCongested) {
+    const isDue = this.#owesCredit || (this.#owed > 0 && (this.#isCreditDue || !writer.isEmpty));
+    if (isDue && !writer.isCongested) {
+      this.#isCreditDue = false;
       writer.write(Frame.Credit, 0, this.#owed);
       this.#credit += this.#owed;
       this.#owed = 0;
@@ -107,7 +130,26 @@ export class Inbox {
       arrival.isCounted = true;
       incoming.start(arrival.transfer!);
     }
-    if (isClosing) for (const { transfer } of this.#unfetched) incoming.refuse(transfer!);
+    const [homeless] = this.#unfetched;
+    if (isClosing && homeless !== undefined) this.#refuseFrom(homeless);
+  }
+
+  #refuseFrom(first: Arrival): void {
+    const peer = this.#peer!;
+    const all = this.#arrivals.toArray();
+    const refused = all.slice(all.indexOf(first));
+    this.#isRefusing = true;
+    for (const arrival of refused) this.#drop(arrival);
+    for (const { transfer } of refused) if (transfer) peer.incoming.refuse(transfer);
+    const message = 'The channel was closed before it had room for all the messages of its peer.';
+    const hint = 'Read its messages until the loop ends.';
+    peer.noteCutOff(new RdmaError('ERR_RDMA_CLOSED', message, { hint }));
+  }
+
+  #turnAway(size: number): void {
+    const { incoming } = this.#peer!;
+    this.#owed += costOf(size);
+    if (size > MAX_INLINE_BYTES) incoming.refuse(incoming.onAnnounced(size, { onEnd() {} }));
   }
 
   get #owesCredit(): boolean {
@@ -117,6 +159,7 @@ export class Inbox {
   #deliver(data: Buffer): void {
     this.#peer!.stats.messagesReceived++;
     this.#peer!.stats.bytesReceived += data.length;
+    this.#unreadCount++;
     this.#unread.push(data);
   }
 
@@ -137,12 +180,22 @@ export class Inbox {
     if (arrival.isCounted) this.#largeBytes -= arrival.size;
   }
 
-  readonly #onTaken = (result: IteratorResult<Buffer>): IteratorResult<Buffer> => {
+  readonly #onTaken = (result: IteratorResult<Buffer | RdmaError>): IteratorResult<Buffer> => {
     if (result.done) return result;
+    if (result.value instanceof RdmaError) throw result.value;
     const { length } = result.value;
+    this.#unreadCount--;
     this.#owed += costOf(length);
     if (length > MAX_INLINE_BYTES) this.#largeBytes -= length;
     if (this.#owesCredit || length > MAX_INLINE_BYTES) this.#peer?.resume();
-    return result;
+    if (!this.#awaitsTimer) setTimeout(this.#onCreditDue, CREDIT_DELAY_MS).unref();
+    this.#awaitsTimer = true;
+    return result as IteratorResult<Buffer>;
+  };
+
+  readonly #onCreditDue = (): void => {
+    this.#awaitsTimer = false;
+    this.#isCreditDue = true;
+    this.#peer?.resume();
   };
 }

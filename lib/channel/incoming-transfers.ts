@@ -172,7 +172,11 @@ export class IncomingTransfers {
       return this.#grantPiece(transfer);
     }
     const remote = region?.remote.slice(granted, length) ?? buffer?.remote.slice(0, length);
-    if (region !== undefined) transfer.holds++;
+    if (region !== undefined) {
+      transfer.holds++;
+      // Nothing shows whether the peer has written it, and a reply must not hold older bytes.
+      region.buffer.fill(0, granted, granted + length);
+    }
     if ((transfer.granted += length) === transfer.size) this.#dequeue(transfer);
     this.#grants.push({ transfer, length, place: region === undefined ? buffer : 'destination' });
     this.#writer.write(Frame.Grant, transfer.number, length, remote?.toBytes() ?? THROUGH_STREAM);

@@ -6,6 +6,7 @@ import { ChannelServer as ChannelServerClass } from './server';
 
 export type * from './api';
 export { connectChannel } from './connect';
+export { ReplyError, type ReplyErrorOptions } from './errors';
 export { listenChannels } from './server';
 
 export type Channel = api.Channel;

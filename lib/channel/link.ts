@@ -23,9 +23,20 @@ export interface Link extends Carrier {
   readonly oneSided: OneSided | undefined;
   /** Settles after the last `onBytes`, with the failure, if any. */
   readonly closed: Promise<Error | undefined>;
+  /**
+   * How many more bytes it could send without the peer's program running. It is negative while
+   * bytes that it has taken are still in this process.
+   */
+  readonly room: number;
+  /** Whether the device has yet to send some of what it has taken. */
+  readonly isSending: boolean;
+  /** Whether what it has sent is known to be at the peer, and so outlives this process. */
+  readonly confirmsDelivery: boolean;
   attach(reader: LinkReader): void;
   /** Copies what it has room for, and returns how many bytes that was. */
   send(bytes: Buffer, start: number, end: number): number;
+  /** Hands over what has arrived, without the event loop. False once the peer has gone. */
+  poll(): boolean;
   /** What it has taken is still delivered. */
   close(): Promise<void>;
   setRef(referenced: boolean): void;

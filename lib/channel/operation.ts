@@ -23,6 +23,8 @@ export class Operation implements Abortable, Linked<Operation> {
   /** These are set once it has begun. */
   owner: OperationOwner | undefined;
   id = 0;
+  /** For a message that is wholly in the stream, and so cannot be recalled: where it ends. */
+  end = Infinity;
   outgoing: OutgoingTransfer | undefined;
   incoming: IncomingTransfer | undefined;
 
@@ -53,6 +55,10 @@ export class Operation implements Abortable, Linked<Operation> {
     stats.pending++;
   }
 
+  get canAbort(): boolean {
+    return this.#watch !== undefined || this.#timer !== undefined;
+  }
+
   limitBy(signal: AbortSignal | undefined, timeout: number): void {
     if (signal !== undefined) this.#watch = watchAbort(signal, this);
     if (timeout === Infinity) return;
@@ -67,6 +73,11 @@ export class Operation implements Abortable, Linked<Operation> {
       this.source.slice?.release();
       this.source = { bytes: new Uint8Array(this.source.bytes), slice: undefined };
     }
+    this.joinQueue(queue);
+  }
+
+  /** It leaves the queue when it ends. */
+  joinQueue(queue: LinkedList<Operation>): void {
     this.#queue = queue;
     queue.push(this);
   }
@@ -85,6 +96,7 @@ export class Operation implements Abortable, Linked<Operation> {
   }
 
   onAbort(error: Error): void {
+    if (this.end < Infinity) return this.succeed();
     this.fail(error);
     this.owner?.abandon(this);
   }

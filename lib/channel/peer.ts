@@ -14,6 +14,8 @@ export interface Peer {
   readonly maxMessageSize: number;
   /** Has all that waits tried again, soon. */
   resume(): void;
+  /** An orderly close has dropped messages, which `closed` must show. */
+  noteCutOff(error: Error): void;
 }
 
 export function tooLarge(what: string, size: number, limit: number): RangeError {

@@ -7,6 +7,7 @@ import {
   type ProtectionDomain,
   type RemoteRegion,
 } from '..';
+import { afterBatch } from '../core/after-batch';
 import { addressInfo } from '../core/ip';
 import type { Link, LinkReader, OneSided } from './link';
 import { MAGIC, MAX_GRANTS, protocolError } from './wire';
@@ -53,6 +54,7 @@ export class RdmaLink implements Link, OneSided {
   #owed = 0;
   #sending = 0;
   #nextSend = 0;
+  #mayUseRoom = false;
 
   /** Connects or accepts `conn`. */
   static async open(
@@ -92,6 +94,20 @@ export class RdmaLink implements Link, OneSided {
     return this.#conn.pd;
   }
 
+  get room(): number {
+    const packets = Math.min(this.#credits - 1, SENDS - this.#sending);
+    return Math.max(packets, 0) * (PACKET_BYTES - CREDIT_BYTES);
+  }
+
+  get isSending(): boolean {
+    return this.#sending > 0;
+  }
+
+  /** On iWARP a send can complete as soon as TCP has it. */
+  get confirmsDelivery(): boolean {
+    return this.#conn.transport !== 'iwarp';
+  }
+
   attach(reader: LinkReader): void {
     this.#reader = reader;
     for (const [buffer, length] of this.#early.splice(0)) this.#onPacket(buffer, length);
@@ -112,6 +128,15 @@ export class RdmaLink implements Link, OneSided {
     const posted = this.#conn.qp.postWrite(WRITE_ID, local, offset, remote.length, remote, 0);
     if (posted) this.#writes.push(done);
     else void this.closed.then(done);
+  }
+
+  poll(): boolean {
+    const { qp } = this.#conn;
+    qp.poll();
+    this.#useRoom();
+    qp.flush();
+    // A connection that is closing still completes the sends that it has.
+    return qp.state === 'connected' || qp.stats().outstandingSends > 0;
   }
 
   close(): Promise<void> {
@@ -148,7 +173,7 @@ export class RdmaLink implements Link, OneSided {
   }
 
   #onSent(): void {
-    if (this.#sending-- === SENDS) this.#useRoom();
+    if (this.#sending-- === SENDS) this.#useRoomSoon();
   }
 
   #onPacket(buffer: number, length: number): void {
@@ -162,14 +187,21 @@ export class RdmaLink implements Link, OneSided {
     this.#reader.onBytes(bytes, start + CREDIT_BYTES, start + length);
     this.#postReceive(buffer);
     this.#owed++;
-    this.#useRoom();
+    this.#useRoomSoon();
   }
 
-  #useRoom(): void {
+  /** Handlers start from there, and must not run while completions are being handed out. */
+  #useRoomSoon(): void {
+    if (!this.#mayUseRoom) afterBatch(this.#useRoom);
+    this.#mayUseRoom = true;
+  }
+
+  readonly #useRoom = (): void => {
+    this.#mayUseRoom = false;
     this.#reader!.onWritable();
     const hasRoom = this.#credits > 0 && this.#sending < SENDS;
     if (hasRoom && this.#owed >= CREDITS_WORTH_A_PACKET) this.#postPacket(0);
-  }
+  };
 
   #fail(what: string): void {
     this.#conn.destroy(protocolError(what));

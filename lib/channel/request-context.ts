@@ -1,3 +1,4 @@
+import { isError } from '../core/thrown';
 import type { Channel, RequestContext } from './api';
 
 /** The parts are made on demand: an AbortSignal costs more than a whole small call. */
@@ -31,6 +32,13 @@ export class Context implements RequestContext {
   static abort(context: Context, reason: Error): void {
     context.#reason ??= reason;
     if (context.#controller !== undefined) queueMicrotask(() => context.signal);
+  }
+
+  /** Whether a handler has thrown only because its signal told it to stop. */
+  static isEchoOfAbort(context: Context, thrown: unknown): boolean {
+    const reason = context.#reason;
+    if (reason === undefined || !isError(thrown)) return false;
+    return thrown === reason || Object.getOwnPropertyDescriptor(thrown, 'cause')?.value === reason;
   }
 
   static finish(context: Context): void {

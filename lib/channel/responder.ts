@@ -3,6 +3,7 @@ import { isUint8Array } from 'node:util/types';
 import { type Linked, LinkedList } from '../core/linked-list';
 import { asError } from '../core/thrown';
 import type { Channel, RequestHandler } from './api';
+import { encodeError, encodeReplyError } from './errors';
 import type { IncomingTransfer } from './incoming-transfers';
 import { type Memory, sourceOf } from './memory';
 import { type Peer, tooLarge } from './peer';
@@ -23,14 +24,17 @@ const UNSENT_REPLY_BYTES = 256 << 20;
 /** A reply counts for no more, so that a few huge ones hold nobody up. */
 const MAX_COUNTED_REPLY_BYTES = UNSENT_REPLY_BYTES / 4;
 
-const NO_HANDLER = 'The peer has no onRequest handler.';
-const CANCELLED = 'The request was cancelled.';
+const NO_HANDLER = encodeError('The peer has no onRequest handler.');
+const CANCELLED = encodeError('The request was cancelled.');
+const FAILED = encodeError("The peer's handler failed. The peer has the error.");
 
 export interface Handling {
   readonly channel: Channel;
   readonly onRequest: RequestHandler | undefined;
   /** The async context in which handlers run. */
   readonly scope: AsyncResource;
+  /** Takes an error that the peer is not shown. */
+  onHandlerError(error: Error): void;
 }
 
 /** The large requests of one range of sizes. */
@@ -44,7 +48,7 @@ class Exchange implements Linked<Exchange> {
   previous: Exchange | undefined;
   data: Buffer | undefined;
   /** The answer, where no handler is to give one. */
-  refusal: string | undefined;
+  refusal: Buffer | undefined;
   transfer: IncomingTransfer | undefined;
   /** Set once its transfer has started. */
   allowance: Allowance | undefined;
@@ -99,7 +103,8 @@ export class Responder {
     exchange.transfer = this.#peer.incoming.onAnnounced(size, {
       onEnd: (data, error) => {
         if (exchange.allowance === undefined) unfetched.remove(exchange);
-        if (data === undefined) exchange.refusal ??= error?.message ?? CANCELLED;
+        if (error !== undefined) this.#handling.onHandlerError(error);
+        if (data === undefined) exchange.refusal ??= error === undefined ? CANCELLED : FAILED;
         this.#onArrived(exchange, data);
       },
     });
@@ -171,11 +176,19 @@ export class Responder {
       }
       Promise.resolve(result).then(
         (value) => this.#reply(exchange, value),
-        (thrown) => this.#reject(exchange, messageOf(thrown)),
+        (thrown) => this.#onThrown(exchange, thrown),
       );
     } catch (thrown) {
-      this.#reject(exchange, messageOf(thrown));
+      this.#onThrown(exchange, thrown);
     }
+  }
+
+  #onThrown(exchange: Exchange, thrown: unknown): void {
+    const meantForPeer = encodeReplyError(thrown);
+    if (meantForPeer === undefined && !Context.isEchoOfAbort(exchange.context!, thrown)) {
+      this.#handling.onHandlerError(asError(thrown, 'The handler'));
+    }
+    this.#reject(exchange, meantForPeer ?? FAILED);
   }
 
   #reply(exchange: Exchange, result: unknown): void {
@@ -185,13 +198,15 @@ export class Responder {
     try {
       source = sourceOf("The handler's result", result ?? '');
     } catch (thrown) {
-      return this.#reject(exchange, messageOf(thrown));
+      return this.#onThrown(exchange, thrown);
     }
     const size = source.bytes.length;
     if (size > MAX_INLINE_BYTES && size <= maxMessageSize) return this.#announce(exchange, source);
     source.slice?.release();
     if (size > maxMessageSize) {
-      return this.#reject(exchange, tooLarge('reply', size, maxMessageSize).message);
+      const error = tooLarge('reply', size, maxMessageSize);
+      this.#handling.onHandlerError(error);
+      return this.#reject(exchange, encodeError(error.message));
     }
     stats.bytesSent += size;
     writer.write(Frame.Reply, exchange.id, size, source.bytes);
@@ -222,8 +237,7 @@ export class Responder {
     );
   }
 
-  #reject(exchange: Exchange, message: string): void {
-    const bytes = Buffer.from(message).subarray(0, MAX_INLINE_BYTES);
+  #reject(exchange: Exchange, bytes: Buffer): void {
     if (!this.#isStopped) this.#peer.writer.write(Frame.Error, exchange.id, bytes.length, bytes);
     this.#forget(exchange);
     if (exchange.context !== undefined) Context.finish(exchange.context);
@@ -235,14 +249,5 @@ export class Responder {
     this.unanswered--;
     this.#credit += costOf(size);
     if (allowance !== undefined) allowance.bytes -= size;
-  }
-}
-
-/** A handler can throw anything, even an Error whose message cannot be read. */
-function messageOf(thrown: unknown): string {
-  try {
-    return typeof thrown === 'string' ? thrown : String(asError(thrown, 'The handler').message);
-  } catch {
-    return 'The handler failed.';
   }
 }

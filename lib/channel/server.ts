@@ -16,13 +16,14 @@ import { Acceptor, type AcceptorOptions } from '../transport/acceptor';
 import type * as api from './api';
 import { Channel } from './channel';
 import { closeWithin } from './closing';
+import { RefusalError, warnOf } from './errors';
 import type { Link } from './link';
 import { checkSettings, COMMON_KEYS, type Settings } from './settings';
 
 /** What calls reject with when their channel ends. */
 const ENDINGS = ['ERR_RDMA_CLOSED', 'ERR_RDMA_DISCONNECTED'];
 
-type OnChannel = api.ListenChannelsOptions['onChannel'];
+type Hooks = Pick<api.ListenChannelsOptions, 'admit' | 'onChannel'>;
 
 /** @internal */
 export class ChannelServer
@@ -30,7 +31,7 @@ export class ChannelServer
   implements api.ChannelServer
 {
   readonly #settings: Settings;
-  readonly #onChannel: OnChannel;
+  readonly #hooks: Hooks;
   readonly #channels = new Set<Channel>();
   /** One for each client, from its link's arrival until its channel has closed. */
   readonly #clients = new Set<Promise<void>>();
@@ -39,6 +40,7 @@ export class ChannelServer
   #acceptor!: Acceptor<Link>;
   #failure: Error | undefined;
   #hasClosed = false;
+  #isWatched = false;
 
   static {
     inspectAsJson(this);
@@ -47,28 +49,25 @@ export class ChannelServer
   static async open(
     where: AcceptorOptions,
     settings: Settings,
-    onChannel: OnChannel,
+    hooks: Hooks,
   ): Promise<ChannelServer> {
-    const server = new ChannelServer(settings, onChannel);
+    const server = new ChannelServer(settings, hooks);
     server.#acceptor = await Acceptor.open(where, settings.protocol, {
       admits: () => true,
       onCarrier: (link) => server.#onLink(link),
       onRequestError: (error, remote) => server.#report(error, remote),
       onAcceptError() {}, // The client sees its connection fail.
-      onFailure(error) {
-        server.#failure ??= error;
-        void server.close();
-      },
+      onFailure: (error) => server.#onListenerFailed(error),
       onDisconnect: () => void server.close(),
     });
     server.#acceptor.start();
     return server;
   }
 
-  private constructor(settings: Settings, onChannel: OnChannel) {
+  private constructor(settings: Settings, hooks: Hooks) {
     super();
     this.#settings = settings;
-    this.#onChannel = onChannel;
+    this.#hooks = hooks;
   }
 
   get channels(): ReadonlySet<api.Channel> {
@@ -76,6 +75,7 @@ export class ChannelServer
   }
 
   get closed(): Promise<Error | undefined> {
+    this.#isWatched = true;
     return this.#closed.promise;
   }
 
@@ -128,6 +128,17 @@ export class ChannelServer
     this.#closed.resolve(this.#failure);
   }
 
+  /** Otherwise the process would run out of work, and exit as if all were well. */
+  #onListenerFailed(error: Error): void {
+    const isWatched = this.#isWatched;
+    this.#failure ??= error;
+    const tell = (): unknown =>
+      isWatched && this.listenerCount('error') === 0
+        ? process.emitWarning(error.message, { code: 'RDMA_LISTENER_FAILED' })
+        : this.emit('error', error);
+    void this.close().then(() => process.nextTick(tell));
+  }
+
   #onLink(link: Link): void {
     const client = this.#serve(link).finally(() => this.#clients.delete(client));
     this.#clients.add(client);
@@ -135,32 +146,68 @@ export class ChannelServer
 
   async #serve(link: Link): Promise<void> {
     const { signal } = this.#stopped;
-    const channel = new Channel(this.#settings, { onReady: () => this.#onReady(channel, link) });
+    const channel = new Channel(this.#settings, {
+      admit: this.#hooks.admit && ((signal) => this.#admit(link.remote, signal)),
+      onReady: (ready) => this.#onReady(ready, link.remote),
+      onHandlerError: (error, failed) => this.#onHandlerError(error, failed),
+    });
     try {
       await Channel.adopt(channel, link, false, signal);
     } catch (error) {
-      if (!signal.aborted) this.#report(error as Error, link.remote);
+      const isExpected = signal.aborted || error instanceof RefusalError;
+      if (!isExpected) this.#report(error as Error, link.remote);
       return;
     }
     const failure = await channel.closed;
     this.#channels.delete(channel);
+    if (signal.aborted) this.#failure ??= failure;
     if (failure !== undefined) this.#report(failure, link.remote);
   }
 
-  #onReady(channel: Channel, { remote }: Link): void {
+  async #admit(remote: AddressInfo, signal: AbortSignal): Promise<unknown> {
+    const client = { remoteAddress: remote.address, remotePort: remote.port, signal };
+    try {
+      return await this.#settings.scope.runInAsyncScope(this.#hooks.admit!, undefined, client);
+    } catch (thrown) {
+      if (signal.aborted) return false;
+      const error = asError(thrown, 'admit');
+      this.#report(error, remote);
+      this.#warnIfUnseen('admit', error);
+      return false;
+    }
+  }
+
+  #onReady(channel: Channel, remote: AddressInfo): void {
+    const { onChannel } = this.#hooks;
     this.#channels.add(channel);
-    const call = (): unknown =>
-      this.#settings.scope.runInAsyncScope(() => this.#onChannel?.(channel));
-    new Promise((resolve) => resolve(call())).catch(async (thrown) => {
-      const error = asError(thrown, 'onChannel');
-      const isEnding = channel.state !== 'connected';
-      if (isEnding && ENDINGS.includes((error as RdmaError).code)) return;
-      if (!isEnding) channel.destroy(error);
-      else if ((await channel.closed) === error) return;
-      else this.#report(error, remote);
-      // It is a fault of the program's own, which must not go unseen.
-      if (this.listenerCount('channelError') === 0) process.emitWarning(error);
-    });
+    if (onChannel === undefined) return;
+    const fail = (thrown: unknown): void =>
+      void this.#onChannelFailed(channel, remote, asError(thrown, 'onChannel'));
+    try {
+      const result = this.#settings.scope.runInAsyncScope(onChannel, undefined, channel);
+      (result as Partial<PromiseLike<unknown>> | undefined)?.then?.(() => {}, fail);
+    } catch (thrown) {
+      fail(thrown);
+    }
+  }
+
+  async #onChannelFailed(channel: Channel, remote: AddressInfo, error: Error): Promise<void> {
+    const isEnding = channel.state !== 'connected';
+    if (isEnding && ENDINGS.includes((error as RdmaError).code)) return;
+    if (!isEnding) channel.destroy(error);
+    else if ((await channel.closed) === error) return;
+    else this.#report(error, remote);
+    this.#warnIfUnseen('onChannel', error);
+  }
+
+  /** A fault of the program's own must not go unseen. */
+  #warnIfUnseen(thrower: string, error: Error): void {
+    if (this.listenerCount('channelError') === 0) warnOf(thrower, error);
+  }
+
+  #onHandlerError(error: Error, channel: Channel): boolean {
+    process.nextTick(() => this.emit('handlerError', error, { channel }));
+    return this.listenerCount('handlerError') > 0;
   }
 
   /** On a tick, so that a listener's exception is no rejection. */
@@ -173,7 +220,7 @@ export class ChannelServer
 export async function listenChannels(
   listenOptions: api.ListenChannelsOptions,
 ): Promise<api.ChannelServer> {
-  const given = options('options', listenOptions, [...COMMON_KEYS, 'onChannel', 'shared']);
+  const given = options('options', listenOptions, [...COMMON_KEYS, 'admit', 'onChannel', 'shared']);
   const host = given.host === undefined ? undefined : text('host', given.host);
   const port = integer('port', given.port, 0, 65535);
   const shared = flag('shared', given.shared);
@@ -181,13 +228,12 @@ export async function listenChannels(
     throw outOfRange('A shared server needs a port other than 0, for its threads to meet at.');
   }
   const settings = checkSettings(given);
-  const onChannel = optionalFunction('onChannel', given.onChannel);
+  const hooks = {
+    admit: optionalFunction('admit', given.admit),
+    onChannel: optionalFunction('onChannel', given.onChannel),
+  };
   const signal = liveSignal(given.signal);
-  const server = await ChannelServer.open(
-    { host, port, shared, cluster: shared },
-    settings,
-    onChannel,
-  );
+  const server = await ChannelServer.open({ host, port, shared, cluster: shared }, settings, hooks);
   if (signal?.aborted) await server.close();
   liveSignal(signal);
   return server;

@@ -1,9 +1,11 @@
 import { RdmaError } from '..';
+import { type Deliverer, deliverBeforeExit } from '../core/exit';
 import { formatHostPort } from '../core/format';
 import { Deferred } from '../core/waiting';
 import type { ChannelStats } from './api';
 import { Caller } from './caller';
 import { Decoder, type FrameReader } from './decoder';
+import { closedError, lostMessagesError, RefusalError } from './errors';
 import { FrameWriter } from './frame-writer';
 import type { Inbox } from './inbox';
 import { IncomingTransfers } from './incoming-transfers';
@@ -19,12 +21,14 @@ export interface SessionOwner extends Handling {
   readonly inbox: Inbox;
   readonly stats: ChannelStats;
   readonly maxMessageSize: number;
+  /** Decides whether a client that has greeted is served. It never rejects. */
+  readonly admit: ((signal: AbortSignal) => Promise<boolean>) | undefined;
   /** The handshake has ended. No request has been handled yet. */
   onReady(session: Session): void;
 }
 
 /** One connection of a channel: its handshake, its frames, and its end. */
-export class Session implements Peer, FrameReader, LinkReader {
+export class Session implements Peer, FrameReader, LinkReader, Deliverer {
   readonly link: Link;
   readonly writer: FrameWriter;
   readonly outgoing: OutgoingTransfers;
@@ -35,6 +39,11 @@ export class Session implements Peer, FrameReader, LinkReader {
   maxMessageSize: number;
   isReady = false;
   isOver = false;
+  /** Set if it ended in order, but dropped messages. */
+  cutOff: Error | undefined;
+  /** These two are set if it has failed with messages on their way. */
+  hasLostOutgoing = false;
+  hasLostIncoming = false;
 
   readonly #owner: SessionOwner;
   readonly #isClient: boolean;
@@ -48,6 +57,10 @@ export class Session implements Peer, FrameReader, LinkReader {
   readonly #done = { here: false, there: false };
   #failure: Error | undefined;
   #resumes = false;
+  /** Exists from the client's greeting until `admit` has decided. */
+  #admission: AbortController | undefined;
+  #mayHandle = false;
+  #isExiting = false;
 
   constructor(link: Link, owner: SessionOwner, isClient: boolean) {
     this.link = link;
@@ -61,8 +74,10 @@ export class Session implements Peer, FrameReader, LinkReader {
     this.#responder = new Responder(this, owner);
     this.closed = link.closed.then((cause) => {
       this.destroy(this.#lostError(cause));
+      if (this.#outbox.awaitsCredit && isBreakdown(cause)) this.#loseOutgoing(cause);
       return this.#failure;
     });
+    deliverBeforeExit(this, link.closed);
   }
 
   /** Whether new requests and messages may begin. */
@@ -72,14 +87,17 @@ export class Session implements Peer, FrameReader, LinkReader {
 
   /** Whether ending it now would lose anything. */
   get isBusy(): boolean {
-    return (
-      this.#caller.isBusy || this.#outbox.isBusy || this.#responder.isBusy || !this.writer.isEmpty
-    );
+    const hasCalls = this.#caller.isBusy || this.#responder.isBusy;
+    const hasMessages = this.#outbox.isBusy || this.#outbox.awaitsCredit || this.#isReceiving;
+    return hasCalls || hasMessages || !this.writer.isEmpty;
   }
 
-  /** Only the peer's own end shows that it has had the last one-way message. */
-  get mayLoseMessages(): boolean {
-    return this.#outbox.hasSent && !this.#done.there;
+  get isAwaitingAdmission(): boolean {
+    return this.#admission !== undefined;
+  }
+
+  get #isReceiving(): boolean {
+    return this.isReady && (this.#owner.inbox.isBusy || this.#decoder.isWithinMessage);
   }
 
   get unanswered(): number {
@@ -112,9 +130,24 @@ export class Session implements Peer, FrameReader, LinkReader {
     if (!this.isOver) {
       const error = failure ?? closedError();
       if (failure !== undefined || this.isBusy) this.#failure = error;
+      this.hasLostOutgoing = this.#outbox.awaitsCredit;
+      this.hasLostIncoming = this.#isReceiving;
       this.#stop(error);
     }
     void this.link.reset();
+  }
+
+  noteCutOff(error: Error): void {
+    this.cutOff ??= error;
+  }
+
+  deliverAtExit(): boolean {
+    this.#isExiting = true;
+    if (!this.isReady || this.#failure !== undefined) return true;
+    if (!this.isOver) this.writer.flush();
+    const { link } = this;
+    if (!link.poll()) return true;
+    return !link.isSending && (link.confirmsDelivery || !this.#outbox.awaitsCredit);
   }
 
   resume(): void {
@@ -138,13 +171,15 @@ export class Session implements Peer, FrameReader, LinkReader {
   /** Does all that was waiting for room, and sends it together. */
   onWritable(): void {
     const { writer } = this;
+    if (this.#isExiting) return;
     writer.corked = true;
     try {
-      for (let wasCongested = true; wasCongested && !this.isOver;) {
+      for (let hasMore = true; hasMore && !this.isOver;) {
         if (this.isReady) this.#advance();
-        wasCongested = writer.isCongested;
+        if (this.isOver) break;
+        const wasCongested = writer.isCongested;
         writer.flush();
-        if (writer.isCongested) break;
+        hasMore = (this.#outbox.confirm() || wasCongested) && !writer.isCongested;
       }
     } catch (error) {
       this.destroy(error as Error);
@@ -157,9 +192,8 @@ export class Session implements Peer, FrameReader, LinkReader {
   }
 
   onFrame(type: Frame, id: number, length: number, payload: Buffer | undefined): void {
-    if (this.isReady === (type === Frame.Hello)) {
-      throw protocolError(this.isReady ? 'it greeted twice' : 'it did not begin with a greeting');
-    }
+    if (this.#isExiting && type !== Frame.Credit) return;
+    if (!this.isReady) return this.#onFirstFrame(type, id, length);
     if (type <= Frame.Reply && length > this.maxMessageSize) {
       throw protocolError(`it sent ${length} bytes, and maxMessageSize is ${this.maxMessageSize}`);
     }
@@ -194,7 +228,7 @@ export class Session implements Peer, FrameReader, LinkReader {
         this.#closing.there = this.#done.there = true;
         return;
       case Frame.Hello:
-        return this.#onHello(id, length);
+        throw protocolError('it greeted twice');
     }
   }
 
@@ -208,19 +242,43 @@ export class Session implements Peer, FrameReader, LinkReader {
   }
 
   /** Each side names its highest version, and both speak the lower. */
-  #onHello(version: number, maxMessageSize: number): void {
+  #onFirstFrame(type: Frame, version: number, maxMessageSize: number): void {
+    if (type === Frame.Refuse && this.#isClient) throw new RefusalError();
+    if (this.isAwaitingAdmission) throw protocolError("it did not wait for the server's greeting");
+    if (type !== Frame.Hello) throw protocolError('it did not begin with a greeting');
     if (version < VERSION) throw protocolError(`it speaks version ${version}`);
-    if (!this.#isClient) this.#greet();
     this.maxMessageSize = Math.min(this.maxMessageSize, maxMessageSize);
+    const { admit } = this.#owner;
+    if (admit === undefined) return this.#becomeReady();
+    this.#admission = new AbortController();
+    void admit(this.#admission.signal).then((isAdmitted) => {
+      this.#admission = undefined;
+      if (this.isOver) return;
+      if (isAdmitted) return this.#becomeReady();
+      this.writer.write(Frame.Refuse, 0, 0);
+      this.writer.flush();
+      this.#stop(new RefusalError());
+      void this.link.close();
+    });
+  }
+
+  #becomeReady(): void {
+    this.writer.corked = true;
+    if (!this.#isClient) this.#greet();
     this.isReady = true;
     this.#owner.inbox.attach(this, (error) => this.destroy(error));
     this.#owner.inbox.advance(false);
     this.#greeted.resolve();
     this.#owner.onReady(this);
+    // What an async onChannel throws before its first await is known one microtask later.
+    queueMicrotask(() => {
+      this.#mayHandle = true;
+      this.onWritable();
+    });
   }
 
   #advance(): void {
-    this.#responder.advance();
+    if (this.#mayHandle) this.#responder.advance();
     if (this.isOver) return; // A handler has destroyed it.
     this.#caller.advance();
     this.#outbox.advance();
@@ -238,11 +296,17 @@ export class Session implements Peer, FrameReader, LinkReader {
     this.isOver = this.writer.corked = true;
     if (this.isReady) this.#owner.inbox.detach();
     else this.#greeted.reject(error);
+    this.#admission?.abort(error);
     this.#caller.stop(error);
     this.#outbox.stop(error);
     this.#responder.stop(error);
     this.outgoing.stop();
     this.incoming.stop();
+  }
+
+  #loseOutgoing(cause: Error | undefined): void {
+    this.hasLostOutgoing = true;
+    this.#failure ??= lostMessagesError(cause);
   }
 
   #lostError(cause: Error | undefined): Error {
@@ -254,7 +318,8 @@ export class Session implements Peer, FrameReader, LinkReader {
   }
 }
 
-export function closedError(cause?: Error): RdmaError {
-  const message = `The channel is closed${cause === undefined ? '.' : `: ${cause.message}`}`;
-  return new RdmaError('ERR_RDMA_CLOSED', message, { cause });
+/** After both sides have said Done, a peer that disconnects is the expected end. */
+function isBreakdown(cause: NodeJS.ErrnoException | undefined): boolean {
+  const peerLeft = ['ERR_RDMA_DISCONNECTED', 'ECONNRESET', 'EPIPE'];
+  return cause !== undefined && !peerLeft.includes(cause.code!);
 }

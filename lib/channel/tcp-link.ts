@@ -1,17 +1,22 @@
 import type { Socket } from 'node:net';
 import type { AddressInfo, RdmaError } from '..';
 import { addressInfo } from '../core/ip';
+import { readNow } from '../transport/tcp';
 import type { Link, LinkReader } from './link';
 
 /** The fallback. TCP has its own flow control, and nothing one-sided. */
 export class TcpLink implements Link {
   readonly transport = 'tcp';
   readonly oneSided = undefined;
+  /** The kernel drops what it still has if the peer writes to a socket that has been closed. */
+  readonly confirmsDelivery = false;
+  readonly isSending = false;
   readonly local: AddressInfo;
   readonly remote: AddressInfo;
   readonly closed: Promise<Error | undefined>;
 
   readonly #socket: Socket;
+  #reader!: LinkReader;
 
   constructor(
     socket: Socket,
@@ -27,9 +32,13 @@ export class TcpLink implements Link {
     socket.on('end', () => socket.destroy());
   }
 
+  get room(): number {
+    return -this.#socket.writableLength;
+  }
+
   attach(reader: LinkReader): void {
+    this.#reader = reader;
     this.#socket
-      .on('drain', () => reader.onWritable())
       .on('data', (chunk: Buffer) => {
         reader.onBytes(chunk, 0, chunk.length);
         reader.onWritable();
@@ -38,9 +47,19 @@ export class TcpLink implements Link {
   }
 
   send(bytes: Buffer, start: number, end: number): number {
-    if (this.#socket.writableNeedDrain) return 0;
-    this.#socket.write(Buffer.copyBytesFrom(bytes, start, end - start));
+    if (this.#socket.writableLength > 0 || !this.#socket.writable) return 0;
+    this.#socket.write(Buffer.copyBytesFrom(bytes, start, end - start), this.#onWritten);
     return end - start;
+  }
+
+  readonly #onWritten = (error?: Error | null): void => {
+    if (!error) this.#reader.onWritable();
+  };
+
+  poll(): boolean {
+    const bytes = readNow(this.#socket);
+    if (bytes !== null) this.#reader.onBytes(bytes, 0, bytes.length);
+    return bytes !== null;
   }
 
   /** It waits for the peer's own end: closing with bytes unread would reset the connection. */

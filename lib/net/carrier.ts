@@ -25,6 +25,8 @@ export interface StreamCarrier extends Carrier {
   attach(reader: Reader): void;
   resume(): void;
   pause(): void;
+  /** Whether data or an end has come. It looks without the event loop, and may lose that data. */
+  pollForInput(): boolean;
   /** One at a time. `done` may be called at once, and is not called after `close` or `reset`. */
   write(chunks: Buffer[], done: Done): void;
   /** Ends the outgoing direction. */

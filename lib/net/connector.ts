@@ -1,6 +1,7 @@
 import * as net from 'node:net';
 import * as tls from 'node:tls';
-import { checkObject, checkRdmaOptions, type RdmaOptions } from './options';
+import { options as knownOptions } from '../core/arguments';
+import { checkRdmaOptions, RDMA_KEYS, type RdmaOptions } from './options';
 import { connect } from './socket';
 
 /** The options of `node:tls` apply to `https:` origins. */
@@ -10,6 +11,15 @@ export interface ConnectorOptions extends RdmaOptions, tls.SecureContextOptions 
   /** Offers HTTP/2, for an undici agent that has the same option. */
   allowH2?: boolean;
 }
+
+/** Those of `tls.connect()` that do not say where to connect. */
+const TLS_KEYS =
+  `allowPartialTrustChain ALPNProtocols ca cert certificateCompression checkServerIdentity
+  ciphers clientCertEngine crl dhparam ecdhCurve enableTrace honorCipherOrder key maxVersion minDHSize
+  minVersion passphrase pfx privateKeyEngine privateKeyIdentifier pskCallback rejectUnauthorized
+  requestOCSP secureContext secureOptions secureProtocol servername session sessionIdContext
+  sessionTimeout sigalgs ticketKeys`.split(/\s+/);
+const KEYS = [...RDMA_KEYS, 'allowH2', ...TLS_KEYS] as (keyof ConnectorOptions)[];
 
 /** As undici describes the origin. */
 export interface Origin {
@@ -27,7 +37,7 @@ export type Connector = (
 
 /** For the option `connect` of undici's agents, pools and clients. */
 export function connector(options: ConnectorOptions = {}): Connector {
-  const settings = checkRdmaOptions(checkObject('options', options));
+  const settings = checkRdmaOptions(knownOptions('options', options, KEYS));
   const given = { ...options };
   return ({ hostname: host, protocol, port, servername, localAddress }, done) => {
     const isSecure = protocol === 'https:';

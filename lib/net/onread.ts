@@ -1,7 +1,7 @@
 /** The option `onread`: bytes go into the user's own memory, in place of 'data' events. */
 import { types } from 'node:util';
-import { wrongType } from '../core/arguments';
-import { checkObject, type OnReadOptions } from './options';
+import { optionsObject, wrongType } from '../core/arguments';
+import type { OnReadOptions } from './options';
 
 export class UserMemory {
   /** Where the next bytes go. */
@@ -12,7 +12,7 @@ export class UserMemory {
 
   constructor(given: OnReadOptions) {
     // eslint-disable-next-line @typescript-eslint/unbound-method -- it is called on the socket
-    const { buffer, callback } = checkObject('onread', given);
+    const { buffer, callback } = optionsObject('onread', given);
     if (typeof callback !== 'function') throw wrongType('onread.callback', 'a function', callback);
     const first = typeof buffer === 'function' ? buffer() : buffer;
     if (!types.isUint8Array(first)) {

@@ -1,4 +1,4 @@
-/** The options and overloads of `node:net`. As there, unknown options are ignored. */
+/** The options and overloads of `node:net`. Its own calls ignore unknown options, as they do there. */
 import type { BlockList, LookupFunction } from 'node:net';
 import {
   codedError,
@@ -6,6 +6,7 @@ import {
   flag,
   oneOf,
   optionalInteger,
+  optionsObject,
   outOfRange,
   wrongType,
   wrongValue,
@@ -92,6 +93,15 @@ export interface ListenOptions extends Pick<RdmaOptions, 'fallback'> {
   signal?: AbortSignal;
 }
 
+export const RDMA_KEYS = [
+  'fallback',
+  'sendBufferSize',
+  'receiveBufferSize',
+  'connectTimeout',
+  'spin',
+] as const;
+export const TUNING_KEYS = ['noDelay', 'keepAlive', 'keepAliveInitialDelay', 'blockList'] as const;
+
 export interface RdmaSettings extends RdmaOptions {
   connectTimeout: number;
   spin: number;
@@ -111,11 +121,6 @@ export function checkRdmaOptions(given: RdmaOptions, defaults = DEFAULTS): RdmaS
     connectTimeout: duration('connectTimeout', given.connectTimeout, defaults.connectTimeout),
     spin: duration('spin', given.spin, defaults.spin),
   };
-}
-
-export function checkObject<T extends object>(name: string, value: T): T {
-  if (typeof value !== 'object' || value === null) throw wrongType(name, 'an object', value);
-  return value;
 }
 
 /** Ignoring one of these would change what the program does. */
@@ -168,7 +173,8 @@ export function checkTimeout(name: string, value: unknown): number {
 export function readOverloads<T extends object>(args: unknown[]): [T, (() => void) | undefined] {
   const callback = typeof args.at(-1) === 'function' ? (args.at(-1) as () => void) : undefined;
   const [first, ...rest] = callback ? args.slice(0, -1) : args;
-  if (typeof first === 'object' && first !== null) return [first as T, callback];
+  if (typeof first === 'object' && first !== null)
+    return [optionsObject('options', first as T), callback];
   if (typeof first === 'string' && !(Number(first) >= 0)) return [{ path: first } as T, callback];
   const host = typeof rest[0] === 'string' ? rest[0] : undefined;
   const backlog = rest.find((each) => typeof each === 'number');

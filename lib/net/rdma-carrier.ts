@@ -1,5 +1,6 @@
 import { type Connection, RdmaError, type Stats } from '..';
 import { afterBatch } from '../core/after-batch';
+import { type Deliverer, deliverBeforeExit } from '../core/exit';
 import { addressInfo } from '../core/ip';
 import { Deferred, within } from '../core/waiting';
 import type { Done, Reader, StreamCarrier } from './carrier';
@@ -25,7 +26,7 @@ interface Write {
  * A byte stream over a connection. Completions only update the counts of its wire. What follows
  * from them is done once for each batch, in `#service`.
  */
-export class RdmaCarrier implements StreamCarrier, WireOwner {
+export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
   readonly transport = 'rdma';
   readonly fallbackReason = undefined;
   readonly local;
@@ -65,6 +66,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner {
     await carrier.#wire.shakeHands(signal);
     carrier.#hasShakenHands = true;
     carrier.#closeIfOver();
+    deliverBeforeExit(carrier, conn.closed);
     return carrier;
   }
 
@@ -99,12 +101,19 @@ export class RdmaCarrier implements StreamCarrier, WireOwner {
     this.#setReading(false);
   }
 
+  pollForInput(): boolean {
+    this.#conn.qp.poll();
+    return this.#wire.unread > 0 || this.#peer !== 'open' || this.#failure !== undefined;
+  }
+
   #setReading(reading: boolean): void {
     this.#reading = reading;
     this.#updateRef();
   }
 
   write(chunks: Buffer[], done: Done): void {
+    const wire = this.#wire;
+    if (wire.rewrite !== undefined) chunks = chunks.map((chunk) => wire.rewrite!(chunk));
     this.#write = { chunks, index: 0, offset: 0, done };
     // A tick's first write is posted at once. Later ones are gathered until the tick ends.
     this.#pump(!this.#postedThisTick);
@@ -131,6 +140,18 @@ export class RdmaCarrier implements StreamCarrier, WireOwner {
     this.#closing = true;
     this.#conn.destroy();
     await within(CLOSE_WAIT_MS, this.#conn.closed);
+  }
+
+  /** As when a process with a TCP socket exits, the peer gets what was written, and then an end. */
+  deliverAtExit(): boolean {
+    const { qp, transport } = this.#conn;
+    if (!this.#closing) this.#endings.push('disconnect');
+    this.#closing = true;
+    this.#write = this.#onIdle = undefined;
+    qp.poll();
+    if (qp.state !== 'connected') return true;
+    this.#pump(true);
+    return transport !== 'iwarp' && this.#wire.inFlight === 0 && this.#endings.length === 0;
   }
 
   setNoDelay(noDelay: boolean): void {

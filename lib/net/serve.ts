@@ -1,11 +1,25 @@
 import { once } from 'node:events';
 import * as net from 'node:net';
-import { codedError, wrongType } from '../core/arguments';
-import { checkObject, type ListenOptions, type RdmaOptions, type ServerOptions } from './options';
+import { codedError, options as knownOptions, optionsObject, wrongType } from '../core/arguments';
+import {
+  type ListenOptions,
+  RDMA_KEYS,
+  type RdmaOptions,
+  refuseUnsupported,
+  type ServerOptions,
+  TUNING_KEYS,
+} from './options';
 import { Server } from './server';
 import type { Socket } from './socket';
 
 export interface ServeOptions extends ListenOptions, RdmaOptions {}
+
+const KEYS = [
+  ...(['port', 'host', 'backlog', 'reusePort', 'exclusive', 'ipv6Only', 'signal'] as const),
+  ...(['allowHalfOpen', 'highWaterMark', 'pauseOnConnect'] as const),
+  ...RDMA_KEYS,
+  ...TUNING_KEYS,
+];
 
 /**
  * What `net.Server` keeps of its port and its sockets. It has no public way to take another
@@ -25,7 +39,8 @@ export async function serve<T extends net.Server>(server: T, options: ServeOptio
   if (!(server instanceof net.Server)) {
     throw wrongType('server', 'a server of node:http, https, http2, tls or net', server);
   }
-  checkObject('options', options);
+  refuseUnsupported(optionsObject('options', options));
+  knownOptions<ServeOptions & ServerOptions>('options', options, KEYS);
   assertNotListening(server);
   const host = server as net.Server as Host;
   const { allowHalfOpen, pauseOnConnect, highWaterMark, noDelay, keepAlive, blockList } = host;

@@ -2,7 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import { EventEmitter } from 'node:events';
 import type * as tcp from 'node:net';
 import type { AddressInfo } from '..';
-import { codedError, optionalFunction, optionalInteger } from '../core/arguments';
+import { codedError, optionalFunction, optionalInteger, optionsObject } from '../core/arguments';
 import { hasPrimary } from '../core/cluster';
 import { findFreePort, promisePort } from '../core/free-port';
 import { familyOf } from '../core/ip';
@@ -14,7 +14,6 @@ import { reusingThis } from './callable';
 import type { StreamCarrier } from './carrier';
 import {
   checkHost,
-  checkObject,
   checkPort,
   checkRdmaOptions,
   type ListenOptions,
@@ -81,7 +80,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
   constructor(first?: ServerOptions | ConnectionListener, second?: ConnectionListener) {
     super();
     const [options, onConnection] = typeof first === 'function' ? [{}, first] : [first, second];
-    this.#options = { ...checkObject('options', options ?? {}) };
+    this.#options = { ...optionsObject('options', options ?? {}) };
     this.#settings = checkRdmaOptions(this.#options);
     optionalInteger('highWaterMark', this.#options.highWaterMark, 0, Number.MAX_SAFE_INTEGER);
     if (optionalFunction('connectionListener', onConnection)) this.on('connection', onConnection!);

@@ -3,7 +3,13 @@ import type { EventEmitter } from 'node:events';
 import { isIP, type SocketConnectOpts } from 'node:net';
 import { addAbortSignal, Duplex } from 'node:stream';
 import type { AddressInfo, RdmaError } from '..';
-import { codedError, optionalFunction, optionalInteger, wrongValue } from '../core/arguments';
+import {
+  codedError,
+  optionalFunction,
+  optionalInteger,
+  optionsObject,
+  wrongValue,
+} from '../core/arguments';
 import { noteFallback } from '../core/diagnostics';
 import { formatHostPort } from '../core/format';
 import { errorField, inspectAsJson, type Summary } from '../core/summary';
@@ -16,7 +22,6 @@ import { UserMemory } from './onread';
 import {
   checkFamilySelection,
   checkHost,
-  checkObject,
   checkPort,
   checkRdmaOptions,
   checkTimeout,
@@ -79,7 +84,7 @@ export class Socket extends Stream {
   }
 
   constructor(options: SocketOptions = {}) {
-    refuseUnsupported(checkObject('options', options));
+    refuseUnsupported(optionsObject('options', options));
     refuseObjectMode(options);
     const settings = checkRdmaOptions(options);
     const memory = options.onread ? new UserMemory(options.onread) : undefined;
@@ -301,6 +306,11 @@ export class Socket extends Stream {
     this.#touch();
     const reason = carrier.fallbackReason;
     if (reason !== undefined) noteFallback({ socket: this, reason });
+  }
+
+  /** @internal Whether data or an end has come and is unread. If so, the socket must be destroyed. */
+  pollForInput(): boolean {
+    return this.readableLength > 0 || (this.#open?.pollForInput() ?? false);
   }
 
   #onData(chunk: Uint8Array, length: number): boolean {

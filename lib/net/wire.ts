@@ -36,6 +36,8 @@ export interface StreamWire {
   readonly inFlight: number;
   /** Whether any of what it has taken is not yet sent. */
   readonly busy: boolean;
+  /** Gives what to send in place of a chunk that was written. */
+  rewrite?(chunk: Buffer): Buffer;
   /** Copies from `offset` on, posts each message that fills, and returns the offset reached. */
   gather(chunk: Buffer, offset: number): number;
   /** False if nothing is gathered, or there is no room for it yet. */
@@ -49,6 +51,7 @@ export type OpenWire = (owner: WireOwner) => StreamWire;
 
 const MAX_CHUNK_BYTES = 512 << 10;
 
+/** Not from Node's shared pool, where a chunk's ArrayBuffer would hold other sockets' bytes. */
 export function chunkFor(unread: number): Buffer {
-  return Buffer.allocUnsafe(Math.min(unread, MAX_CHUNK_BYTES));
+  return Buffer.allocUnsafeSlow(Math.min(unread, MAX_CHUNK_BYTES));
 }

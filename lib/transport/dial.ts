@@ -1,6 +1,7 @@
 /** Connects to a host and port: tries each of its addresses, by RDMA or the fallback. */
 import { lookup as systemLookup, type LookupAddress } from 'node:dns';
 import { once } from 'node:events';
+import { constants } from 'node:os';
 import { type BlockList, connect as connectTcp, isIP, type LookupFunction } from 'node:net';
 import { type Connection, listDevices, type QueuePairChoice, RdmaError, resolve } from '..';
 import { codedError } from '../core/arguments';
@@ -24,6 +25,9 @@ export interface DialOptions {
   onAttempt?(address: string): void;
   onLookup?(error: Error | null, address?: string, family?: number): void;
 }
+
+/** For a host that was silent by RDMA, and has then answered by TCP. */
+const SECOND_TRY_MS = 1000;
 
 async function lookUp(to: DialOptions): Promise<string[]> {
   if (isIP(to.host) !== 0) return [to.host];
@@ -92,6 +96,10 @@ function nothingListens(message: string): RdmaError {
   return new RdmaError('ERR_RDMA_REJECTED', message, { reason: 'no-listener' });
 }
 
+function isIwarp(device: string | undefined): boolean {
+  return listDevices().find(({ name }) => name === device)?.transport === 'iwarp';
+}
+
 /** True if RDMA cannot serve. False for a passing shortage, or a refusal by the server. */
 function allowsNextAttempt(error: Error, device: string | undefined): boolean {
   if (!(error instanceof RdmaError))
@@ -101,9 +109,7 @@ function allowsNextAttempt(error: Error, device: string | undefined): boolean {
     return reason === 'no-listener' || wasToldToUseTcp(error) || serverWasFull(error) !== undefined;
   }
   // A host without RDMA ignores RoCE. An iWARP listener that may be there must not be dialled by TCP.
-  if (code === 'ERR_RDMA_TIMEOUT' || isOutOfRoom(error)) {
-    return listDevices().find(({ name }) => name === device)?.transport !== 'iwarp';
-  }
+  if (code === 'ERR_RDMA_TIMEOUT' || isOutOfRoom(error)) return !isIwarp(device);
   return ['ERR_RDMA_NO_DEVICE', 'ERR_RDMA_NO_ROUTE', 'ERR_RDMA_UNSUPPORTED'].includes(code);
 }
 
@@ -136,15 +142,45 @@ const overRdma: Dialer = async (address, to, protocol) => {
   }
 };
 
-const overTcp: Dialer = async (
-  host,
-  { port, localAddress, localPort, signal },
-  protocol,
-  lastFailure,
-) => {
+/**
+ * A server listens by RDMA before it does by TCP. So one that has answered only the second attempt
+ * may have started between the two, and RDMA would reach it now.
+ */
+async function tryRdmaAgain<T extends Carrier>(
+  address: string,
+  to: DialOptions,
+  protocol: Protocol<T>,
+  failure: RdmaError | undefined,
+): Promise<T | undefined> {
+  const wasSilent =
+    failure?.code === 'ERR_RDMA_TIMEOUT' || failure?.errno === constants.errno.ETIMEDOUT;
+  if (!wasSilent && failure?.reason !== 'no-listener') return undefined;
+  const timeout = wasSilent ? Math.min(protocol.timeout / 4, SECOND_TRY_MS) : protocol.timeout;
+  let conn: Connection | undefined;
+  try {
+    conn = await resolveConnection(address, to, timeout, ({ device }) => {
+      // The port is known to be TCP's by now, and iWARP must not dial such a port.
+      if (isIwarp(device)) throw failure;
+      return protocol.queuePair;
+    });
+    return await protocol.overRdma(conn, to.signal);
+  } catch {
+    if (conn !== undefined && conn.state !== 'closing') await abandon(conn);
+    return undefined;
+  }
+}
+
+const overTcp: Dialer = async (host, to, protocol, lastFailure) => {
+  const { port, localAddress, localPort, signal } = to;
+  const ignore = (): void => {};
   const socket = connectTcp({ host, port, localAddress, localPort, allowHalfOpen: true });
   try {
     await once(socket, 'connect', { signal });
+    socket.on('error', ignore);
+    const carrier = await tryRdmaAgain(host, to, protocol, lastFailure as RdmaError | undefined);
+    if (carrier !== undefined) return (socket.destroy(), carrier);
+    if (socket.errored) throw socket.errored;
+    socket.off('error', ignore);
     return protocol.overTcp(socket, (lastFailure as RdmaError | undefined) ?? loopbackReason(host));
   } catch (error) {
     socket.destroy();

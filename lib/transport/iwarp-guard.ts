@@ -51,7 +51,8 @@ export function screenForIwarp(socket: Socket, serve: (socket: Socket) => void):
       socket.on('end', () => socket.destroy()).resume();
       return void socket.unref().write(REJECTION);
     }
-    if (head !== null) socket.unshift(head);
+    // A copy, since reading may have joined chunks in Node's shared pool.
+    if (head !== null) socket.unshift(Buffer.from(new Uint8Array(head).buffer));
     serve(socket);
   };
   // The immediate lets bytes that came while the event loop was busy be read first.

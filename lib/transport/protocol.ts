@@ -17,7 +17,7 @@ export interface Carrier {
 export interface Protocol<T extends Carrier> {
   readonly fallback: 'tcp' | undefined;
   /** Milliseconds for an RDMA handshake. */
-  readonly timeout: number | undefined;
+  readonly timeout: number;
   readonly queuePair: QueuePairOptions;
   /** Throws unless the request is of this protocol. */
   checkRequest(privateData: Buffer): void;

@@ -100,6 +100,22 @@ eachDevice(({ host, device }) => {
 anyDevice(({ host, device }) => {
   const kit = channelKit(host);
 
+  test('a piece that the peer claims to have written, and has not, holds zeros', async () => {
+    const into = domainOn(device).allocate(256 * KiB + 1);
+    into.buffer.fill('an earlier secret');
+    const server = await kit.listen();
+    const peer = await rawClient(host, server);
+    await peer.send(HELLO);
+    await peer.next('hello');
+    const call = [...server.channels][0].request('', { into });
+    await peer.send(frame('reply', (await peer.next('request')).id, 256 * KiB));
+    await peer.send(frame('written', 0, (await peer.next('grant')).length));
+    expect([(await call).equals(Buffer.alloc(256 * KiB)), into.buffer.at(-1) > 0]).toEqual([
+      true,
+      true,
+    ]);
+  });
+
   test.each([
     [
       'before its range',

@@ -4,6 +4,7 @@ const { once } = require('node:events');
 const tcp = require('node:net');
 const { echo, errorOf, historyOf, readAll, streamKit } = require('../support/streams');
 const support = require('../support');
+const { intercept } = require('../support/injection');
 const { pinnedForRegions } = require('../support/pinned');
 const { eachDevice, inChild, own, rdma, rdmaNet, seededRandom, sleep, startScenario, testLogic } =
   support;
@@ -298,6 +299,18 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
       });
       return;
     }
+
+    test.each([
+      [
+        'nothing listened',
+        () => new rdma.RdmaError('ERR_RDMA_REJECTED', '', { reason: 'no-listener' }),
+      ],
+      ['the host was silent', () => new rdma.RdmaError('ERR_RDMA_TIMEOUT', '')],
+    ])('is left for RDMA if the server came up just after %s', async (_, failure) => {
+      const { port } = await serve(echo, { fallback });
+      const restore = intercept('connect', () => (restore(), Promise.reject(failure())));
+      expect(await exchange(connect(port, { fallback }))).toEqual(['x', 'rdma']);
+    });
 
     test.each([
       [

@@ -67,14 +67,41 @@ eachDevice(({ host, capabilities }) => {
   });
 
   test('end() disconnects once the server has answered for every write', async () => {
-    const { socket, server, next } = await script();
+    const { socket, server, next, remote } = await script();
     await server.send(command(3, server.pd.allocate(100, { remoteWrite: true }).remote));
-    const history = historyOf(socket.end('PING').resume());
+    const [history, replies] = [historyOf(socket.end('PING')), readAll(socket)];
     expect([(await next()).immediate, (await next()).data]).toEqual([4, command(0)]);
     await eventually(() => socket.stats().outstandingSends === 0);
     expect(server.state).toBe('connected');
     await server.send(command(0));
+    expect((await next()).data).toEqual(command(0));
+    await server.write(Buffer.from('+PONG'), remote, { immediate: 5 });
+    await server.send(command(0));
+    expect(String(await replies)).toBe('+PONG');
     expect([(await history).slice(-2), await server.closed]).toEqual([
+      ['end', 'close false'],
+      undefined,
+    ]);
+  });
+
+  test('QUIT stays here: the replies before it arrive, and then +OK and the end', async () => {
+    const { socket, server, next, offer, remote } = await script();
+    const inbox = server.pd.allocate(100, { remoteWrite: true });
+    await server.send(command(3, inbox.remote));
+    const [received, history] = [readAll(socket), historyOf(socket)];
+    socket.end('GET a\r\nQUIT\r\n');
+    const [get, name] = inbox.buffer.toString('latin1', 0, (await next()).immediate).split('\r\n');
+    // The buffer fills in the middle of the answer.
+    const reply = `+${'a'.repeat(4080)}\r\n`;
+    const said = Buffer.from(
+      `${reply}-ERR unknown command '${name}', with args beginning with: \r\n`,
+    );
+    await server.write(said.subarray(0, 4096), remote, { immediate: 4096 });
+    expect((await next()).data).toEqual(offer);
+    await server.write(said.subarray(4096), remote, { immediate: said.length - 4096 });
+    expect([get, String(await received), (await history).slice(-2), await server.closed]).toEqual([
+      'GET a',
+      `${reply}+OK\r\n`,
       ['end', 'close false'],
       undefined,
     ]);

@@ -69,6 +69,73 @@ module.exports = function adapterSuite(host, common, transport, testLogic = test
     await once(web, 'close');
   });
 
+  /** Its server answers each request with its path. `ask` gives the answer, and the socket. */
+  async function scriptedOrigin(isSecure, agentOptions) {
+    const pem = isSecure && selfSigned();
+    const peers = [];
+    const answer = (body) => `HTTP/1.1 200 OK\r\nContent-Length: ${body.length}\r\n\r\n${body}`;
+    const onConnection = (peer) => {
+      peers.push(peer.on('error', () => {}));
+      peer.on('data', (request) => peer.write(answer(String(request).split(' ')[1])));
+    };
+    const server = isSecure
+      ? tls.createServer({ key: pem, cert: pem }, onConnection)
+      : require('node:net').createServer(onConnection);
+    const { port } = (await serve(server)).address();
+    const [module, Agent] = isSecure ? [https, rdmaNet.HttpsAgent] : [http, rdmaNet.Agent];
+    const agent = new Agent({
+      ...common,
+      keepAlive: true,
+      rejectUnauthorized: false,
+      ...agentOptions,
+    });
+    const ask = async (path) => {
+      const request = module.get({ host, port, path, agent });
+      const body = await text((await once(request, 'response'))[0]);
+      await new Promise(setImmediate);
+      return [body, request.reusedSocket];
+    };
+    const stop = () => (agent.destroy(), peers.forEach((peer) => peer.destroy()), close(server));
+    return { agent, answer, ask, peers, stop };
+  }
+
+  describe.each([
+    ['Agent', test],
+    ['HttpsAgent', testLogic],
+  ])('%s', (name, test) => {
+    const isSecure = name === 'HttpsAgent';
+
+    test('a response that came while the event loop was busy goes to no request', async () => {
+      const { answer, ask, peers, stop } = await scriptedOrigin(isSecure, {
+        scheduling: isSecure ? 'fifo' : 'lifo',
+      });
+      const clean = [await ask('/first'), await ask('/second')];
+      await new Promise((resolve) => peers[0].setNoDelay().write(answer('surplus'), resolve));
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+      expect([...clean, await ask('/third')]).toEqual([
+        ['/first', false],
+        ['/second', true],
+        ['/third', false],
+      ]);
+      await stop();
+    });
+
+    test('an idle socket that receives anything is discarded', async () => {
+      const { agent, ask, peers, stop } = await scriptedOrigin(isSecure);
+      await ask('/first');
+      const [[idle]] = Object.values(agent.freeSockets);
+      peers[0].write('HTTP/1.1 200');
+      await once(idle, 'close');
+      expect(await ask('/second')).toEqual(['/second', false]);
+      await stop();
+    });
+
+    test("proxyEnv is refused, since the proxy's password would go to the origin", () => {
+      const proxyEnv = { HTTP_PROXY: 'http://user:secret@proxy.test' };
+      expect(() => new rdmaNet[name]({ proxyEnv })).toThrow(/refuses proxyEnv/);
+    });
+  });
+
   testLogic('an http2 server closes when its sessions have', async () => {
     const web = await serve(http2.createServer((_, response) => response.end('two')));
     const { port } = web.address();

@@ -1,6 +1,7 @@
 /** What a channel does on every transport. `testOnce` is for what no driver affects. */
 const { AsyncLocalStorage } = require('node:async_hooks');
 const { getEventListeners, once } = require('node:events');
+const { losses, privacy } = require('./channel-safety');
 const { heldHandler } = require('./channels');
 const { eventually, failureOf, patternOf, sized, sleep } = require('./toolkit');
 
@@ -127,7 +128,8 @@ function moving(kit, transport, testOnce) {
 
   testOnce('the lower maxMessageSize holds for both, and refuses that call alone', async () => {
     const onRequest = (data) => Buffer.alloc(Number(data));
-    const { client, peer } = await kit.pair({ onRequest, maxMessageSize: 100 });
+    const { server, client, peer } = await kit.pair({ onRequest, maxMessageSize: 100 });
+    const reported = once(server, 'handlerError');
     expect([client.maxMessageSize, peer.maxMessageSize]).toEqual([100, 100]);
     for (const call of ['request', 'send']) {
       expect(await codeOf(client[call](Buffer.alloc(101)))).toBe('ERR_OUT_OF_RANGE');
@@ -135,34 +137,10 @@ function moving(kit, transport, testOnce) {
     expect((await failureOf(client.request('101'))).message).toMatch(
       /reply has 101 bytes.* 100 bytes/,
     );
-    expect(await client.request('100')).toHaveLength(100);
-  });
-
-  testOnce('a handler that fails rejects that request alone, with its message', async () => {
-    const failures = {
-      throws() {
-        throw new Error('no such key');
-      },
-      rejects: () => Promise.reject(new TypeError('bad key')),
-      text: () => Promise.reject('plain'),
-      nothing: () => Promise.reject(undefined),
-      number: () => 42,
-    };
-    const { client, peer } = await kit.pair({ onRequest: (data) => failures[data]?.() ?? data });
-    const errors = await Promise.all([
-      ...Object.keys(failures).map((name) => failureOf(client.request(name))),
-      ...[1, MiB].map((size) => failureOf(peer.request(Buffer.alloc(size)))),
+    expect([(await reported)[0].code, (await client.request('100')).length]).toEqual([
+      'ERR_OUT_OF_RANGE',
+      100,
     ]);
-    expect(new Set(errors.map(({ code }) => code))).toEqual(new Set(['ERR_RDMA_REMOTE']));
-    expect(errors.map(({ message }) => message)).toEqual([
-      'no such key',
-      'bad key',
-      'plain',
-      'The handler failed with undefined.',
-      expect.stringMatching(/result must be a string.* but is 42/),
-      ...upTo(2).map(() => 'The peer has no onRequest handler.'),
-    ]);
-    expect(String(await client.request('fine'))).toBe('fine');
   });
 
   testOnce('misuse rejects, and names its cause', async () => {
@@ -220,10 +198,13 @@ function waiting(kit, testOnce) {
     const controller = new AbortController();
     await client.send(Buffer.alloc(20 * KiB));
     const waits = failureOf(client.send(huge, { signal: controller.signal }));
-    await client.send('last');
+    const last = client.send('last');
+    // Neither may be confirmed or delivered while the one before it could still be dropped.
+    const impatient = failureOf(client.send('impatient', { timeout: 1 }));
     expect(await whenStill(client, () => peer.stats().bytesReceived)).toBe(20 * KiB);
+    expect([(await impatient).code, client.stats().pending]).toEqual(['ERR_RDMA_TIMEOUT', 2]);
     controller.abort();
-    expect((await waits).name).toBe('AbortError');
+    expect([(await waits).name, await last]).toEqual(['AbortError', undefined]);
     const messages = peer.messages();
     const lengths = [await messages.next(), await messages.next()].map(({ value }) => value.length);
     expect(lengths).toEqual([20 * KiB, 4]);
@@ -324,7 +305,7 @@ function ending(kit, testOnce) {
   });
 
   testOnce(
-    'a reader that leaves and closes stops an endless sender, without an error',
+    'a reader that leaves and closes stops an endless sender, and both know what was not taken',
     async () => {
       let stopped;
       const onChannel = async (channel) => {
@@ -333,10 +314,11 @@ function ending(kit, testOnce) {
       };
       const { client, peer } = await kit.pair({ onChannel });
       for await (const data of client) if (data.length === MiB) break;
+      await eventually(() => client.stats().unread === 32 && peer.stats().pending === 1);
       await client.close({ timeout: 60_000 });
-      expect([await client.closed, await peer.closed, stopped.code]).toEqual([
-        undefined,
-        undefined,
+      expect([(await client.closed).code, await peer.closed, stopped.code]).toEqual([
+        'ERR_RDMA_CLOSED',
+        stopped,
         'ERR_RDMA_CLOSED',
       ]);
     },
@@ -439,4 +421,6 @@ module.exports = function channelSuite(kit, transport, testOnce = test) {
   moving(kit, transport, testOnce);
   waiting(kit, testOnce);
   ending(kit, testOnce);
+  privacy(kit, testOnce);
+  losses(kit, testOnce);
 };

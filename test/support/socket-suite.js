@@ -12,6 +12,16 @@ const textOf = async (socket) => String(await readAll(socket));
 function socketSuite(net, host, common = {}) {
   const { connect, createServer, pair, serve, unusedPort } = streamKit(net, host, common);
 
+  test("a chunk's ArrayBuffer holds no other socket's bytes", async () => {
+    const chunks = [];
+    for (const text of ['password', 'hello']) {
+      const { client, peer } = await pair();
+      client.write(text);
+      chunks.push(...(await once(peer, 'data')));
+    }
+    expect(chunks.map(({ buffer }) => String(Buffer.from(buffer)))).toEqual(['password', 'hello']);
+  });
+
   test('a whole exchange: events, states, addresses and byte counts', async () => {
     const { server, port } = await serve();
     const client = connect(port);

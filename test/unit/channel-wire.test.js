@@ -1,6 +1,7 @@
 /** The bytes of version 1, and what a peer that breaks them can do. */
 const { once } = require('node:events');
 const net = require('node:net');
+const { ReplyError } = require('../../dist/lib/channel');
 const { Channel } = require('../../dist/lib/channel/channel');
 const { checkSettings } = require('../../dist/lib/channel/settings');
 const { channelKit, heldHandler } = require('../support/channels');
@@ -24,7 +25,8 @@ async function rawClient(options, first = HELLO) {
 
 test('a whole conversation, byte for byte', async () => {
   const server = await kit.listen({
-    onRequest: (data) => (data.length > 2 ? Promise.reject('no') : data),
+    onRequest: (data) =>
+      data.length > 2 ? Promise.reject(new ReplyError('no', { code: 'X' })) : data,
   });
   const socket = net.connect(server.address().port, '127.0.0.1');
   let heard = '';
@@ -42,7 +44,7 @@ test('a whole conversation, byte for byte', async () => {
   await exchange('02000000 08000000 01400000', `07000000 00000000 01400000 ${'00'.repeat(20)}`);
   await exchange(
     `09000000 00000000 01400000 ${'ab'.repeat(16_385)}`,
-    '04000000 08000000 02000000 6e6f',
+    '04000000 08000000 04000000 6e6f ff58',
   );
   await exchange('0d000000 00000000 00000000', '0e000000 00000000 00000000');
   const [channel] = server.channels;
@@ -53,6 +55,40 @@ test('a whole conversation, byte for byte', async () => {
 test('a peer of a later version is answered in version 1', async () => {
   const peer = await rawClient({}, frame('hello', 2, 100));
   expect((await peer.next('hello')).id).toBe(1);
+});
+
+test.each([
+  [
+    'throws',
+    () => {
+      throw new Error('not you');
+    },
+  ],
+  [
+    'is async, and throws before it awaits',
+    async () => {
+      throw new Error('not you');
+    },
+  ],
+])('a request that came with the greeting is not handled if onChannel %s', async (_, onChannel) => {
+  const onRequest = jest.fn();
+  const peer = await rawClient({ onRequest, onChannel }, Buffer.concat([HELLO, frame('request')]));
+  expect([(await peer.failure).message, onRequest.mock.calls]).toEqual(['not you', []]);
+});
+
+test('a client that admit refuses gets Refuse, and one that does not wait is dropped', async () => {
+  const refused = await rawClient({ admit: () => false });
+  await once(refused.socket, 'close');
+  expect(refused.frames.map(({ type }) => type)).toEqual(['refuse']);
+  const onRequest = jest.fn();
+  const hasty = await rawClient(
+    { admit: () => true, onRequest },
+    Buffer.concat([HELLO, frame('request')]),
+  );
+  expect([(await hasty.failure).message, onRequest.mock.calls]).toEqual([
+    expect.stringMatching(/did not wait/),
+    [],
+  ]);
 });
 
 const large = (id = 0) => frame('request', id, MiB);
@@ -159,7 +195,7 @@ test('a peer that never greets is dropped, on both sides', async () => {
 
 /** A link that takes everything, and whose input the test supplies. */
 function scriptedLink() {
-  const link = { transport: 'tcp', remote: { address: 'fuzz', port: 1 }, setRef() {} };
+  const link = { transport: 'tcp', remote: { address: 'fuzz', port: 1 }, room: 0, setRef() {} };
   link.closed = new Promise((resolve) => (link.close = link.reset = async () => resolve()));
   link.attach = (reader) => (link.reader = reader);
   link.heard = frameReader();
@@ -233,5 +269,9 @@ test('seeded frames, cut anywhere and corrupted, end at worst in a protocol erro
     expect(channel.stats()).toMatchObject({ pending: 0, unanswered: 0 });
   }
   endings.delete(undefined);
-  expect([...endings].sort()).toEqual(['ERR_RDMA_DISCONNECTED', 'ERR_RDMA_PROTOCOL']);
+  expect([...endings].sort()).toEqual([
+    'ERR_RDMA_CLOSED',
+    'ERR_RDMA_DISCONNECTED',
+    'ERR_RDMA_PROTOCOL',
+  ]);
 }, 600_000);

@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net';
 import type { RdmaError } from '../..';
 import { addressInfo } from '../../core/ip';
+import { readNow } from '../../transport/tcp';
 import type { StreamCarrier, Done, Reader } from '../carrier';
 
 /** A longer write goes in parts of this size, each of which counts as activity. */
@@ -62,6 +63,10 @@ export class TcpCarrier implements StreamCarrier {
 
   pause(): void {
     this.#socket.pause();
+  }
+
+  pollForInput(): boolean {
+    return this.unread > 0 || readNow(this.#socket)?.length !== 0;
   }
 
   write(chunks: Buffer[], done: Done): void {

@@ -1,5 +1,5 @@
-import { wrongValue } from '../../core/arguments';
-import { checkObject, checkRdmaOptions, type RdmaOptions } from '../options';
+import { options as knownOptions, wrongValue } from '../../core/arguments';
+import { checkRdmaOptions, RDMA_KEYS, type RdmaOptions } from '../options';
 import type { Socket } from '../socket';
 import { connect } from './socket';
 
@@ -30,7 +30,7 @@ function connectorWith(settings: RdmaOptions): ConnectorClass {
     #socket: Socket | undefined;
 
     static with(options: RdmaOptions): ConnectorClass {
-      return connectorWith({ ...settings, ...checkObject('options', options) });
+      return connectorWith({ ...settings, ...knownOptions('options', options, RDMA_KEYS) });
     }
 
     constructor(options: ClientOptions) {

@@ -11,6 +11,7 @@ import { Gatherer } from '../gatherer';
 import type { RdmaSettings } from '../options';
 import { chunkFor, type Ending, type StreamWire, type WireOwner } from '../wire';
 import { Command, COMMAND_BYTES, protocolError, readOffer, writeOffer } from './commands';
+import { Quit } from './quit';
 
 const DEFAULT_RECEIVE_BYTES = 1 << 20;
 const DEFAULT_SEND_BYTES = 256 << 10;
@@ -47,12 +48,16 @@ export class ValkeyWire extends Gatherer implements StreamWire {
   /** The receives, the two commands that it sends, and the ring of outgoing data. */
   readonly #memory: MemoryRegion;
   readonly #inbox: MemoryRegion;
+  readonly #quit = new Quit();
+  /** Once QUIT is sent, what arrives moves here from the buffer, to be read from here. */
+  #lastReplies: Buffer[] = [];
   #arrived: number;
   #taken: number;
   #target: RemoteRegion | undefined;
   #targetUsed = 0;
   #writesSinceQuestion = 0;
   #questions = 0;
+  #hasAskedForReplies = false;
 
   constructor(conn: Connection, owner: WireOwner, settings: RdmaSettings) {
     if (!conn.capabilities.immediateData) {
@@ -85,23 +90,33 @@ export class ValkeyWire extends Gatherer implements StreamWire {
   }
 
   get unread(): number {
-    return this.#arrived - this.#taken;
+    return this.#lastReplies.reduce((sum, { length }) => sum + length, this.#arrived - this.#taken);
   }
 
   newChunk(): Buffer {
-    return chunkFor(this.unread);
+    return chunkFor(this.#lastReplies.at(0)?.length ?? this.unread);
   }
 
   take(into: Uint8Array): number {
+    const replies = this.#lastReplies.shift();
+    if (replies !== undefined) {
+      if (replies.length > into.length) this.#lastReplies.unshift(replies.subarray(into.length));
+      return replies.copy(into);
+    }
     const length = this.#inbox.buffer.copy(into, 0, this.#taken, this.#arrived);
     this.#taken += length;
     return length;
   }
 
   grant(): void {
-    if (this.#taken < this.#inbox.length || this.inFlight >= SENDS - MAX_QUESTIONS - 1) return;
+    const isRead = this.#taken === this.#inbox.length && this.#lastReplies.length === 0;
+    if (!isRead || this.inFlight >= SENDS - MAX_QUESTIONS - 1) return;
     this.#arrived = this.#taken = 0;
     this.#sendCommand(OFFER_AT);
+  }
+
+  rewrite(chunk: Buffer): Buffer {
+    return this.#quit.rewriteCommands(chunk);
   }
 
   post(): boolean {
@@ -118,11 +133,17 @@ export class ValkeyWire extends Gatherer implements StreamWire {
     return true;
   }
 
-  /** It has no half-close. A shutdown ends both directions, once the server has seen every write. */
+  /** It has no half-close. Either ending ends both directions, once the server has seen every write. */
   sendEnding(ending: Ending): boolean {
-    if (ending === 'disconnect') return true;
+    if (ending === 'shutdown' && this.#quit.isSent) return true; // Its answer will end the stream.
     if (this.#writesSinceQuestion > 0) this.#ask();
     if (this.#questions > 0 || this.inFlight > 0) return false;
+    // The server writes its replies after it has answered the question that came with the commands.
+    if (ending === 'shutdown' && !this.#hasAskedForReplies) {
+      this.#hasAskedForReplies = true;
+      this.#ask();
+      return false;
+    }
     this.#owner.onPeerEnding('disconnect');
     this.#owner.onActivity();
     return true;
@@ -178,6 +199,13 @@ export class ValkeyWire extends Gatherer implements StreamWire {
     const room = this.#inbox.length - this.#arrived;
     if (length > room) throw protocolError(`it sent ${length} bytes with room for ${room}`);
     this.#arrived += length;
+    if (!this.#quit.isSent) return;
+    // A copy, since the server writes to the buffer again once that has been offered.
+    const arrived = Buffer.from(this.#inbox.buffer.subarray(this.#taken, this.#arrived));
+    this.#taken = this.#arrived;
+    const replies = this.#quit.rewriteReplies(arrived);
+    if (replies.length > 0) this.#lastReplies.push(replies);
+    if (this.#quit.isAnswered) this.#owner.onPeerEnding('disconnect');
   }
 
   #onCommand(command: Buffer): void {
