@@ -1,30 +1,47 @@
 // The server publishes a hash table, and clients look keys up by RDMA READ alone: after the
 // handshake the server runs no code for them.
+//
+// The server also keeps rewriting the key "time". A read that meets a write can be torn, and then
+// has bytes of both values. So each slot has a checksum, and a client reads again until it fits.
 import { createHash } from 'node:crypto';
 import { connect, listen, RemoteRegion } from 'node-rdma';
 import { run } from './command-line';
 
-// A slot holds "key=value", padded with zeros. A collision goes to the next slot.
+// A slot holds its checksum and "key=value", padded with zeros. A collision goes to the next slot.
 const SLOT = 256;
+const CHECKSUM = 8;
+const MAX_READS = 1000;
+
+const hashOf = (data: string | Buffer): Buffer => createHash('sha256').update(data).digest();
+const checksumOf = (slot: Buffer): Buffer => hashOf(slot.subarray(CHECKSUM)).subarray(0, CHECKSUM);
+const entryIn = (slot: Buffer): string =>
+  slot.toString('utf8', CHECKSUM, slot.indexOf(0, CHECKSUM));
 
 function* probe(key: string, slots: number): Generator<number> {
-  const home = createHash('sha256').update(key).digest().readUInt32BE();
+  const home = hashOf(key).readUInt32BE();
   for (let step = 0; step < slots; step++) yield ((home + step) % slots) * SLOT;
 }
 
-function buildTable(pairs: string[]): Buffer {
-  const slots = 2 * pairs.length + 1;
-  const table = Buffer.alloc(slots * SLOT);
-  for (const pair of pairs) {
-    if (Buffer.byteLength(pair) >= SLOT) throw new RangeError(`${pair} does not fit in a slot`);
-    const free = [...probe(pair.split('=')[0], slots)].find((offset) => table[offset] === 0);
-    table.write(pair, free!);
+function slotWith(entry: string): Buffer {
+  if (Buffer.byteLength(entry) >= SLOT - CHECKSUM) throw new RangeError(`${entry} is too long`);
+  const slot = Buffer.alloc(SLOT);
+  slot.write(entry, CHECKSUM);
+  checksumOf(slot).copy(slot);
+  return slot;
+}
+
+function put(table: Buffer, pair: string): void {
+  const [key] = pair.split('=');
+  for (const offset of probe(key, table.length / SLOT)) {
+    const entry = entryIn(table.subarray(offset, offset + SLOT));
+    if (entry === '' || entry.startsWith(`${key}=`)) return void slotWith(pair).copy(table, offset);
   }
-  return table;
 }
 
 async function server(host: string, port: number, ...pairs: string[]): Promise<void> {
-  const table = buildTable(pairs);
+  const table = Buffer.alloc((2 * pairs.length + 3) * SLOT, slotWith(''));
+  for (const pair of pairs) put(table, pair);
+  setInterval(() => put(table, `time=${new Date().toISOString()}`), 10).unref();
   await using listener = await listen({ host, port });
   console.log(`listening on port ${listener.address().port}`);
   for await (const conn of listener) {
@@ -41,10 +58,18 @@ async function client(host: string, port: number, ...keys: string[]): Promise<vo
   const table = RemoteRegion.fromBytes(conn.privateData);
   const slot = conn.pd.allocate(SLOT);
 
+  async function readEntry(offset: number): Promise<string> {
+    const { buffer } = slot;
+    for (let reads = 0; reads < MAX_READS; reads++) {
+      await conn.read(slot, table.slice(offset, SLOT));
+      if (checksumOf(buffer).equals(buffer.subarray(0, CHECKSUM))) return entryIn(buffer);
+    }
+    throw new Error(`The slot at offset ${offset} was torn in ${MAX_READS} reads.`);
+  }
+
   async function get(key: string): Promise<string | undefined> {
     for (const offset of probe(key, table.length / SLOT)) {
-      await conn.read(slot, table.slice(offset, SLOT));
-      const entry = slot.buffer.toString('utf8', 0, slot.buffer.indexOf(0));
+      const entry = await readEntry(offset);
       if (entry === '') break;
       if (entry.startsWith(`${key}=`)) return entry.slice(key.length + 1);
     }

@@ -97,6 +97,26 @@ anyDevice(({ host, peerHost }) => {
     const stdout = `${keys.map((key) => `${key}: ${key}!\n`).join('')}z: (missing)\n`;
     expect(await client.exited).toMatchObject({ code: 0, stdout });
   });
+
+  testInFull('the key-value example does not take a torn slot for a value', async () => {
+    const listener = own(await rdma.listen({ host, port: 0 }));
+    const client = example('key-value', 'client', host, String(listener.address().port), 'a');
+    const conn = own(await listener.getRequest());
+    const slot = conn.pd.allocate(256, { remoteRead: true });
+    slot.buffer.write('a=old', 8);
+    require('node:crypto')
+      .createHash('sha256')
+      .update(slot.buffer.subarray(8))
+      .digest()
+      .copy(slot.buffer, 0, 0, 8);
+    slot.buffer.write('a=n', 8);
+    await conn.accept({ privateData: slot.remote.toBytes() });
+    expect(await client.exited).toMatchObject({
+      code: 1,
+      stdout: '',
+      stderr: expect.stringMatching(/torn/),
+    });
+  });
 });
 
 testInFull(

@@ -65,15 +65,38 @@ function defineTests({ peerHost: host }) {
       await publish('after');
 
       const ended = clients.map((each) => new Promise((resolve) => each.once('end', resolve)));
-      subscriber.disconnect();
-      // The server disconnects without waiting for this reply to leave.
-      expect(await client.quit().catch(({ message }) => message)).toMatch(
-        /^(OK|Connection is closed\.)$/,
-      );
+      expect(await Promise.all(clients.map((each) => each.quit()))).toEqual(['OK', 'OK']);
       await Promise.all(ended);
     },
     180_000,
   );
+
+  test('quit() and the commands just before it resolve, every time', async () => {
+    const { Redis } = require('ioredis');
+    await startValkey();
+    const value = randomBytes(100_000);
+    for (let round = 1; round <= 20; round++) {
+      const client = new Redis({ host, port: PORT, Connector, connectTimeout: 30_000 });
+      clients.push(client);
+      await once(client, 'ready');
+      const calls = [
+        client.set('a', value),
+        client.getBuffer('a'),
+        client.incr('n'),
+        client.quit(),
+      ];
+      const [set, got, count, quit] = await Promise.all(calls);
+      expect([set, got.equals(value), count, quit]).toEqual(['OK', true, round, 'OK']);
+    }
+    for (const [commands, replies] of [
+      ['PING\r\n', '+PONG\r\n'],
+      ['MULTI\r\nPING\r\nQUIT\r\nPING\r\n', '+OK\r\n+QUEUED\r\n+OK\r\n'],
+    ]) {
+      expect(String(await readAll(track(connect({ host, port: PORT })).end(commands)))).toBe(
+        replies,
+      );
+    }
+  }, 180_000);
 
   test('more small writes than the server has receives wait while it is stalled', async () => {
     const server = await startValkey();
