@@ -5,30 +5,36 @@ const typescript = require('typescript-eslint');
 
 const layers = ['binding', 'core', 'drivers', 'verbs', 'cm', 'transport', 'net', 'channel', 'cli'];
 const plainHelpers =
-  'after-batch|arguments|async-queue|backoff|cluster|diagnostics|exit|format|free-port|ip|linked-list|public-class|summary|thrown|waiting';
+  'arguments|async-queue|cluster|defer|diagnostics|dial|exit|format|free-port|ip|linked-list|process-hold|public-class|realm|resource|retry|summary|thrown|waiting';
 const verbsFolders = ['api', 'device', 'memory', 'engine', 'queues'];
 
 /** Forbids the files in `folder` the relative imports that begin with any of `paths`. */
-function forbid(folder, paths) {
+function forbid(folder, paths, allowTypeImports = false) {
   const regex = `^(\\.\\./)+(${paths.join('|')})(/|$)`;
   return {
     files: [`lib/${folder}/**`],
-    rules: { 'no-restricted-imports': ['error', { patterns: [{ regex }] }] },
+    rules: { 'no-restricted-imports': ['error', { patterns: [{ regex, allowTypeImports }] }] },
   };
 }
 
 /** Only the command line imports the lab. */
 const above = (layer) => [...layers.slice(layers.indexOf(layer) + 1), 'lab'];
 
-/** A folder imports only from those before it. madge checks that no files form a cycle. */
+/** A folder imports only from those before it. Within verbs, types may come from anywhere. */
 const importsGoOneWay = [
   ...['binding', 'core', 'drivers', 'verbs'].map((layer) => forbid(layer, above(layer))),
   ...verbsFolders.map((folder, index) =>
-    forbid(`verbs/${folder}`, [
-      ...verbsFolders.slice(index + 1),
-      ...['context', 'protection-domain', 'index'],
-      ...above('verbs'),
-    ]),
+    forbid(
+      `verbs/${folder}`,
+      [
+        ...verbsFolders.slice(index + 1),
+        'context',
+        'protection-domain',
+        'index',
+        ...above('verbs'),
+      ],
+      true,
+    ),
   ),
   // The connection manager sees verbs through its index and its public declarations.
   forbid('cm', ['verbs/(?!api$).*', ...above('cm')]),
@@ -41,6 +47,27 @@ const importsGoOneWay = [
   ),
   forbid('cli', ['verbs', 'cm']),
 ];
+
+const message = 'Test runners replace it. Import it from lib/core/realm.';
+const timers = ['Timeout', 'Interval', 'Immediate'].flatMap((kind) => [
+  `set${kind}`,
+  `clear${kind}`,
+]);
+const keepsRealTime = {
+  files: ['lib/**/*.ts'],
+  ignores: ['lib/cli/**', 'lib/lab/**', 'lib/core/realm.ts'],
+  rules: {
+    'no-restricted-globals': [
+      'error',
+      ...[...timers, 'queueMicrotask', 'performance', 'Date'].map((name) => ({ name, message })),
+    ],
+    'no-restricted-syntax': [
+      'error',
+      { selector: 'MemberExpression[property.name=/^(nextTick|hrtime)$/]', message },
+      { selector: 'ImportDeclaration[source.value=/^node:(timers|process|perf_hooks)/]', message },
+    ],
+  },
+};
 
 module.exports = defineConfig(
   { ignores: ['dist', 'build', 'build-*', 'coverage'] },
@@ -60,4 +87,5 @@ module.exports = defineConfig(
   },
   { files: ['test/**/*.ts'], extends: [typescript.configs.disableTypeChecked] },
   importsGoOneWay,
+  keepsRealTime,
 );

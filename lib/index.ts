@@ -61,7 +61,7 @@ export type {
   Transport,
   WriteOptions,
 } from './verbs/api';
-export { openDevice } from './verbs/context';
+export { openDevice } from './verbs/open-device';
 export { listDevices } from './verbs/device/device';
 export { estimateQueuePairMemory } from './verbs/estimate';
 export { type Metrics, metrics } from './verbs/metrics';

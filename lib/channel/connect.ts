@@ -3,6 +3,7 @@ import { RdmaError } from '..';
 import { integer, options, text } from '../core/arguments';
 import { Backoff, checkDelays, type Delays } from '../core/backoff';
 import { formatHostPort } from '../core/format';
+import { now } from '../core/realm';
 import { AbortError, after, liveSignal, onAbort } from '../core/waiting';
 import { dial } from '../transport/dial';
 import type * as api from './api';
@@ -30,7 +31,7 @@ class Client implements Connector {
   }
 
   onReady(): void {
-    this.#connectedAt = performance.now();
+    this.#connectedAt = now();
   }
 
   /** With `reconnect`, a server that is not up yet is tried again until the timeout. */
@@ -71,7 +72,7 @@ class Client implements Connector {
 
   async #retry(channel: Channel, signal: AbortSignal): Promise<void> {
     const backoff = this.#backoff!;
-    let delay = backoff.afterConnection(performance.now() - this.#connectedAt);
+    let delay = backoff.afterConnection(now() - this.#connectedAt);
     for (; !signal.aborted; delay = backoff.afterFailure()) {
       try {
         await sleep(delay, undefined, { signal, ref: Channel.isReferenced(channel) });

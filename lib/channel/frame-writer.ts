@@ -1,4 +1,4 @@
-import { nextTick } from 'node:process';
+import { defer, type Task } from '../core/defer';
 import type { Link } from './link';
 import { type Frame, HEADER_BYTES } from './wire';
 
@@ -16,20 +16,16 @@ export class FrameWriter {
   taken = 0;
 
   readonly #link: Link;
-  readonly #onTickEnd: () => void;
+  readonly #tickEnd: Task;
   #bytes = Buffer.allocUnsafeSlow(MIN_BYTES);
   #words = new DataView(this.#bytes.buffer);
   #start = 0;
   #end = 0;
-  #awaitsTickEnd = false;
 
-  /** `onTickEnd` must call `flush`. */
-  constructor(link: Link, onTickEnd: () => void) {
+  /** `tickEnd` must call `flush`. */
+  constructor(link: Link, tickEnd: Task) {
     this.#link = link;
-    this.#onTickEnd = () => {
-      this.#awaitsTickEnd = false;
-      onTickEnd();
-    };
+    this.#tickEnd = tickEnd;
   }
 
   get isEmpty(): boolean {
@@ -60,9 +56,8 @@ export class FrameWriter {
     this.#words.setUint32(at + 8, length, true);
     if (size > HEADER_BYTES) bytes.set(payload!, at + HEADER_BYTES);
     this.#end = at + size;
-    if (this.corked || this.#awaitsTickEnd) return;
-    this.#awaitsTickEnd = true;
-    nextTick(this.#onTickEnd);
+    if (this.corked || this.#tickEnd.isDeferred) return;
+    defer(this.#tickEnd);
     this.flush();
   }
 

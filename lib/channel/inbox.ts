@@ -1,6 +1,7 @@
 import { RdmaError } from '..';
 import { AsyncQueue } from '../core/async-queue';
 import { type Linked, LinkedList } from '../core/linked-list';
+import { setTimeout } from '../core/realm';
 import type { IncomingTransfer } from './incoming-transfers';
 import type { Peer } from './peer';
 import { costOf, Frame, MAX_INLINE_BYTES, MESSAGE_WINDOW, protocolError } from './wire';

@@ -1,5 +1,6 @@
 /** The receiving end of large messages: it grants room for one piece after another. */
 import { type MemoryRegion, type ProtectionDomain, RemoteRegion } from '..';
+import { clearTimeout, setTimeout } from '../core/realm';
 import { Assembly } from './assembly';
 import type { FrameWriter } from './frame-writer';
 import type { Memory } from './memory';

@@ -1,5 +1,6 @@
 import { RdmaError } from '..';
 import type { Linked, LinkedList } from '../core/linked-list';
+import { clearTimeout, setTimeout } from '../core/realm';
 import { type Abortable, type AbortWatch, watchAbort } from '../core/waiting';
 import type { ChannelStats } from './api';
 import type { IncomingTransfer } from './incoming-transfers';

@@ -12,7 +12,7 @@ export interface Peer {
   readonly incoming: IncomingTransfers;
   readonly stats: ChannelStats;
   readonly maxMessageSize: number;
-  /** Has all that waits tried again, soon. */
+  /** Retries blocked work on the next tick. */
   resume(): void;
   /** An orderly close has dropped messages, which `closed` must show. */
   noteCutOff(error: Error): void;

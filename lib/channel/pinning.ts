@@ -6,6 +6,7 @@ import {
   type MemorySlice,
   type ProtectionDomain,
 } from '..';
+import { setTimeout } from '../core/realm';
 import { MAX_PIECE_BYTES } from './wire';
 
 /** The usual piece. Each costs both sides a wake-up, so a long transfer has larger ones. */

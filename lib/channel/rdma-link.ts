@@ -7,7 +7,7 @@ import {
   type ProtectionDomain,
   type RemoteRegion,
 } from '..';
-import { afterBatch } from '../core/after-batch';
+import { defer, Task } from '../core/defer';
 import { addressInfo } from '../core/ip';
 import type { Link, LinkReader, OneSided } from './link';
 import { MAGIC, MAX_GRANTS, protocolError } from './wire';
@@ -54,7 +54,7 @@ export class RdmaLink implements Link, OneSided {
   #owed = 0;
   #sending = 0;
   #nextSend = 0;
-  #mayUseRoom = false;
+  readonly #roomTask = new Task(() => this.#useRoom());
 
   /** Connects or accepts `conn`. */
   static async open(
@@ -192,16 +192,14 @@ export class RdmaLink implements Link, OneSided {
 
   /** Handlers start from there, and must not run while completions are being handed out. */
   #useRoomSoon(): void {
-    if (!this.#mayUseRoom) afterBatch(this.#useRoom);
-    this.#mayUseRoom = true;
+    defer(this.#roomTask);
   }
 
-  readonly #useRoom = (): void => {
-    this.#mayUseRoom = false;
+  #useRoom(): void {
     this.#reader!.onWritable();
     const hasRoom = this.#credits > 0 && this.#sending < SENDS;
     if (hasRoom && this.#owed >= CREDITS_WORTH_A_PACKET) this.#postPacket(0);
-  };
+  }
 
   #fail(what: string): void {
     this.#conn.destroy(protocolError(what));

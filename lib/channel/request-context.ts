@@ -1,3 +1,4 @@
+import { queueMicrotask } from '../core/realm';
 import { isError } from '../core/thrown';
 import type { Channel, RequestContext } from './api';
 

@@ -9,6 +9,7 @@ import {
   text,
   wrongType,
 } from '../core/arguments';
+import { nextTick } from '../core/realm';
 import { errorField, inspectAsJson, type Summary } from '../core/summary';
 import { asError, isError } from '../core/thrown';
 import { Deferred, liveSignal } from '../core/waiting';
@@ -136,7 +137,7 @@ export class ChannelServer
       isWatched && this.listenerCount('error') === 0
         ? process.emitWarning(error.message, { code: 'RDMA_LISTENER_FAILED' })
         : this.emit('error', error);
-    void this.close().then(() => process.nextTick(tell));
+    void this.close().then(() => nextTick(tell));
   }
 
   #onLink(link: Link): void {
@@ -206,13 +207,13 @@ export class ChannelServer
   }
 
   #onHandlerError(error: Error, channel: Channel): boolean {
-    process.nextTick(() => this.emit('handlerError', error, { channel }));
+    nextTick(() => this.emit('handlerError', error, { channel }));
     return this.listenerCount('handlerError') > 0;
   }
 
   /** On a tick, so that a listener's exception is no rejection. */
   #report(error: Error, remote: AddressInfo): void {
-    process.nextTick(() => this.emit('channelError', error, remote));
+    nextTick(() => this.emit('channelError', error, remote));
   }
 }
 

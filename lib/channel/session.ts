@@ -1,6 +1,8 @@
 import { RdmaError } from '..';
+import { defer, Task } from '../core/defer';
 import { type Deliverer, deliverBeforeExit } from '../core/exit';
 import { formatHostPort } from '../core/format';
+import { queueMicrotask } from '../core/realm';
 import { Deferred } from '../core/waiting';
 import type { ChannelStats } from './api';
 import { Caller } from './caller';
@@ -56,7 +58,7 @@ export class Session implements Peer, FrameReader, LinkReader, Deliverer {
   readonly #closing = { here: false, there: false };
   readonly #done = { here: false, there: false };
   #failure: Error | undefined;
-  #resumes = false;
+  readonly #resumption = new Task(() => this.onWritable());
   /** Exists from the client's greeting until `admit` has decided. */
   #admission: AbortController | undefined;
   #mayHandle = false;
@@ -64,7 +66,7 @@ export class Session implements Peer, FrameReader, LinkReader, Deliverer {
 
   constructor(link: Link, owner: SessionOwner, isClient: boolean) {
     this.link = link;
-    this.writer = new FrameWriter(link, () => this.onWritable());
+    this.writer = new FrameWriter(link, this.#resumption);
     this.outgoing = new OutgoingTransfers(this.writer, link.oneSided, () => this.onWritable());
     this.incoming = new IncomingTransfers(this.writer, link.oneSided?.pd, () => this.onWritable());
     this.stats = owner.stats;
@@ -151,12 +153,7 @@ export class Session implements Peer, FrameReader, LinkReader, Deliverer {
   }
 
   resume(): void {
-    if (this.#resumes) return;
-    this.#resumes = true;
-    process.nextTick(() => {
-      this.#resumes = false;
-      this.onWritable();
-    });
+    defer(this.#resumption);
   }
 
   onBytes(bytes: Buffer, start: number, end: number): void {

@@ -2,6 +2,7 @@ import type { Addon, CmEvent, Handle, NativeAddress, NativeHandshake } from '../
 import { ignore, type RdmaErrorCode } from '../core/errors';
 import { addressInfo, type AddressInfo } from '../core/ip';
 import { native } from '../core/native';
+import { clearInterval, setInterval } from '../core/realm';
 import { Resource } from '../core/resource';
 import { Deferred } from '../core/waiting';
 import { destroyContextsOn, deviceRemovedError } from '../verbs';

@@ -7,6 +7,7 @@ import { native } from '../core/native';
 import { after, Deferred, onAbort, within } from '../core/waiting';
 import { type Link, type LinkedQueuePair, RNR_TIMER } from '../verbs';
 import { type CmId, type IdDescription, TEARDOWN_WAIT_MS } from './cm-id';
+import { sendFollowUps } from './follow-ups';
 import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
 import { KeepAlive } from './keep-alive';
 
@@ -36,6 +37,7 @@ export class ConnectionLink implements Link {
   #flushedInHandshake = false;
   #expectsReply = false;
   #isCounted = false;
+  #cancelFollowUps = ignore;
   readonly #peerDisconnected = new Deferred();
   readonly #keepAlive: KeepAlive;
   /** From `setKeepAlive`, which overrides the handshake's option. */
@@ -212,7 +214,9 @@ export class ConnectionLink implements Link {
     established.resolve();
     if (this.#flushedInHandshake) return this.#onPeerLeft();
     this.#qp.advanceTo('connected');
-    if (this.#qp.state === 'connected') this.#keepAlive.onConnected();
+    if (this.#qp.state === 'connected' && this.#qp.device.quirks.missesDataAfterHandshake) {
+      this.#cancelFollowUps = sendFollowUps(this.#qp);
+    }
     this.setKeepAlive(this.#keepAliveInterval ?? handshake.keepAlive);
   }
 
@@ -254,7 +258,8 @@ export class ConnectionLink implements Link {
   }
 
   disconnect(): Promise<void> {
-    this.#keepAlive.stop();
+    this.#keepAlive.setInterval(0);
+    this.#cancelFollowUps();
     this.#expectsReply = this.#id.stage === 'established';
     return this.#id.rejectOrDisconnect();
   }

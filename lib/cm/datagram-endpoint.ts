@@ -11,6 +11,7 @@ import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { type AddressInfo, isMulticast, isWildcard, withoutZone } from '../core/ip';
 import { native } from '../core/native';
+import { now } from '../core/realm';
 import type { Summary } from '../core/summary';
 import { rejectingMisuse } from '../core/thrown';
 import {
@@ -154,7 +155,7 @@ export class DatagramEndpoint extends QueuePairOwner {
     // An earlier call's attempt ends by that call's signal and timeout, and this one then tries itself.
     for (let earlier; (earlier = this.#groups.get(route.host)) !== undefined;) {
       liveSignal(signal);
-      const left = Math.max(deadline.at - performance.now(), 0);
+      const left = Math.max(deadline.at - now(), 0);
       if (!(await within(left, abortable(earlier, signal)))) {
         throw timeoutError(`join ${route.host}`, `after ${timeout} ms`);
       }

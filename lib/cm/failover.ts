@@ -1,8 +1,9 @@
 /** When a bond fails over, its address can move to another port, and what listens there does not. */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import type { AddressInfo } from '../core/ip';
+import { now } from '../core/realm';
+import { sleep } from '../core/waiting';
 import type { BoundPort, BoundSource } from './cm-id';
 import { EventChannel } from './event-channel';
 
@@ -67,19 +68,19 @@ export function followAddress(source: BoundSource, hasQueuePair: boolean): void 
   const watch = async (): Promise<void> => {
     const local = source.localAddress;
     let failure: Error | undefined;
-    while (source.isOpen && performance.now() < watchUntil) {
+    while (source.isOpen && now() < watchUntil) {
       const to = await portWith(local.address);
       if (to !== undefined && source.isOpen && !isAt(source, to)) {
         if (hasQueuePair) throw movedError(local, to, 'where its queue pair cannot follow');
         failure = await move(source, local, to);
       }
-      await sleep(PAUSE_MS, undefined, { ref: false });
+      await sleep(PAUSE_MS);
     }
     if (failure !== undefined) throw failure;
   };
 
   source.onAddressChange = () => {
-    watchUntil = performance.now() + WATCH_MS;
+    watchUntil = now() + WATCH_MS;
     watching ??= watch()
       .catch((error: Error) => source.isOpen && source.destroy(error))
       .finally(() => (watching = undefined));

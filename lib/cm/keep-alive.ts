@@ -1,6 +1,7 @@
 /** Finds a silent peer, which no transport reports on an idle connection, nor always on a busy one. */
 import { errno, hasCode, ignore, RdmaError } from '../core/errors';
 import { native } from '../core/native';
+import { clearInterval, now, setImmediate, setInterval } from '../core/realm';
 import { unansweredAttempts } from '../drivers/tcp-stalls';
 import type { LinkedQueuePair } from '../verbs';
 import type { CmId, IdDescription } from './cm-id';
@@ -10,8 +11,6 @@ import { resolveRoute } from './route';
 const MISSED_INTERVALS = 3;
 const MIN_PATIENCE_MS = 3000;
 const MIN_LOOKUP_INTERVAL_MS = 400;
-/** For the quirk `missesDataAfterHandshake`: when more is sent, so that the peer reads the rest. */
-const FOLLOW_UP_DELAYS_MS = [250, 2000];
 
 /**
  * An idle connection is tested with a probe, which the peer's device answers. Behind sends that do
@@ -27,7 +26,6 @@ export class KeepAlive {
   readonly #lookups = new Set<CmId>();
   #interval = 0;
   #timer: NodeJS.Timeout | undefined;
-  #followUps: NodeJS.Timeout[] = [];
   #probing = false;
   /** When the oldest question that has no answer was asked. */
   #askedAt: number | undefined;
@@ -40,16 +38,6 @@ export class KeepAlive {
     this.#ends = ends;
   }
 
-  onConnected(): void {
-    const qp = this.#qp;
-    if (!qp.device.quirks.missesDataAfterHandshake) return;
-    const followUp = (): void => {
-      const { sendCompletions, outstandingSends } = qp.stats();
-      if (sendCompletions + outstandingSends > 0) void qp.probe();
-    };
-    this.#followUps = FOLLOW_UP_DELAYS_MS.map((delay) => setTimeout(followUp, delay).unref());
-  }
-
   /** 0 for never. */
   setInterval(interval: number): void {
     if (interval === this.#interval) return;
@@ -59,12 +47,7 @@ export class KeepAlive {
     if (interval > 0) this.#timer = setInterval(() => this.#check(), interval).unref();
   }
 
-  stop(): void {
-    this.setInterval(0);
-    this.#followUps.forEach(clearTimeout);
-  }
-
-  /** After `stop`, waits until nothing of it is left in the kernel. */
+  /** After an interval of 0, waits until nothing of it is left in the kernel. */
   closed(): Promise<unknown> {
     return Promise.all([...this.#lookups].map((id) => id.closed));
   }
@@ -76,25 +59,27 @@ export class KeepAlive {
   #check(): void {
     const qp = this.#qp;
     if (qp.device.quirks.completesWritesUnacknowledged) this.#askTcp().catch(ignore);
+    // An event loop that is behind has answers that it has not yet read.
+    if (this.#probing || qp.stats().outstandingSends > 0) qp.poll();
+    if (this.#interval === 0) return; // A handler has closed the connection.
     const { sendCompletions, receiveCompletions, outstandingSends } = qp.stats();
     const progressed = sendCompletions + receiveCompletions !== this.#completions;
     this.#completions = sendCompletions + receiveCompletions;
-    if (this.#probing) this.#askedAt ??= performance.now();
+    if (this.#probing) this.#askedAt ??= now();
     else if (outstandingSends === 0) this.#probe();
     else if (progressed) this.#onAnswer();
     // iWARP never waits for a receive, and its TCP gives up by itself.
     else if (qp.device.transport !== 'iwarp') void this.#lookUpHost();
 
-    if (this.#askedAt === undefined) return;
-    if (this.#probing) qp.poll();
-    // The answer may have come while the event loop was busy.
+    if (this.#askedAt === undefined || now() - this.#askedAt < this.#patience) return;
+    // The answer to a lookup may have come while the event loop was busy.
     setImmediate(() => this.#giveUpIfSilent(this.#askedAt));
   }
 
   #probe(): void {
     this.#onAnswer();
     this.#probing = true;
-    this.#askedAt = performance.now();
+    this.#askedAt = now();
     void this.#qp.probe().then(() => {
       this.#probing = false;
       this.#onAnswer();
@@ -103,9 +88,9 @@ export class KeepAlive {
 
   /** A datagram lookup, which a host refuses at once if nothing serves the port. */
   async #lookUpHost(): Promise<void> {
-    const now = performance.now();
-    if (now - this.#lastLookupAt < MIN_LOOKUP_INTERVAL_MS) return;
-    this.#lastLookupAt = now;
+    const startedAt = now();
+    if (startedAt - this.#lastLookupAt < MIN_LOOKUP_INTERVAL_MS) return;
+    this.#lastLookupAt = startedAt;
     const { local, remote } = this.#ends;
     const handshake = { timeout: Infinity };
     const route = {
@@ -124,14 +109,14 @@ export class KeepAlive {
       const { status } = await lookup.exchange(async () => {
         await lookup.run('probe the peer', (handle) => native().connect(handle, request));
         // Only now, since the steps so far may have waited for a slow event loop.
-        if (lookup.isOpen) this.#askedAt ??= performance.now();
+        if (lookup.isOpen) this.#askedAt ??= now();
       });
       if (status !== -errno.ETIMEDOUT) this.#onAnswer();
     } catch (error) {
       // A question that this side could not ask, for any other reason, says nothing of the peer.
       if (id?.isOpen && hasCode(error, 'ERR_RDMA_NO_ROUTE')) {
         // The kernel waits for seconds before it gives up on a path, and that was silence too.
-        this.#askedAt ??= error.errno === errno.ETIMEDOUT ? now : performance.now();
+        this.#askedAt ??= error.errno === errno.ETIMEDOUT ? startedAt : now();
       }
     }
     id?.destroy();
@@ -145,7 +130,7 @@ export class KeepAlive {
     const attempts = await unansweredAttempts(this.#ends.local.port, this.#ends.remote);
     const last = this.#tcpStall;
     const continues = last.attempts > 0 && attempts >= last.attempts;
-    this.#tcpStall = { attempts, since: continues ? last.since : performance.now() };
+    this.#tcpStall = { attempts, since: continues ? last.since : now() };
     if (attempts >= MISSED_INTERVALS) this.#giveUpIfSilent(this.#tcpStall.since);
   }
 
@@ -156,7 +141,7 @@ export class KeepAlive {
 
   #giveUpIfSilent(since: number | undefined): void {
     const patience = this.#patience;
-    if (this.#interval === 0 || since === undefined || performance.now() - since < patience) return;
+    if (this.#interval === 0 || since === undefined || now() - since < patience) return;
     const message = `The peer has not answered a keep-alive probe for ${patience} ms.`;
     const hint = 'It may be down or unreachable. Connect again.';
     this.#qp.destroy(this.#qp.withLinkFault(new RdmaError('ERR_RDMA_TIMEOUT', message, { hint })));

@@ -13,6 +13,7 @@ import { counts } from '../core/diagnostics';
 import { RdmaError, rethrowLater } from '../core/errors';
 import type { AddressInfo } from '../core/ip';
 import { ProcessHold } from '../core/process-hold';
+import { clearImmediate, clearTimeout, setImmediate, setTimeout } from '../core/realm';
 import { destroyStaleResources, Resource } from '../core/resource';
 import type { Summary } from '../core/summary';
 import { asError } from '../core/thrown';

@@ -4,6 +4,7 @@ import { AsyncQueue } from '../core/async-queue';
 import { Backoff, checkDelays, type Delays } from '../core/backoff';
 import { ignore } from '../core/errors';
 import { formatHostPort } from '../core/format';
+import { now } from '../core/realm';
 import { Resource } from '../core/resource';
 import type { Summary } from '../core/summary';
 import { asError } from '../core/thrown';
@@ -174,13 +175,13 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
       });
       if (connection.state === 'resolved') throw wrongValue('setup must call conn.connect().');
       if (!qp.isOpen) throw qp.closedError();
-      const readyAt = performance.now();
+      const readyAt = now();
       this.#ready = { value };
       while (this.#waiters.takers > 0) this.#waiters.push(value);
       await qp.stopped;
       this.#isWaiting = true;
       if (this.isOpen) this.#lastFailure = qp.failure ?? qp.closedError();
-      return performance.now() - readyAt;
+      return now() - readyAt;
     } finally {
       this.#ready = undefined;
       // A close that is under way keeps its own deadline.

@@ -9,6 +9,7 @@ import { RdmaError } from './errors';
 import { formatBytes } from './format';
 import { memlockError, pinnedByProcess } from './memlock';
 import { native } from './native';
+import { now } from './realm';
 
 /** A number or Infinity sets a limit, null restores its default, and undefined leaves it. */
 export interface BudgetLimits {
@@ -43,9 +44,11 @@ function counters(): Addon | undefined {
 }
 
 function memoryLimit(): number {
-  const now = performance.now();
-  if (now - memory.readAt >= MEMORY_REREAD_MS) {
-    memory = { bytes: Math.min(totalmem(), process.constrainedMemory() || Infinity), readAt: now };
+  if (now() - memory.readAt >= MEMORY_REREAD_MS) {
+    memory = {
+      bytes: Math.min(totalmem(), process.constrainedMemory() || Infinity),
+      readAt: now(),
+    };
   }
   return memory.bytes;
 }

@@ -1,4 +1,5 @@
 import { channel } from 'node:diagnostics_channel';
+import { queueMicrotask } from './realm';
 
 /** Publish only if `hasSubscribers`, so that an unwatched channel costs nothing. */
 export const channels = {

@@ -2,6 +2,7 @@ import { constants } from 'node:os';
 import { getSystemErrorMap } from 'node:util';
 import { isNativeError, nameOf } from '../binding';
 import { cgroupHidesAncestors, exhaustedCgroupHint } from './cgroup';
+import { nextTick } from './realm';
 
 export const { errno } = constants;
 
@@ -176,7 +177,7 @@ export function systemError(
 
 /** For errors thrown by a user's handler: they surface as usual, but not through our own loop. */
 export function rethrowLater(error: unknown): void {
-  process.nextTick(() => {
+  nextTick(() => {
     throw error;
   });
 }

@@ -2,6 +2,7 @@
  * The kernel goes on sending for a TCP socket whose process has ended, and a device stops at once.
  * So the data that a stream or channel has confirmed to its writer is delivered in the 'exit' event.
  */
+import { now } from './realm';
 
 /** For all of a thread's connections together. */
 const EXIT_WAIT_MS = 1000;
@@ -21,10 +22,10 @@ const preparations: (() => void)[] = [];
 function deliverAll(): void {
   for (const prepare of preparations) prepare();
   const pause = new Int32Array(new SharedArrayBuffer(4));
-  const deadline = performance.now() + EXIT_WAIT_MS;
+  const deadline = now() + EXIT_WAIT_MS;
   // All are polled to the end, since one may be the peer that another waits for.
   const pollAll = (): boolean[] => [...deliverers].map((each) => each.deliverAtExit());
-  while (pollAll().includes(false) && performance.now() < deadline) {
+  while (pollAll().includes(false) && now() < deadline) {
     Atomics.wait(pause, 0, 0, PAUSE_MS);
   }
 }

@@ -1,5 +1,6 @@
 /** Keeps the process alive while anything asks for it. */
 import { loadAddon } from '../binding';
+import { nextTick } from './realm';
 
 const state = { holds: 0, held: false, syncPending: false };
 
@@ -17,7 +18,7 @@ export function changeHolds(change: 1 | -1): void {
   state.holds += change;
   if (state.syncPending === true || state.held === processIsHeld()) return;
   state.syncPending = true;
-  process.nextTick(sync);
+  nextTick(sync);
 }
 
 export function processIsHeld(): boolean {

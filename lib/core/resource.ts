@@ -12,6 +12,7 @@ import {
   systemError,
 } from './errors';
 import { native } from './native';
+import { now, queueMicrotask } from './realm';
 import { errorField, inspectAsJson, type Summary } from './summary';
 import { isError } from './thrown';
 import {
@@ -174,7 +175,7 @@ export abstract class Resource<
   }
 
   /** @internal */
-  protected get noun(): string {
+  get noun(): string {
     return this.#noun;
   }
 
@@ -295,7 +296,7 @@ export abstract class Resource<
       const startTimer = (): void => {
         cancelTimer();
         if (this.isDestroyed) finish();
-        else cancelTimer = after(Math.max(this.#deadline.at - performance.now(), 0), finish);
+        else cancelTimer = after(Math.max(this.#deadline.at - now(), 0), finish);
       };
       this.#restartTimer = startTimer;
       startTimer();

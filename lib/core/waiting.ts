@@ -3,6 +3,7 @@ import { addAbortListener } from 'node:events';
 import { options, wrongType } from './arguments';
 import { ignore } from './errors';
 import { type Linked, LinkedList } from './linked-list';
+import { clearTimeout, now, setTimeout } from './realm';
 
 export interface WaitOptions {
   /** Ends the wait, with an AbortError. */
@@ -107,14 +108,21 @@ export function after(milliseconds: number, callback: () => void): () => void {
   return () => clearTimeout(timer);
 }
 
-/** When a wait must end, on the clock of `performance.now()`, and the timeout that set it. */
+/** Rejects when `signal` fires. Its timer does not keep the process alive. */
+export function sleep(milliseconds: number, signal?: AbortSignal): Promise<void> {
+  let timer: NodeJS.Timeout;
+  const slept = new Promise<void>((resolve) => (timer = setTimeout(resolve, milliseconds).unref()));
+  return abortable(slept, signal).finally(() => clearTimeout(timer));
+}
+
+/** When a wait must end, on the clock of `now`, and the timeout that set it. */
 export interface Deadline {
   readonly at: number;
   readonly timeout: number;
 }
 
 export function deadlineIn(timeout: number): Deadline {
-  return { at: performance.now() + timeout, timeout };
+  return { at: now() + timeout, timeout };
 }
 
 export const NEVER: Deadline = { at: Infinity, timeout: Infinity };

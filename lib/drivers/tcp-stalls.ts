@@ -1,6 +1,7 @@
 /** siw's connections are the kernel's own TCP sockets, whose tables show an unanswered peer. */
 import { SocketAddress } from 'node:net';
 import { type AddressInfo, familyOf, withoutZone } from '../core/ip';
+import { now } from '../core/realm';
 import { tcpStalls } from './tcp-table';
 
 /** One reading serves all connections, since it walks every socket of the machine. */
@@ -23,9 +24,8 @@ async function readStalls(): Promise<Map<string, number>> {
 
 /** How many times in a row TCP has tried this peer again without an answer. */
 export async function unansweredAttempts(localPort: number, remote: AddressInfo): Promise<number> {
-  const now = performance.now();
-  if (reading === undefined || now - reading.at > FRESH_MS) {
-    reading = { at: now, stalls: readStalls() };
+  if (reading === undefined || now() - reading.at > FRESH_MS) {
+    reading = { at: now(), stalls: readStalls() };
   }
   const stalls = await reading.stalls;
   return stalls.size === 0 ? 0 : (stalls.get(keyOf(localPort, remote)) ?? 0);

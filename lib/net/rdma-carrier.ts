@@ -1,7 +1,8 @@
 import { type Connection, RdmaError, type Stats } from '..';
-import { afterBatch } from '../core/after-batch';
+import { defer, Task } from '../core/defer';
 import { type Deliverer, deliverBeforeExit } from '../core/exit';
 import { addressInfo } from '../core/ip';
+import { setImmediate } from '../core/realm';
 import { Deferred, within } from '../core/waiting';
 import type { Done, Reader, StreamCarrier } from './carrier';
 import { streamError } from './errors';
@@ -42,14 +43,13 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
   #noDelay = false;
   #referenced = true;
   #postedThisTick = false;
-  #serviceIsDue = false;
   #isDelivering = false;
   /** They follow the data. */
   readonly #endings: Ending[] = [];
   #onIdle: Done | undefined;
   #peer: 'open' | 'ended' | 'closed' = 'open';
   readonly #peerClosed = new Deferred();
-  /** The peer's words can come first. Closing then would fail the handshake, and lose its data. */
+  /** The peer's messages can arrive before the handshake ends. Closing then would fail the handshake, and lose its data. */
   #hasShakenHands = false;
   #failure: Error | undefined;
   #closing = false;
@@ -234,13 +234,11 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
   }
 
   #schedule(): void {
-    if (this.#serviceIsDue) return;
-    this.#serviceIsDue = true;
-    afterBatch(this.#service);
+    defer(this.#service);
   }
 
-  readonly #service = (): void => {
-    this.#serviceIsDue = this.#postedThisTick = false;
+  readonly #service = new Task(() => {
+    this.#postedThisTick = false;
     if (this.#reader === undefined && !this.#closing) return;
     try {
       this.#isDelivering = true;
@@ -253,7 +251,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
       this.#pump(true);
       this.#updateRef();
     }
-  };
+  });
 
   #deliver(): void {
     const wire = this.#wire;

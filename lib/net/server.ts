@@ -6,6 +6,7 @@ import { codedError, optionalFunction, optionalInteger, optionsObject } from '..
 import { hasPrimary } from '../core/cluster';
 import { findFreePort, promisePort } from '../core/free-port';
 import { familyOf } from '../core/ip';
+import { nextTick } from '../core/realm';
 import { inspectAsJson, type Summary } from '../core/summary';
 import { checkSignal, onAbort } from '../core/waiting';
 import { Acceptor, type AcceptorOwner } from '../transport/acceptor';
@@ -160,7 +161,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
       (error: Error) => {
         if (this.#attempt !== attempt) return;
         this.#stopListening();
-        process.nextTick(() => this.emit('error', error));
+        nextTick(() => this.emit('error', error));
       },
     );
     return this;
@@ -170,7 +171,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     Object.assign(this.#attempt!, { acceptor, address: acceptor.address });
     acceptor.setRef(this.#referenced);
     acceptor.start();
-    process.nextTick(() => this.listening && this.emit('listening'));
+    nextTick(() => this.listening && this.emit('listening'));
   }
 
   #asOwner(scope: AsyncResource): AcceptorOwner<StreamCarrier> {
@@ -254,7 +255,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
   #emitCloseIfDrained(): void {
     if (!this.#owesClose || this.#unreleased > 0) return;
     this.#owesClose = false;
-    void this.#portSettled.then(() => process.nextTick(() => this.emit('close')));
+    void this.#portSettled.then(() => nextTick(() => this.emit('close')));
   }
 
   /** @internal With `captureRejections`, a 'connection' listener that rejects ends only its socket. */
@@ -272,7 +273,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
   }
 
   getConnections(callback: (error: Error | null, count: number) => void): this {
-    process.nextTick(callback, null, this.#connections);
+    nextTick(callback, null, this.#connections);
     return this;
   }
 

@@ -12,6 +12,7 @@ import {
 } from '../core/arguments';
 import { noteFallback } from '../core/diagnostics';
 import { formatHostPort } from '../core/format';
+import { clearTimeout, nextTick, setImmediate, setTimeout } from '../core/realm';
 import { errorField, inspectAsJson, type Summary } from '../core/summary';
 import { dial } from '../transport/dial';
 import type { Protocol } from '../transport/protocol';
@@ -237,7 +238,7 @@ export class Socket extends Stream {
       signal: dialling.signal,
       onAttempt: (address: string) => attempted.push(`${address}:${options.port}`),
       onLookup: (error: Error | null, address?: string, family?: number) =>
-        process.nextTick(() => this.emit('lookup', error, address, family, host)),
+        nextTick(() => this.emit('lookup', error, address, family, host)),
     };
     if (this.connecting || this.#open) throw wrongValue('The socket is connected or connecting.');
     if (this.#signal?.aborted) return this;
@@ -253,9 +254,7 @@ export class Socket extends Stream {
     // On a tick, so that what a listener throws is an uncaught exception, not a rejection.
     dial(destination, protocol).then(
       (carrier) =>
-        process.nextTick(() =>
-          scope.runInAsyncScope(() => this.#onDialled(carrier, dialling.signal)),
-        ),
+        nextTick(() => scope.runInAsyncScope(() => this.#onDialled(carrier, dialling.signal))),
       (error: Error) => dialling.signal.aborted || this.destroy(error),
     );
     return this;
@@ -409,7 +408,7 @@ export class Socket extends Stream {
     }
     const error = codedError('EPIPE', 'This socket has been ended by the other party');
     const callback = typeof encoding === 'function' ? encoding : done;
-    if (callback) process.nextTick(callback, error);
+    if (callback) nextTick(callback, error);
     this.destroy(error);
     return false;
   }
@@ -471,7 +470,7 @@ export class Socket extends Stream {
 
   /** node:http corks for a tick, and waits for a 'drain' if this write counted as pending then. */
   #report(done: Done, error: Error | null | undefined): void {
-    if (this.writableCorked > 0) process.nextTick(done, error);
+    if (this.writableCorked > 0) nextTick(done, error);
     else done(error);
   }
 
@@ -489,10 +488,7 @@ export class Socket extends Stream {
     this.#onDestroy = undefined;
     done(error);
     if (unfinished)
-      process.nextTick(
-        unfinished,
-        error ?? (wasConnecting ? neverConnectedError() : closedError()),
-      );
+      nextTick(unfinished, error ?? (wasConnecting ? neverConnectedError() : closedError()));
     const close = (): boolean => this.emit('close', Boolean(error));
     const scope = this.#scope;
     void released.then(() => setImmediate(() => (scope ? scope.runInAsyncScope(close) : close())));

@@ -13,6 +13,7 @@ import {
 } from '..';
 import { announceListening, hasPrimary, onDisconnect } from '../core/cluster';
 import { addressInfo } from '../core/ip';
+import { nextTick } from '../core/realm';
 import { portsClosed, whileClosing } from './changing-ports';
 import { abandon, clientsChoice, isOutOfRoom, USE_TCP } from './fallback';
 import { screenForIwarp } from './iwarp-guard';
@@ -182,7 +183,7 @@ export class Acceptor<T extends Carrier> {
       for await (const conn of listener) void this.#accept(conn);
     };
     serve().catch((error: Error) => {
-      process.nextTick(() => {
+      nextTick(() => {
         if (!this.#closed)
           this.#owner.onFailure(this.#protocol.explain('listen', error, this.address));
       });
@@ -202,7 +203,7 @@ export class Acceptor<T extends Carrier> {
         return () => this.#owner.onRequestError(this.#protocol.explain('accept', error), remote);
       },
     );
-    process.nextTick(report);
+    nextTick(report);
   }
 
   #offer(socket: TcpSocket): void {

@@ -6,6 +6,7 @@
 import type { Socket } from 'node:net';
 import { type Connection, listen, RdmaError } from '..';
 import { isLoopback } from '../core/ip';
+import { clearTimeout, setImmediate, setTimeout } from '../core/realm';
 import { hasTcpListener } from '../drivers/tcp-table';
 
 /** Whether `conn`, which is resolved, would reach a plain TCP server on this machine. */

@@ -1,12 +1,12 @@
 /** All that the connection manager may use of verbs, beyond the public declarations in `api`. */
-import { sharedContext } from './context';
+import { sharedContext } from './open-device';
 import { createQueuePair, type Placement } from './queues/creation';
 import type { LinkedQueuePair } from './queues/link';
 import type { QueuePairSettings } from './queues/settings';
 
-export { destroyContextsOn, sharedContext } from './context';
+export { destroyContextsOn, sharedContext } from './open-device';
 export { requireCapability } from './device/capabilities';
-export { deviceRemovedError } from './device/context';
+export { deviceRemovedError } from './context';
 export { listDevices } from './device/device';
 export { publicPath } from './queues/attributes';
 export { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT, RNR_TIMER } from './queues/joining';

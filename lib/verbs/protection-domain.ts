@@ -1,21 +1,25 @@
 /** It stands above the folders, because a domain creates what they define. */
 import { constants } from 'node:buffer';
 import { types } from 'node:util';
+import type { Handle } from '../binding';
 import { integer, options, outOfRange, wrongType, wrongValue } from '../core/arguments';
 import { ignore } from '../core/errors';
+import { Resource } from '../core/resource';
+import type { Summary } from '../core/summary';
 import { abortable, liveSignal, signalOf, type WaitOptions } from '../core/waiting';
 import type {
   Access,
   DmaBuf,
   Path,
   PoolOptions,
+  ProtectionDomain as PublicDomain,
   Registrable,
   SharedReceiveQueueOptions,
   StandaloneQueuePairOptions,
 } from './api';
+import type { Context } from './context';
 import { checkPath, PATH_KEYS } from './device/path';
 import { ACCESS_KEYS, checkAccess } from './memory/access';
-import { Domain } from './memory/domain';
 import { MemoryRegion, MemorySlice } from './memory/memory-region';
 import { MemoryWindow } from './memory/memory-window';
 import { MemoryPool } from './memory/pool';
@@ -33,7 +37,26 @@ import { QueuePair } from './queues/queue-pair';
 import { checkQueuePairOptions } from './queues/settings';
 import { SharedReceiveQueue } from './queues/shared-receive-queue';
 
-export class ProtectionDomain extends Domain {
+/** A queue pair or a shared receive queue, as its domain sees it. */
+export interface DomainQueue {
+  /** Whether it still gives the device work that uses `resource`. */
+  keepsUsing(resource: object): boolean;
+  /** `memory` has begun to close. Work that uses it without a hold must take one. */
+  holdIfUsed?(memory: object): void;
+  destroy(error: Error): void;
+}
+
+export class ProtectionDomain extends Resource implements PublicDomain {
+  readonly context: Context;
+
+  readonly #queues = new Set<DomainQueue>();
+
+  constructor(context: Context, handle: Handle) {
+    super('protection domain', [context]);
+    this.context = context;
+    this.handle = handle;
+  }
+
   allocate(bytes: number, access?: Access): MemoryRegion {
     const source = newPages(checkSize(bytes));
     const checked = checkAccess(access);
@@ -120,6 +143,21 @@ export class ProtectionDomain extends Domain {
       await creation.then((qp) => qp.close(), ignore);
       throw error;
     }
+  }
+
+  override toJSON(): Summary {
+    return { ...super.toJSON(), device: this.context.name, queues: this.#queues.size };
+  }
+
+  get queues(): Set<DomainQueue> {
+    return this.#queues;
+  }
+
+  /** Returns whether there were any. */
+  failQueuesThatUse(resource: object, error: Error): boolean {
+    const users = [...this.#queues].filter((queue) => queue.keepsUsing(resource));
+    for (const queue of users) queue.destroy(error);
+    return users.length > 0;
   }
 
   async #registerInBackground(

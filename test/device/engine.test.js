@@ -1,5 +1,4 @@
 /** What no public call can show: how often the addon is called, and what it refuses by itself. */
-const timers = require('node:timers');
 const { errno } = require('node:os').constants;
 const { Call } = require('../../dist/lib/binding/layouts');
 const { callNative, sharedArrays } = require('../../dist/lib/binding/shared-arrays');
@@ -7,8 +6,6 @@ const { driverOf } = require('../../dist/lib/drivers/driver');
 const { anyDevice, eachDevice, failureOf, own, pair, rdma, sleep } = require('../support');
 
 const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
-
-const TURNS_UNTIL_ARMED = 4;
 
 async function turns(count) {
   while (count-- > 0) await new Promise(setImmediate);
@@ -112,13 +109,13 @@ anyDevice(({ host, capabilities }) => {
           client.qp.postWrite(1, local, 0, 1, remote, 0);
         }),
     ],
-  ])('what %s sets off is posted before the event is read or the queue armed', async (_, twice) => {
+  ])('what %s sets off is posted before the queue is armed', async (_, twice) => {
     const { client, local, remote } = await writable(host);
     await client.write(local, remote);
-    await turns(TURNS_UNTIL_ARMED);
+    await sleep(20);
     const calls = [];
     const shared = sharedArrays();
-    for (const name of ['postSend', 'arm', 'readCompletionEvents']) {
+    for (const name of ['postSend', 'arm']) {
       const original = shared[name];
       jest.spyOn(shared, name).mockImplementation(() => (calls.push(name), original()));
     }
@@ -126,60 +123,25 @@ anyDevice(({ host, capabilities }) => {
     expect(calls.slice(0, 2)).toEqual(['postSend', 'postSend']);
   });
 
-  test('while events come alone, few wake-ups look for a second one', async () => {
-    const { client, local, remote } = await writable(host);
-    const limits = countsOf('readCompletionEvents');
-    while (limits.length < 48) {
-      await client.write(local, remote);
-      await turns(TURNS_UNTIL_ARMED);
-    }
-    const looks = limits.filter((limit) => limit > 1).length;
-    expect(looks).toBeGreaterThan(0);
-    expect(looks).toBeLessThan(limits.length / 2);
+  test('one turn of the event loop serves every queue that is ready', async () => {
+    const readers = [];
+    while (readers.length < 40) readers.push(await blockingReader(host));
+    await sleep(20);
+    let done = 0;
+    const reads = readers.map(({ read }) => read().then(() => done++));
+    const doneByTurn = new Set();
+    for (; done < reads.length; await turns(1)) doneByTurn.add(done);
+    expect([...doneByTurn]).toEqual([0]);
   });
 
-  describe('a queue that has a completion in every turn', () => {
-    const READS = 40;
-
-    async function readInEveryTurn(read) {
-      const reads = [];
-      while (reads.length < READS) {
-        reads.push(read());
-        await turns(1);
-      }
-      await Promise.all(reads);
-    }
-
-    test('is seldom armed, and is left alone once it is idle', async () => {
-      const { read } = await blockingReader(host);
-      const armings = countsOf('arm');
-      await readInEveryTurn(read);
-      expect(armings.length).toBeLessThan(READS / 4);
-      await turns(TURNS_UNTIL_ARMED);
-      const polls = countsOf('poll');
-      await sleep(20);
-      expect(polls).toEqual([]);
-      await read();
-    });
-
-    test('is armed each time if nothing holds the process, which an immediate would', async () => {
-      const { client, server, read } = await blockingReader(host);
-      for (const conn of [client, server]) conn.unref();
-      const armings = countsOf('arm');
-      await readInEveryTurn(read);
-      expect(armings.length).toBeGreaterThan(READS / 4);
-    });
-
-    test('does not depend on timers that a test has faked', async () => {
-      const { read } = await blockingReader(host);
-      const real = setImmediate;
-      const fakes = [globalThis, timers].map((owner) => jest.spyOn(owner, 'setImmediate'));
-      for (let i = 0; i < 8; i++) {
-        await read();
-        await new Promise(real);
-      }
-      expect(fakes.flatMap((fake) => fake.mock.calls)).toEqual([]);
-    });
+  test('an idle queue is left alone', async () => {
+    const { read } = await blockingReader(host);
+    await read();
+    await sleep(20);
+    const polls = countsOf('poll');
+    await sleep(20);
+    expect(polls).toEqual([]);
+    await read();
   });
 
   test('no resource shows its internals', async () => {

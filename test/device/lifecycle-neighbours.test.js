@@ -1,4 +1,5 @@
 const { once } = require('node:events');
+const realm = require('../../dist/lib/core/realm');
 const support = require('./lifecycle-support');
 const { blockFor, catchingUncaught, domainOn, anyDevice, anyDeviceWith, echoServer } = support;
 const { failureOf, MESSAGES, outcomeOf, own, pair, rdma, roundTrip, soon, upTo } = support;
@@ -43,13 +44,13 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
       await dieInMidMessage(srq, 'client');
       await support.sleep(150);
     }
-    const now = performance.now.bind(performance);
-    Object.defineProperty(performance, 'now', { value: () => now() + 60_000, configurable: true });
+    const { now } = realm;
+    const clock = jest.spyOn(realm, 'now').mockImplementation(() => now() + 60_000);
     try {
       // The pool's own buffer may be the idle connection's for all that is known, so one stands in.
       await support.eventually(() => expect(pinned()).toBeLessThanOrEqual(before + LARGE), 10_000);
     } finally {
-      delete performance.now;
+      clock.mockRestore();
     }
     // Its messages show that it is not, and the pool then returns to its own region.
     await support.eventually(async () => {
@@ -59,25 +60,34 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
     }, 10_000);
   });
 
+  /** Gives the outcome of the receive that the dying connection's message would take. */
+  async function loseReceive(sign) {
+    const srq = domainOn(device).createSharedReceiveQueue({ maxRecvWr: 4 });
+    const [healthy, neighbour] = [await connectTo(srq), await connectTo(srq)];
+    const buffer = srq.pd.allocate(LARGE);
+    const settled = [];
+    srq.onCompletion = (id) => settled.push(id);
+    const first = outcomeOf(srq.recv(buffer));
+    for (const id of upTo(3)) srq.postRecv(id, buffer, 0, LARGE);
+    await dieInMidMessage(srq, 'client');
+    await healthy.client.send(Buffer.of(1));
+    if (sign === 'has closed') await neighbour.server.close();
+    else await neighbour.client.send(Buffer.of(2));
+    const outcome = await soon(first);
+    expect([healthy.server.state, srq.posted]).toEqual(['connected', 3 - settled.length]);
+    await srq.close();
+    expect(settled.sort()).toEqual(upTo(3));
+    return outcome;
+  }
+
   test.each(['has received something later', 'has closed'])(
     "the caller's receive that a dead connection took is flushed once its neighbour %s",
     async (sign) => {
-      const srq = domainOn(device).createSharedReceiveQueue({ maxRecvWr: 4 });
-      const [healthy, neighbour] = [await connectTo(srq), await connectTo(srq)];
-      const buffer = srq.pd.allocate(LARGE);
-      const settled = [];
-      srq.onCompletion = (id) => settled.push(id);
-      const first = outcomeOf(srq.recv(buffer));
-      for (const id of upTo(3)) srq.postRecv(id, buffer, 0, LARGE);
-      await dieInMidMessage(srq, 'client');
-      await healthy.client.send(Buffer.of(1));
-      if (sign === 'has closed') await neighbour.server.close();
-      else await neighbour.client.send(Buffer.of(2));
-      // 'done' is right too: the death may have come before the first packet or after the last.
-      expect(await soon(first)).toMatch(/^(ERR_RDMA_FLUSHED|done)$/);
-      expect([healthy.server.state, srq.posted]).toEqual(['connected', 3 - settled.length]);
-      await srq.close();
-      expect(settled.sort()).toEqual(upTo(3));
+      // A death before the first packet, or after the last, takes no receive and shows nothing.
+      let outcome = 'done';
+      for (let round = 0; round < 20 && outcome === 'done'; round++)
+        outcome = await loseReceive(sign);
+      expect(outcome).toBe('ERR_RDMA_FLUSHED');
     },
   );
 

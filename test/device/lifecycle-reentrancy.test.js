@@ -255,7 +255,8 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
       srq.setLimit(5);
       for (const i of upTo(3)) void outcomeOf(client.send(Buffer.of(i)));
       await soon(Promise.all([srq.closed, server.closed]));
-      expect(await last).toMatch(/^(ABORT_ERR|ERR_RDMA_FLUSHED)$/);
+      // Receives are flushed oldest first, so the handler aborts the last before its turn.
+      expect(await last).toBe('ABORT_ERR');
       expect([called.sort(), srq.posted]).toEqual([upTo(5), 0]);
     },
   );

@@ -249,21 +249,22 @@ function waiting(kit, testOnce) {
   test('a large call can be aborted at any moment, and its memory is then left alone', async () => {
     const { client, peer } = await kit.pair(echo);
     const data = patternOf(MiB + 1);
-    const started = performance.now();
-    await client.request(data);
-    const took = performance.now() - started;
-    const steps = sized(4, 30);
-    const abandoned = [];
-    for (const step of upTo(steps)) {
-      const into = Buffer.alloc(data.length);
-      const call = client.request(data, { into, timeout: (took * step) / steps });
-      const outcome = await call.then(
-        (reply) => reply.equals(data),
-        ({ code }) => code,
+    const [abandoned, outcomes] = [[], []];
+    // Each call is aborted later than the one before, until one is answered first.
+    for (let turns = 1; !outcomes.includes(true); turns = Math.ceil(turns * sized(4, 1.3))) {
+      const [into, controller] = [Buffer.alloc(data.length), new AbortController()];
+      const call = client.request(data, { into, signal: controller.signal }).then(
+        (reply) => outcomes.push(reply.equals(data)),
+        ({ code }) => outcomes.push(code),
       );
-      expect([true, 'ERR_RDMA_TIMEOUT']).toContain(outcome);
+      for (let turn = 0; turn < turns && outcomes.length === abandoned.length; turn++) {
+        await new Promise(setImmediate);
+      }
+      controller.abort();
+      await call;
       abandoned.push(into.fill(0));
     }
+    expect([...new Set(outcomes)]).toEqual(['ABORT_ERR', true]);
     expect((await client.request(data)).equals(data)).toBe(true);
     expect(abandoned.map((into) => into.equals(Buffer.alloc(data.length)))).not.toContain(false);
     await eventually(() => peer.stats().unanswered === 0);

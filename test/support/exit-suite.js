@@ -127,7 +127,8 @@ function bound(host, common, testOnce) {
       for (const client of await Promise.all(clients)) await client.send('unread');
       // The clock moves a tenth of a second each time that the exit looks at it.
       let now = 0;
-      performance.now = () => (now += 100);
+      const realm = Object.values(require.cache).find(({ id }) => id.endsWith('core/realm.js'));
+      realm.exports.now = () => (now += 100);
       process.on('exit', () => require('node:fs').writeSync(1, `${now}\n`));
       process.exit();
     };

@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net';
 import type { RdmaError } from '../..';
 import { addressInfo } from '../../core/ip';
+import { queueMicrotask } from '../../core/realm';
 import { readNow } from '../../transport/tcp';
 import type { StreamCarrier, Done, Reader } from '../carrier';
 

@@ -1,4 +1,5 @@
 import { options as knownOptions, wrongValue } from '../../core/arguments';
+import { clearTimeout, setTimeout } from '../../core/realm';
 import { checkRdmaOptions, RDMA_KEYS, type RdmaOptions } from '../options';
 import type { Socket } from '../socket';
 import { connect } from './socket';

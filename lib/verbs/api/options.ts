@@ -24,7 +24,17 @@ export interface Access {
 /** Three numbers for each range: `localOffset, remoteOffset, length, ...`. */
 export type Ranges =
   | readonly number[]
-  | Int8Array | Uint8Array | Uint8ClampedArray | Int16Array | Uint16Array | Int32Array | Uint32Array | Float32Array | Float64Array | BigInt64Array | BigUint64Array;
+  | Int8Array
+  | Uint8Array
+  | Uint8ClampedArray
+  | Int16Array
+  | Uint16Array
+  | Int32Array
+  | Uint32Array
+  | Float32Array
+  | Float64Array
+  | BigInt64Array
+  | BigUint64Array;
 
 export interface RemoteAccess {
   remoteRead?: boolean;

@@ -104,7 +104,8 @@ export class RemoteRegion implements RemoteRegionFields {
     part.length = subrange('the remote region', this.length, offset, length);
     part.rkey = this.rkey;
     const low = (this.#addressLow >>> 0) + (offset >>> 0);
-    const high = (this.#addressHigh >>> 0) + Math.floor(offset / 2 ** 32) + (low > MAX_UINT32 ? 1 : 0);
+    const high =
+      (this.#addressHigh >>> 0) + Math.floor(offset / 2 ** 32) + (low > MAX_UINT32 ? 1 : 0);
     // An empty slice at the end of the address space has no address.
     if (high > MAX_UINT32) uint64('address', this.address + BigInt(offset));
     halves.setUint32(0, low, true);

@@ -1,6 +1,6 @@
 /**
- * The verbs resources as callers see them. They all name one another, so they stand in one file,
- * and the classes that implement them need not import one another.
+ * The verbs resources as callers see them. The classes that implement them have many more members,
+ * for one another's use, which these interfaces keep out of the published types.
  */
 import type { CloseOptions, Resource } from '../../core/resource';
 import type { Summary } from '../../core/summary';
@@ -340,9 +340,19 @@ export interface QueuePair extends Resource {
    * Writes any number of ranges of `local` to `remote`, in order. All are checked before the first
    * is posted, and one that continues the one before it on both sides joins it.
    */
-  writeMany(local: MemorySlice, remote: RemoteRegion, ranges: Ranges, options?: WaitOptions): Promise<void>;
+  writeMany(
+    local: MemorySlice,
+    remote: RemoteRegion,
+    ranges: Ranges,
+    options?: WaitOptions,
+  ): Promise<void>;
   /** Fills ranges of `local` from `remote`, as `writeMany` writes them. */
-  readMany(local: MemorySlice, remote: RemoteRegion, ranges: Ranges, options?: WaitOptions): Promise<void>;
+  readMany(
+    local: MemorySlice,
+    remote: RemoteRegion,
+    ranges: Ranges,
+    options?: WaitOptions,
+  ): Promise<void>;
   /** Adds to the 64-bit word at the start of `remote`, and gives its earlier value. */
   fetchAdd(remote: RemoteRegion, amount: bigint, options?: ReadOptions): Promise<bigint>;
   /** Stores `desired` if the word equals `expected`, and gives its earlier value either way. */
@@ -390,7 +400,7 @@ export interface QueuePair extends Resource {
     remote: RemoteRegion,
     remoteOffset: number,
   ): boolean;
-  /** As with `recv`, siw gives no sign of a message that found no receive. */
+  /** Posts a receive into a part of `local`. False means that the queue is full, or closed. */
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean;
   /** Posts now what would be posted at the end of this tick. */
   flush(): void;

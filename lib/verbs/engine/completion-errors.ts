@@ -10,7 +10,7 @@ export interface Described {
   opcode: number;
   length: number;
   remote?: { address: bigint; rkey: number };
-  isProbe?: boolean;
+  name?: string;
 }
 
 type Explanation = [what: string, hint: string];
@@ -46,11 +46,11 @@ const EXPLANATIONS: Partial<Record<keyof typeof Status, Explanation>> = {
 };
 
 /** Such as "read of 64 bytes at address 0x1000 with rkey 0x2a". */
-export function describeWork({ opcode, length, remote, isProbe }: Described): string {
-  if (isProbe) return 'keep-alive probe';
-  const name =
+export function describeWork({ opcode, length, remote, name }: Described): string {
+  if (name !== undefined) return name;
+  const kind =
     opcode === Opcode.RECV ? 'receive' : nameOf(Opcode, opcode)!.toLowerCase().replace('_', '-');
-  const operation = `${name} of ${plural(length, 'byte')}`;
+  const operation = `${kind} of ${plural(length, 'byte')}`;
   if (remote === undefined) return operation;
   const address = remote.address.toString(16);
   return `${operation} at address 0x${address} with rkey 0x${remote.rkey.toString(16)}`;

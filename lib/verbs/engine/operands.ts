@@ -16,7 +16,7 @@ import { RdmaError } from '../../core/errors';
 import { formatBytes } from '../../core/format';
 import { Opcode, type QueuePairType, type RemoteRegion } from '../api';
 import { requireCapability } from '../device/capabilities';
-import type { Domain } from '../memory/domain';
+import type { ProtectionDomain } from '../protection-domain';
 import { MemorySlice } from '../memory/memory-region';
 import type { Registration } from '../memory/registration';
 
@@ -52,7 +52,7 @@ function fills(opcode: number): boolean {
 }
 
 export class Operands {
-  declare readonly pd: Domain;
+  declare readonly pd: ProtectionDomain;
   declare readonly type: QueuePairType;
   declare readonly maxBytes: number;
   /** How many reads the peer lets it have outstanding. */
@@ -63,7 +63,7 @@ export class Operands {
   declare private readonly hasImmediateData: boolean;
   private readonly maxSegments: { send: number; read: number; recv: number };
 
-  constructor(pd: Domain, { type, maxBytes, maxSendSge, maxRecvSge }: OperandLimits) {
+  constructor(pd: ProtectionDomain, { type, maxBytes, maxSendSge, maxRecvSge }: OperandLimits) {
     this.pd = pd;
     this.type = type;
     this.maxBytes = maxBytes;
@@ -78,7 +78,7 @@ export class Operands {
    * Whether a `post*` call plainly keeps every rule below, all in one function for speed. False
    * leaves the call to those rules, which pass a few more and explain the rest.
    */
-  areUsual(
+  fitsFastPath(
     opcode: number,
     id: number,
     local: MemorySlice,

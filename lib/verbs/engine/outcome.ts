@@ -1,6 +1,8 @@
 /** Takes the result in place of `onCompletion`: a promise, or a buffer of the library's own. */
 export interface Outcome {
   readonly promise?: Promise<unknown>;
+  /** What errors call an operation of the library's own. */
+  readonly name?: string;
   resolve(value: unknown): void;
   reject(error: Error): void;
 }

@@ -7,7 +7,7 @@ import type { Registration } from '../memory/registration';
 import type { Completion } from './completion';
 import { completionError } from './completion-errors';
 import { encodeReceive, encodeScatteredReceive, type HeaderRoom, postReceives } from './encoder';
-import { createReceive, discardReceive } from './ledger';
+import { createReceive, discardReceive } from './wr-id-table';
 import type { Operands } from './operands';
 import type { Outcome } from './outcome';
 import { ReceiveState, type ReceiveWork } from './receive-work';
@@ -38,8 +38,6 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
   reserved = 0;
   /** Slots that the device has beyond `depth`, for the library's own use. */
   extraSlots = 0;
-  /** Receives of the library's own, which the caller's counts leave out. */
-  hidden = 0;
   /** The `sequence` of the next receive, and of the latest that took a message. */
   nextSequence = 0;
   lastFilled = -1;

@@ -19,7 +19,7 @@ export class Receiver extends ReceiveQueue {
   postReceive(id: number, local: MemorySlice, offset: number, length: number): boolean {
     if (this.owner.permits.receives === false) return false;
     if (
-      this.operands.areUsual(RECV, id, local, offset, length, undefined, 0, undefined) === false
+      this.operands.fitsFastPath(RECV, id, local, offset, length, undefined, 0, undefined) === false
     ) {
       this.checkPost(id, local, offset, length);
     }

@@ -1,4 +1,6 @@
 /** Reading the clock costs more than a send, so a timer notes how far each busy queue has come. */
+import { now, setTimeout } from '../../core/realm';
+
 const SAMPLE_INTERVAL_MS = 100;
 
 export interface SampledQueue {
@@ -34,7 +36,7 @@ export class SendAges {
   /** In whole milliseconds. */
   oldest(): number {
     this.sample();
-    return this.samples.length === 0 ? 0 : Math.round(performance.now() - this.samples[0].at);
+    return this.samples.length === 0 ? 0 : Math.round(now() - this.samples[0].at);
   }
 
   /** A queue that merely happens to be empty is kept, so that its next send need not read the clock. */
@@ -53,7 +55,6 @@ export class SendAges {
     if (expectedCompletions === 0) samples.length = 0;
     while (samples.length > 0 && samples[0].until <= completions) samples.shift();
     const until = completions + expectedCompletions;
-    if (until > (samples.at(-1)?.until ?? completions))
-      samples.push({ until, at: performance.now() });
+    if (until > (samples.at(-1)?.until ?? completions)) samples.push({ until, at: now() });
   }
 }

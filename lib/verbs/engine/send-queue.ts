@@ -1,4 +1,5 @@
 import { Control, SendRecord, Shared } from '../../binding/layouts';
+import { defer, postingTasks, Task } from '../../core/defer';
 import { ignore } from '../../core/errors';
 import { LinkedList } from '../../core/linked-list';
 import { watchAbort } from '../../core/waiting';
@@ -7,14 +8,13 @@ import type { Registration } from '../memory/registration';
 import type { Completion } from './completion';
 import { completionError, describeWork } from './completion-errors';
 import { encodeSend, encodeWork, regionFor } from './encoder';
-import type { SendCompleter } from './ledger';
+import type { SendCompleter } from './wr-id-table';
 import type { Operands } from './operands';
 import type { RangeTable } from './ranges';
 import { SendAges } from './send-ages';
 import { SendCopies, sendQueueFull } from './send-copies';
-import { type Holder, isProbeHolder, Mark, SendRing } from './send-ring';
+import { type Holder, Mark, SendRing } from './send-ring';
 import { type SendOwner, SendWork, type Variant } from './send-work';
-import { atTickEnd, currentTick, type TickEndTask } from './tick';
 import { type QueueOwner, WorkQueue } from './work-queue';
 
 /** The limit on operations that wait in software for a slot on the device. */
@@ -31,11 +31,7 @@ export interface SendQueueOwner extends QueueOwner {
  * backlog until it can. The first of a tick is posted at once, and later ones as a chain when the
  * tick ends or a batch is full.
  */
-export class SendQueue
-  extends WorkQueue<SendQueueOwner>
-  implements SendCompleter, SendOwner, TickEndTask
-{
-  awaitsTickEnd = false;
+export class SendQueue extends WorkQueue<SendQueueOwner> implements SendCompleter, SendOwner {
   /** Called at the end of a tick in which the last of the caller's operations was settled. */
   onEmpty: (() => void) | undefined;
   declare readonly copies: SendCopies;
@@ -46,14 +42,13 @@ export class SendQueue
   protected limit = 0;
 
   private readonly backlog = new LinkedList<SendWork>();
+  private readonly tickEnd = new Task(() => this.onTickEnd(), postingTasks);
   private posting = false;
-  /** How many SendWorks are not yet settled, how many records they have, and how many are probes. */
+  /** How many SendWorks are not yet settled, and how many records they have. */
   private works = 0;
   private workRecords = 0;
-  private probes = 0;
   /** Set when a `post*` call was refused for lack of room. */
   private owesDrain = false;
-  private lastTick = 0;
 
   constructor(owner: SendQueueOwner, operands: Operands, depth: number) {
     super(owner, operands, depth);
@@ -74,20 +69,27 @@ export class SendQueue
 
   /** How many of the caller's operations are not yet settled. */
   get outstanding(): number {
-    return this.size - this.probes;
+    return this.size - this.hidden;
   }
 
   get expectedCompletions(): number {
-    return Math.max(this.ring.size - this.probes, 0);
+    return Math.max(this.ring.size - this.hidden, 0);
   }
 
   /** Undefined if the caller has no work left. */
   describeOldest(): string | undefined {
     const { ring } = this;
-    const sequence = ring.live().find((each) => !isProbeHolder(ring.holderOf(each)));
-    if (sequence !== undefined) return describeWork(ring.describe(sequence));
-    const waiting = this.backlog.toArray().find((work) => !work.isProbe);
-    return waiting && describeWork(waiting.described);
+    const oldest = [
+      ...ring
+        .live()
+        .slice(0, this.hidden + 1)
+        .map((each) => ring.describe(each)),
+      ...this.backlog
+        .toArray()
+        .slice(0, this.hidden + 1)
+        .map((work) => work.described),
+    ].find(({ name }) => name === undefined);
+    return oldest && describeWork(oldest);
   }
 
   uses(resource: object): boolean {
@@ -127,7 +129,7 @@ export class SendQueue
     this.setBusy(false);
   }
 
-  onTickEnd(): void {
+  private onTickEnd(): void {
     this.flush();
     if (this.outstanding === 0) this.onEmpty?.();
     if (!this.owesDrain || !this.owner.permits.sends || this.outstanding >= this.depth) return;
@@ -135,9 +137,8 @@ export class SendQueue
     this.owner.onDrain?.();
   }
 
-  complete(first: number, count: number): number {
+  complete(first: number, count: number): void {
     const { ring } = this;
-    let probes = 0;
     for (let sequence = first; count > 0; count--) {
       const next = (sequence + 1) & Shared.SequenceMask;
       // A handler may have made the ring grow.
@@ -146,7 +147,7 @@ export class SendQueue
       const isOldest = sequence === ring.tail && sequence !== ring.head && ring.holes === 0;
       const control = isOldest ? words[at] : Mark.HasHolder;
       if ((control & (Mark.HasHolder | Mark.Flushed)) !== 0) {
-        probes += this.completeAny(sequence);
+        this.completeAny(sequence);
       } else {
         const length = words[at | SendRecord.Length] >>> 0;
         ring.tail = next;
@@ -167,15 +168,13 @@ export class SendQueue
       sequence = next;
     }
     if (ring.tail === ring.head && this.works === 0) this.setBusy(false);
-    if (this.owesDrain === true || this.limit === 0) atTickEnd(this);
-    return probes;
+    if (this.owesDrain === true || this.limit === 0) defer(this.tickEnd);
   }
 
-  fail(sequence: number, completion: Completion): boolean {
+  fail(sequence: number, completion: Completion): void {
     const { ring, owner } = this;
-    if (!ring.isPending(sequence)) return false;
+    if (!ring.isPending(sequence)) return;
     const { status } = completion;
-    const isProbe = isProbeHolder(ring.holderOf(sequence));
     const { quirks } = this.operands.pd.context;
     ring.mark(sequence, Mark.Flushed);
     if (status === Status.WR_FLUSH_ERR) {
@@ -183,11 +182,11 @@ export class SendQueue
     } else if (status === Status.LOC_QP_OP_ERR && quirks.failsWorkThatTcpRefuses) {
       // Its other causes, such as a wrong lkey, are refused before they reach the device.
       owner.onRefusedByTcp();
-    } else if (!isProbe || this.posting) {
+    } else if (this.posting || this.outstanding > 0) {
+      // Otherwise a close has lost nothing but the library's own work, and is no failure.
       const error = completionError(ring.describe(sequence), completion, quirks);
       this.failRecord(sequence, status, owner.onFailed(error));
     }
-    return isProbe;
   }
 
   /** Nothing takes posted work back from a device, short of destroying its queue pair. */
@@ -203,7 +202,7 @@ export class SendQueue
 
   /** For a `post*` call. After false, `onDrain` is called when there is room. */
   protected hasFreeSlot(): boolean {
-    if (this.size - this.probes < this.depth) return true;
+    if (this.size - this.hidden < this.depth) return true;
     this.owesDrain = true;
     return false;
   }
@@ -236,7 +235,7 @@ export class SendQueue
     if (this.backlog.length === 1) this.schedule();
   }
 
-  /** Those between the first and a full batch go with the first, which has arranged its posting. */
+  /** Only the first and the 32nd unposted records lead to a post. The others go with them. */
   protected arrangePosting(): void {
     const { unposted } = this.ring;
     if (unposted === 1) this.schedule();
@@ -250,9 +249,8 @@ export class SendQueue
 
   /** Posts now if nothing has been posted in this tick, and otherwise at its end. */
   private schedule(): void {
-    const tick = currentTick();
-    if (tick === this.lastTick) return atTickEnd(this);
-    this.lastTick = tick;
+    if (this.tickEnd.isDeferred === true) return;
+    defer(this.tickEnd);
     this.flush();
   }
 
@@ -266,7 +264,6 @@ export class SendQueue
 
   /** False if it must go through the backlog. */
   private admit(work: SendWork, variant: Variant): boolean {
-    if (variant.kind === 'probe') this.probes++;
     if (variant.kind !== 'datagram' || variant.target.handle !== 0)
       return variant.kind !== 'ranges';
     variant.target.ready.then(
@@ -276,7 +273,7 @@ export class SendQueue
     return false;
   }
 
-  /** Gives it its record. */
+  /** Encodes the operation into the ring. */
   private enter(work: SendWork): void {
     const { ring } = this;
     const { head } = ring;
@@ -350,10 +347,10 @@ export class SendQueue
     ring.head = (last + 1) & Shared.SequenceMask;
   }
 
-  /** For a success that has a holder, or has overtaken another. Returns 1 for a probe, or else 0. */
-  private completeAny(sequence: number): number {
+  /** For a success that has a holder, or has overtaken another. */
+  private completeAny(sequence: number): void {
     const { ring } = this;
-    if (!ring.isPending(sequence)) return 0;
+    if (!ring.isPending(sequence)) return;
     const at = ring.wordOf(sequence);
     const control = ring.words[at];
     const id = ring.words[at | SendRecord.Id];
@@ -363,27 +360,25 @@ export class SendQueue
     this.completedBytes += length;
     if (holder instanceof SendWork) {
       this.workRecords--;
-      return --holder.records === 0 ? this.completeWork(holder) : 0;
+      if (--holder.records === 0) this.completeWork(holder);
+      return;
     }
     holder?.dropHold();
     if ((control & Mark.Leading) !== 0) this.workRecords--;
     else this.report(undefined, id, 0, undefined, length, -1, control & Control.OpcodeMask);
-    return 0;
   }
 
-  /** Its last record has succeeded. Returns 1 for a probe, and otherwise 0. */
-  private completeWork(work: SendWork): number {
+  /** Its last record has succeeded. */
+  private completeWork(work: SendWork): void {
     const { variant } = work;
     let result;
     if (variant !== undefined) {
-      if (this.backlog.has(work)) return 0;
-      if (variant.kind === 'probe') this.completions--;
+      if (this.backlog.has(work)) return;
       if (variant.kind === 'ranges') variant.table.recycle();
       if (variant.kind === 'atomic')
         result = work.registration!.buffer.readBigUInt64LE(work.offset);
     }
     this.settle(work, 0, result);
-    return variant?.kind === 'probe' ? 1 : 0;
   }
 
   private failRecord(sequence: number, status: number, error: Error): void {
@@ -408,13 +403,13 @@ export class SendQueue
   private withdraw(work: SendWork, error: Error): void {
     this.settleFailed(work, Status.GENERAL_ERR, error);
     this.setBusy(this.size > 0);
-    atTickEnd(this); // It may have held others back.
+    defer(this.tickEnd); // It may have held others back.
   }
 
   private settleFailed(work: SendWork, status: number, error: Error): void {
     if (this.backlog.has(work)) this.backlog.remove(work);
     this.updateLimit();
-    if (!work.isProbe) this.failures++;
+    this.failures++;
     // The failure is reported once, through `closed`. Its echoes need no handler.
     if (status === Status.WR_FLUSH_ERR && !work.failure) work.outcome?.promise?.catch(ignore);
     this.settle(work, status, error);
@@ -425,7 +420,6 @@ export class SendQueue
     const { outcome, id, failure } = work;
     const opcode = work.control & Control.OpcodeMask;
     this.works--;
-    if (work.isProbe) this.probes--;
     this.copies.drop(work, status === 0);
     work.dropHolds();
     work.watch?.stop();

@@ -5,7 +5,7 @@ import { Opcode } from '../api';
 import type { Registration } from '../memory/registration';
 import type { Described } from './completion-errors';
 import { appendList, postSends } from './encoder';
-import { addSendQueue, removeSendQueue, type SendCompleter } from './ledger';
+import { addSendQueue, removeSendQueue, type SendCompleter } from './wr-id-table';
 import { SendWork } from './send-work';
 
 /** Bits of a record's control word that the addon ignores. */
@@ -149,8 +149,9 @@ export class SendRing {
       ? long(SendRecord.RemoteOffsetHigh, SendRecord.RemoteOffsetLow)
       : BigInt(word(SendRecord.RemoteOffsetLow));
     const address = long(SendRecord.AddressHigh, SendRecord.AddressLow) + offset;
-    const isProbe = isProbeHolder(this.holderOf(sequence));
-    return { opcode, length, remote: { address, rkey: word(SendRecord.Rkey) }, isProbe };
+    const holder = this.holderOf(sequence);
+    const name = holder instanceof SendWork ? holder.outcome?.name : undefined;
+    return { opcode, length, remote: { address, rkey: word(SendRecord.Rkey) }, name };
   }
 
   /** Returns 0, or a negated errno. */
@@ -201,8 +202,4 @@ export class SendRing {
     this.mask = length - 1;
     return true;
   }
-}
-
-export function isProbeHolder(holder: Holder | undefined): boolean {
-  return holder instanceof SendWork && holder.isProbe;
 }

@@ -22,9 +22,7 @@ export type Variant =
   | { kind: 'bind'; access: number; target: HeldResource }
   | { kind: 'datagram'; qpNumber: number; qkey: number; target: Address }
   /** One work request for each range. */
-  | { kind: 'ranges'; table: RangeTable; target?: undefined }
-  /** The library's own. It counts in no statistics, and its loss is no failure. */
-  | { kind: 'probe'; target?: undefined };
+  | { kind: 'ranges'; table: RangeTable; target?: undefined };
 
 export interface SendOwner {
   abort(work: SendWork, error: Error): void;
@@ -76,16 +74,12 @@ export class SendWork implements Abortable, Linked<SendWork> {
     this.copy = this.watch = this.failure = this.next = this.previous = undefined;
   }
 
-  get isProbe(): boolean {
-    return this.variant?.kind === 'probe';
-  }
-
   get described(): Described {
     const { length, remote, remoteOffset } = this;
     const opcode = this.control & Control.OpcodeMask;
     if (remote === undefined) return { opcode, length };
     const address = remote.address + BigInt(remoteOffset);
-    return { opcode, length, remote: { address, rkey: remote.rkey } };
+    return { opcode, length, remote: { address, rkey: remote.rkey }, name: this.outcome?.name };
   }
 
   onAbort(error: Error): void {

@@ -1,6 +1,5 @@
 import { Control, Shared } from '../../binding/layouts';
 import { flag, options, outOfRange, uint64, wrongType, wrongValue } from '../../core/arguments';
-import { ignore } from '../../core/errors';
 import { rejectingMisuse } from '../../core/thrown';
 import { liveSignal, signalOf, type WaitOptions } from '../../core/waiting';
 import {
@@ -16,7 +15,7 @@ import type { MemorySlice } from '../memory/memory-region';
 import type { Bind } from '../memory/memory-window';
 import { encodeImmediate, encodeSend, regionFor } from './encoder';
 import { bytesOf, type Operands } from './operands';
-import { promisedOutcome } from './outcome';
+import { type Outcome, promisedOutcome } from './outcome';
 import { RangeTable } from './ranges';
 import { SendQueue, type SendQueueOwner } from './send-queue';
 import { Mark } from './send-ring';
@@ -30,8 +29,6 @@ const SEND_KEYS = [...WRITE_KEYS, 'invalidate', 'to'] as const;
 
 /** Room in the copy ring for the earlier value that an atomic returns. */
 const WORD = new Uint8Array(8);
-/** An operation of no length touches no memory, so its address and key are not checked. */
-const NOWHERE = new RemoteRegion({ address: 0n, length: 0, rkey: 0 });
 
 export type Source = MemorySlice | ArrayBufferView | readonly (MemorySlice | ArrayBufferView)[];
 
@@ -62,8 +59,16 @@ export class Sender extends SendQueue {
     const { ring } = this;
     if (
       ring.span >= this.limit ||
-      this.operands.areUsual(opcode, id, local, offset, length, remote, remoteOffset, immediate) ===
-        false
+      this.operands.fitsFastPath(
+        opcode,
+        id,
+        local,
+        offset,
+        length,
+        remote,
+        remoteOffset,
+        immediate,
+      ) === false
     ) {
       return this.postAsWork(opcode, id, local, offset, length, remote, remoteOffset, immediate);
     }
@@ -185,20 +190,11 @@ export class Sender extends SendQueue {
     return bound.promise;
   }
 
-  /**
-   * A write of no length, which the peer's device answers without its program knowing. It resolves
-   * with the answer or the failure alike, since the queue pair reports that.
-   */
-  probe(): Promise<void> {
-    return rejectingMisuse(() => {
-      this.assertRoom();
-      const outcome = promisedOutcome<void>();
-      const work = new SendWork(this, WRITE, outcome);
-      work.variant = { kind: 'probe' };
-      work.remote = NOWHERE;
-      this.submit(work, undefined);
-      return outcome.promise;
-    }).catch(ignore);
+  /** The owner must permit sends. */
+  writeNothing(remote: RemoteRegion, outcome: Outcome): void {
+    const work = new SendWork(this, WRITE, outcome);
+    work.remote = remote;
+    this.submit(work, undefined);
   }
 
   /** Receives are permitted from creation until a close begins. */

@@ -4,7 +4,6 @@ import { changeHolds } from '../../core/process-hold';
 import type { CompletionHandler } from '../api';
 import type { Operands } from './operands';
 import type { Outcome } from './outcome';
-import { noteSettledPromise } from './tick';
 
 /** What the state of a queue's owner allows. */
 export interface Permits {
@@ -41,6 +40,8 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
   completions = 0;
   completedBytes = 0;
   failures = 0;
+  /** How many unsettled operations are the library's own, which the caller's counts leave out. */
+  hidden = 0;
   declare readonly owner: Owner;
   declare readonly operands: Operands;
   declare readonly depth: number;
@@ -90,11 +91,8 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
     try {
       if (outcome === undefined) {
         this.owner.onCompletion?.(id >>> 0, status, bytes, immediate, opcode);
-      } else {
-        noteSettledPromise();
-        if (status === 0) outcome.resolve(result);
-        else outcome.reject(result as Error);
-      }
+      } else if (status === 0) outcome.resolve(result);
+      else outcome.reject(result as Error);
     } catch (error) {
       rethrowLater(error);
     }

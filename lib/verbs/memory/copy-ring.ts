@@ -1,5 +1,6 @@
+import { clearTimeout, setTimeout } from '../../core/realm';
 import { NEVER } from '../../core/waiting';
-import type { Domain } from './domain';
+import type { ProtectionDomain } from '../protection-domain';
 import { allocateLocal, type Registration } from './registration';
 
 const MIN_BYTES = 4096;
@@ -25,7 +26,7 @@ export class CopyRing {
   offset = 0;
   end = 0;
 
-  readonly #pd: Domain;
+  readonly #pd: ProtectionDomain;
   readonly #onRoom: () => void;
   readonly #retired = new Set<Promise<unknown>>();
   #capacity = 0;
@@ -38,7 +39,7 @@ export class CopyRing {
   #idleTimer: NodeJS.Timeout | undefined;
 
   /** `onRoom` is called when a claim that waited for memory to be unpinned can be tried again. */
-  constructor(pd: Domain, onRoom: () => void) {
+  constructor(pd: ProtectionDomain, onRoom: () => void) {
     this.#pd = pd;
     this.#onRoom = onRoom;
   }

@@ -5,11 +5,19 @@ interface Extent {
 
 const ALIGNMENT = 8;
 
+/** Returns an offset, or -1. */
+function placeIn({ start, end }: Extent, length: number): number {
+  const at = length % ALIGNMENT === 0 ? Math.ceil(start / ALIGNMENT) * ALIGNMENT : end - length;
+  return at >= start && at + length <= end ? at : -1;
+}
+
 /** The free parts of a range, in order. Neighbours join, so an empty pool is one part again. */
 export class FreeList {
   bytes: number;
 
   readonly #extents: Extent[];
+  /** No part before the offset `from` has room for `length`, so a repeated search skips them. */
+  #search = { length: 0, from: 0 };
 
   constructor(bytes: number) {
     this.bytes = bytes;
@@ -21,14 +29,13 @@ export class FreeList {
    * and typed arrays need. Other lengths come from the end of a part, and so cause no padding.
    */
   take(length: number): number {
-    const isAligned = length % ALIGNMENT === 0;
-    for (let index = 0; index < this.#extents.length; index++) {
+    if (this.#search.length !== length) this.#search = { length, from: 0 };
+    for (let index = this.#countBefore(this.#search.from); index < this.#extents.length; index++) {
       const extent = this.#extents[index];
-      const start = isAligned
-        ? Math.ceil(extent.start / ALIGNMENT) * ALIGNMENT
-        : extent.end - length;
+      const start = placeIn(extent, length);
+      if (start < 0) continue;
       const end = start + length;
-      if (start < extent.start || end > extent.end) continue;
+      this.#search.from = extent.start;
       if (start === extent.start && end === extent.end) this.#extents.splice(index, 1);
       else if (start === extent.start) extent.start = end;
       else if (end === extent.end) extent.end = start;
@@ -36,6 +43,7 @@ export class FreeList {
       this.bytes -= length;
       return start;
     }
+    this.#search.from = Infinity;
     return -1;
   }
 
@@ -49,6 +57,8 @@ export class FreeList {
     else extents.splice(index, 0, { start, end: start + length });
     if (before !== undefined && after !== undefined) extents.splice(index, 1);
     this.bytes += length;
+    const [joined, search] = [before ?? extents[index], this.#search];
+    if (placeIn(joined, search.length) >= 0) search.from = Math.min(search.from, joined.start);
   }
 
   #countBefore(offset: number): number {

@@ -2,17 +2,17 @@ import { RdmaError } from '../../core/errors';
 import { Resource } from '../../core/resource';
 import type { Summary } from '../../core/summary';
 import { Deferred } from '../../core/waiting';
-import type { Domain } from './domain';
+import type { ProtectionDomain } from '../protection-domain';
 
 /** What work can use. Closing it waits for that work, and at the deadline fails its queues. */
 export abstract class HeldResource extends Resource {
-  readonly pd: Domain;
+  readonly pd: ProtectionDomain;
 
   /** The operations that use it. */
   #holds = 0;
   #onIdle: (() => void) | undefined;
 
-  constructor(noun: string, pd: Domain, owner?: HeldResource) {
+  constructor(noun: string, pd: ProtectionDomain, owner?: HeldResource) {
     super(noun, owner === undefined ? [pd] : [pd, owner]);
     this.pd = pd;
   }

@@ -9,7 +9,7 @@ import type * as api from '../api';
 import type { RemoteRegion } from '../api';
 import { requireCapability } from '../device/capabilities';
 import { accessBits, REMOTE_RIGHTS } from './access';
-import type { Domain } from './domain';
+import type { ProtectionDomain } from '../protection-domain';
 import { HeldResource } from './held-resource';
 import type { MemorySlice } from './memory-region';
 
@@ -45,7 +45,7 @@ export class MemoryWindow extends HeldResource implements api.MemoryWindow {
   readonly type: 1 | 2;
   #binding: Binding | undefined;
 
-  constructor(pd: Domain, type: 1 | 2) {
+  constructor(pd: ProtectionDomain, type: 1 | 2) {
     requireCapability(pd.context, `memoryWindowsType${type}`);
     const handle = pd.call('create a memory window', () =>
       native().createMemoryWindow(pd.handle, type),

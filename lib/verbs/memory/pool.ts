@@ -1,5 +1,6 @@
 import { flag, integer, options } from '../../core/arguments';
 import { type Linked, LinkedList } from '../../core/linked-list';
+import { queueMicrotask } from '../../core/realm';
 import type { CloseOptions } from '../../core/resource';
 import { inspectAsJson, type Summary } from '../../core/summary';
 import { rejectingMisuse } from '../../core/thrown';

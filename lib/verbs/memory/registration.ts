@@ -11,7 +11,7 @@ import { NEVER } from '../../core/waiting';
 import type { Access } from '../api';
 import { requireCapability } from '../device/capabilities';
 import { accessBits, checkAccess, LOCAL_ACCESS, NO_REMOTE_RIGHTS, REMOTE_RIGHTS } from './access';
-import type { Domain } from './domain';
+import type { ProtectionDomain } from '../protection-domain';
 import { HeldResource } from './held-resource';
 
 /** Where the memory of a registration comes from. */
@@ -78,7 +78,7 @@ export interface RegistrationOptions {
  */
 export class Registration extends HeldResource {
   /** The domain whose queue pairs may use it. Undefined before it is ready and once it closes. */
-  usableIn: Domain | undefined;
+  usableIn: ProtectionDomain | undefined;
   /** Those that lend a part of it. */
   readonly windows = new Set<Resource>();
   borrowed = false;
@@ -102,7 +102,7 @@ export class Registration extends HeldResource {
   #sink: Registration | undefined;
 
   constructor(
-    pd: Domain,
+    pd: ProtectionDomain,
     source: MemorySource,
     readonly access: Readonly<Required<Access>>,
     { owner, withholdsRights = false }: RegistrationOptions = {},
@@ -270,6 +270,6 @@ function noReadsIntoDmaBuf(): RdmaError {
 }
 
 /** Memory for the library's own use, which no peer can reach. */
-export function allocateLocal(pd: Domain, bytes: number): Registration {
+export function allocateLocal(pd: ProtectionDomain, bytes: number): Registration {
   return new Registration(pd, newPages(bytes), LOCAL_ACCESS).register();
 }

@@ -6,14 +6,14 @@ import type * as api from '../api';
 import type { Path } from '../api';
 import { requireCapability } from '../device/capabilities';
 import { nativePath, noRouteError } from '../device/path';
-import type { Domain } from '../memory/domain';
+import type { ProtectionDomain } from '../protection-domain';
 import { HeldResource } from '../memory/held-resource';
 
 export class AddressHandle extends HeldResource implements api.AddressHandle {
   readonly path: Readonly<Path>;
   readonly #ready: Promise<void>;
 
-  constructor(pd: Domain, port: number, path: Path) {
+  constructor(pd: ProtectionDomain, port: number, path: Path) {
     requireCapability(pd.context, 'unreliable');
     const vector = nativePath(pd.context.queryPort(port), path);
     super('address handle', pd);
@@ -49,7 +49,7 @@ export class AddressCache {
   readonly #closing = new Set<AddressHandle>();
 
   constructor(
-    private readonly pd: Domain,
+    private readonly pd: ProtectionDomain,
     private readonly port: number,
   ) {}
 

@@ -7,8 +7,8 @@ import { Resource } from '../../core/resource';
 import { completionQueueBytes } from '../../drivers/queue-memory';
 import type { Summary } from '../../core/summary';
 import type * as api from '../api';
-import type { DeviceContext } from '../device/context';
-import { Poller } from '../engine/poller';
+import type { Context } from '../context';
+import { Poller } from '../engine/completion-loop';
 import { chargeQueue, diagnoseQueueMemlock } from './queue-charges';
 
 export function checkPolling(given: api.PollingOptions): Required<api.PollingOptions> {
@@ -24,7 +24,7 @@ const MIN_SPARE_GROWTH = 16;
 let nextVector = process.pid + threadId;
 
 export class CompletionQueue extends Resource implements api.CompletionQueue {
-  readonly context: DeviceContext;
+  readonly context: Context;
 
   readonly #manual: boolean;
   readonly #poller: Poller | undefined;
@@ -34,8 +34,9 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
   /** Entries that the device has beyond `entries`, for the library's own receives. */
   #spare: number;
   #spareReserved = 0;
+  #hidden = 0;
 
-  static createShared(context: DeviceContext, given?: api.CompletionQueueOptions): CompletionQueue {
+  static createShared(context: Context, given?: api.CompletionQueueOptions): CompletionQueue {
     const { entries, ...polling } = options('options', given, ['entries', 'spin', 'manual']);
     const { maxCqe } = context.limits;
     const size = integer('entries', entries ?? Math.min(DEFAULT_ENTRIES, maxCqe), 1, maxCqe);
@@ -45,7 +46,7 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
 
   /** It is not `charged` where the queue pair that it serves has paid for it. */
   constructor(
-    context: DeviceContext,
+    context: Context,
     entries: number,
     polling: Required<api.PollingOptions>,
     { spare, charged = false }: { spare: number; charged?: boolean },
@@ -75,7 +76,6 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
       },
     });
     context.eventTargets.set(this.handle, this);
-    context.completionChannel.add(this.handle, this.#poller);
   }
 
   override toJSON(): Summary {
@@ -92,7 +92,13 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
   }
 
   poll(): number {
-    return this.#poller!.poll();
+    const hidden = this.#hidden;
+    return this.#poller!.poll() - (this.#hidden - hidden);
+  }
+
+  /** Keeps the completion that is being handled out of the count that `poll()` returns. */
+  hideCompletion(): void {
+    this.#hidden++;
   }
 
   resize(entries: number): void {
@@ -173,7 +179,6 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
   protected override release(): Promise<void> {
     this.#poller?.stop();
     this.context.eventTargets.delete(this.handle);
-    this.context.completionChannel.remove(this.handle);
     return super.release().finally(() => this.#charges.refund());
   }
 }

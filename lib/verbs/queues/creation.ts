@@ -7,9 +7,9 @@ import { native } from '../../core/native';
 import type { Resource } from '../../core/resource';
 import { adviseOnDepth, queuePairMemory } from '../../drivers/queue-memory';
 import { requireCapability } from '../device/capabilities';
-import type { DeviceContext } from '../device/context';
+import type { Context } from '../context';
 import { checkGid, chooseGid } from '../device/path';
-import type { Domain } from '../memory/domain';
+import type { ProtectionDomain } from '../protection-domain';
 import { CompletionQueue } from './completion-queue';
 import { initialize } from './initialization';
 import { chargeQueue } from './queue-charges';
@@ -20,7 +20,7 @@ import type { QueuePairSettings } from './settings';
 export interface Placement {
   device: string;
   /** Gives a context on that device, where the settings bring none. */
-  openContext: (device: string) => DeviceContext;
+  openContext: (device: string) => Context;
   port?: number;
   /** On RoCE, the IP address that datagrams come from. */
   sourceAddress?: string;
@@ -34,7 +34,7 @@ export async function createQueuePair(
 ): Promise<QueuePair> {
   const charges = new Charges();
   const created: Resource[] = [];
-  let context: DeviceContext | undefined;
+  let context: Context | undefined;
   let step: CreationStep = 'device';
   try {
     context =
@@ -48,7 +48,7 @@ export async function createQueuePair(
     chargeBudget(charges, context, settings);
 
     step = 'protection domain';
-    const pd = settings.pd ?? (context.createProtectionDomain() as Domain);
+    const pd = settings.pd ?? (context.createProtectionDomain() as ProtectionDomain);
     const ownsDomain = pd !== settings.pd;
     if (ownsDomain) created.push(pd);
 
@@ -81,7 +81,7 @@ export async function createQueuePair(
 }
 
 function sourceGidOf(
-  context: DeviceContext,
+  context: Context,
   port: number,
   { sourceAddress }: Placement,
 ): string | undefined {
@@ -90,7 +90,7 @@ function sourceGidOf(
 }
 
 /** The context of whatever the caller supplied, which must all be on one, on the right device. */
-function borrowedContext(settings: QueuePairSettings, device: string): DeviceContext | undefined {
+function borrowedContext(settings: QueuePairSettings, device: string): Context | undefined {
   const borrowed = [settings.pd, settings.sendCq, settings.recvCq].filter((each) => !!each);
   for (const resource of borrowed) resource.assertUsable();
   settings.srq?.assertUsable();
@@ -112,7 +112,7 @@ function refusal(message: string, hint: string): Error {
   return Object.assign(new Error(`${message} ${hint}`), { hint });
 }
 
-function checkDeviceLimits({ limits }: DeviceContext, capacity: NativeCapacity): void {
+function checkDeviceLimits({ limits }: Context, capacity: NativeCapacity): void {
   const depth = Math.min(limits.maxQpWr, limits.maxCqe);
   const segments = Math.min(limits.maxSge, native().limits.maxSegments);
   const most = { maxSendWr: depth, maxRecvWr: depth, maxSendSge: segments, maxRecvSge: segments };
@@ -124,14 +124,14 @@ function checkDeviceLimits({ limits }: DeviceContext, capacity: NativeCapacity):
 }
 
 /** For a queue pair that is joined by hand. */
-function choosePort(context: DeviceContext, { port, sourceGid }: QueuePairSettings): number {
+function choosePort(context: Context, { port, sourceGid }: QueuePairSettings): number {
   const chosen = port ?? context.query().ports.find(({ state }) => state === 'active')?.port ?? 1;
   integer('port', chosen, 1, context.ports.length);
   if (sourceGid !== undefined) chooseGid(context.queryPort(chosen), sourceGid);
   return chosen;
 }
 
-function chargeBudget(charges: Charges, context: DeviceContext, settings: QueuePairSettings): void {
+function chargeBudget(charges: Charges, context: Context, settings: QueuePairSettings): void {
   const { capacity, sendCq, recvCq } = settings;
   const model = context.memoryModel;
   const costAtDepth = (depth: number): number => {
@@ -150,7 +150,7 @@ function chargeBudget(charges: Charges, context: DeviceContext, settings: QueueP
 }
 
 function completionQueues(
-  context: DeviceContext,
+  context: Context,
   { capacity, polling, ...given }: QueuePairSettings,
   guardSlot: boolean,
   created: Resource[],

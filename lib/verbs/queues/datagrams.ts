@@ -9,7 +9,7 @@ import { checkPath, PATH_KEYS } from '../device/path';
 import type { Completion } from '../engine/completion';
 import type { DatagramHeaders } from '../engine/receive-queue';
 import type { Variant } from '../engine/send-work';
-import type { Domain } from '../memory/domain';
+import type { ProtectionDomain } from '../protection-domain';
 import { allocateLocal, type Registration } from '../memory/registration';
 import { AddressCache, AddressHandle } from './address-handle';
 
@@ -23,7 +23,7 @@ export class DatagramRouter {
   private readonly addresses: AddressCache;
 
   constructor(
-    private readonly pd: Domain,
+    private readonly pd: ProtectionDomain,
     port: number,
     private readonly qkey: number,
     private readonly sourceGid: string | undefined,
@@ -90,7 +90,7 @@ export class RouteHeaders implements DatagramHeaders {
   readonly #ethernet: boolean;
   readonly #free: number[];
 
-  constructor(pd: Domain, port: number, depth: number) {
+  constructor(pd: ProtectionDomain, port: number, depth: number) {
     this.memory = allocateLocal(pd, depth * HEADER_BYTES);
     this.#ethernet = pd.context.ports[port - 1].transport === 'roce';
     this.#free = Array.from({ length: depth }, (_, index) => index * HEADER_BYTES);

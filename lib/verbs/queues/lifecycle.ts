@@ -1,6 +1,7 @@
 import type { NativeQpAttributes } from '../../binding';
 import { errno, ignore, type RdmaError } from '../../core/errors';
 import { native } from '../../core/native';
+import { clearInterval, now, setInterval } from '../../core/realm';
 import { Resource } from '../../core/resource';
 import { deadlineIn, Deferred, within } from '../../core/waiting';
 import type * as api from '../api';
@@ -12,7 +13,7 @@ import { Receiver } from '../engine/receiver';
 import type { SendQueueOwner } from '../engine/send-queue';
 import { type Route, Sender } from '../engine/sender';
 import type { Permits } from '../engine/work-queue';
-import type { Domain, DomainQueue } from '../memory/domain';
+import type { ProtectionDomain, DomainQueue } from '../protection-domain';
 import type { MemoryWindow } from '../memory/memory-window';
 import type { Registration } from '../memory/registration';
 import type { CompletionQueue } from './completion-queue';
@@ -48,7 +49,7 @@ export interface LifecycleParts {
   type: api.QueuePairType;
   port: number;
   capacity: Readonly<api.Capacity>;
-  pd: Domain;
+  pd: ProtectionDomain;
   sendCq: CompletionQueue;
   recvCq: CompletionQueue;
   srq?: SharedReceiveQueue;
@@ -62,7 +63,7 @@ export abstract class Lifecycle
   extends Resource
   implements SendQueueOwner, ReceiveQueueOwner, DomainQueue
 {
-  readonly pd: Domain;
+  readonly pd: ProtectionDomain;
   readonly sendCq: CompletionQueue;
   readonly recvCq: CompletionQueue;
   readonly srq: SharedReceiveQueue | undefined;
@@ -75,7 +76,7 @@ export abstract class Lifecycle
   readonly #receives: Receiver;
   readonly #messages: Messages;
   readonly #windows = new Set<MemoryWindow>();
-  readonly #createdAt = performance.now();
+  readonly #createdAt = now();
   readonly #stopped = new Deferred();
   readonly #lastReceive = new Deferred();
   #state = INIT;

@@ -1,4 +1,5 @@
 import { RdmaError } from '../../core/errors';
+import { clearTimeout, setTimeout } from '../../core/realm';
 import { ReceiveState, type ReceiveWork } from '../engine/receive-work';
 import { PoolBuffer } from './receive-pool';
 import type { SharedPool } from './shared-pool';

@@ -1,22 +1,22 @@
 import { AsyncQueue } from '../../core/async-queue';
+import { defer, postingTasks, Task } from '../../core/defer';
 import type { Message, ReceiveBuffers } from '../api';
 import type { ReceiveQueue } from '../engine/receive-queue';
 import { MAX_WAITING_COPIED_BYTES } from '../engine/send-copies';
 import { MAX_WAITING } from '../engine/send-queue';
-import { atTickEnd, type TickEndTask } from '../engine/tick';
 import { type PoolBuffer, ReceivePool } from './receive-pool';
 
 /**
  * The messages of one queue pair, on their way to its readers. The buffers of its own pool are
  * emptied only when a reader asks for more, so a stalled reader holds at most twice `count`.
  */
-export class Messages implements TickEndTask {
-  awaitsTickEnd = false;
+export class Messages {
   /** Undefined until it is asked for, and where the messages come from a shared queue. */
   pool: ReceivePool | undefined;
 
   readonly #receives: ReceiveQueue;
   readonly #queue = new AsyncQueue<Message>(() => this.#emptyBuffers());
+  readonly #tickEnd = new Task(() => this.#onTickEnd(), postingTasks);
   #filled: PoolBuffer[] = [];
   /** How many more bytes may be copied out with no reader asking. */
   #unaskedBytes = 0;
@@ -35,7 +35,7 @@ export class Messages implements TickEndTask {
       if (buffer.received === undefined || this.#hasGap) return;
       this.#filled.push(buffer);
       // At the end of the tick, so that its buffers go back as one chain.
-      if (this.#queue.takers > 0 || this.#unaskedBytes > 0) atTickEnd(this);
+      if (this.#queue.takers > 0 || this.#unaskedBytes > 0) defer(this.#tickEnd);
     });
   }
 
@@ -53,7 +53,7 @@ export class Messages implements TickEndTask {
    */
   receiveWithoutReader(): void {
     this.#unaskedBytes = MAX_WAITING_COPIED_BYTES;
-    atTickEnd(this);
+    defer(this.#tickEnd);
   }
 
   /** Readers get what has arrived, and then `error` or the end. */
@@ -61,7 +61,7 @@ export class Messages implements TickEndTask {
     this.#queue.end(error);
   }
 
-  onTickEnd(): void {
+  #onTickEnd(): void {
     const hasRoom = this.#unaskedBytes > 0 && this.unread < MAX_WAITING + this.#receives.depth;
     if (this.#queue.takers > 0 || hasRoom) this.#emptyBuffers();
   }

@@ -2,14 +2,14 @@
 import type { Charges } from '../../core/budget';
 import type { RdmaError } from '../../core/errors';
 import { diagnoseMemlock } from '../../core/memlock';
-import type { DeviceContext } from '../device/context';
+import type { Context } from '../context';
 
 /** The rings of mlx5, mlx4 and irdma are up to this many times the estimate. */
 const MOST_PER_ESTIMATE = 3;
 
 export function chargeQueue(
   charges: Charges,
-  { quirks }: DeviceContext,
+  { quirks }: Context,
   bytes: number,
   what: string,
   advise?: (left: number) => string,
@@ -21,7 +21,7 @@ export function chargeQueue(
 /** Undefined unless the memlock limit explains why a queue of about `bytes` was refused. */
 export function diagnoseQueueMemlock(
   thrown: unknown,
-  { quirks }: DeviceContext,
+  { quirks }: Context,
   bytes: number,
 ): RdmaError | undefined {
   if (quirks.keepsQueuesInKernel) return undefined;

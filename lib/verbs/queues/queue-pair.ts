@@ -7,7 +7,7 @@ import { abortable, checkSignal, deadlineIn, signalOf, type WaitOptions } from '
 import { queuePairMemory } from '../../drivers/queue-memory';
 import type * as api from '../api';
 import { Opcode, type RemoteRegion } from '../api';
-import type { DeviceContext } from '../device/context';
+import type { Context } from '../context';
 import { MAX_MESSAGE_BYTES, Operands } from '../engine/operands';
 import type { Source } from '../engine/sender';
 import type { MemorySlice } from '../memory/memory-region';
@@ -17,6 +17,7 @@ import { DatagramRouter, RouteHeaders, setMulticast } from './datagrams';
 import { endpointOf, join } from './joining';
 import { Lifecycle, type LifecycleParts } from './lifecycle';
 import type { LinkedQueuePair } from './link';
+import { probe } from './probe';
 import { diagnoseQueueMemlock } from './queue-charges';
 import { checkReceiveBuffers } from './receive-pool';
 import type { Member } from './shared-receiver';
@@ -255,7 +256,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     };
   }
 
-  get device(): DeviceContext {
+  get device(): Context {
     return this.pd.context;
   }
 
@@ -264,7 +265,7 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
   }
 
   probe(): Promise<void> {
-    return this.sends.probe();
+    return probe(this.sends, this.sendCq);
   }
 
   checkBind(slice: MemorySlice): void {

@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { integer, options, outOfRange } from '../../core/arguments';
 import { RdmaError } from '../../core/errors';
 import type { Message, ReceiveBuffers, Received } from '../api';
-import type { DeviceContext } from '../device/context';
+import type { Context } from '../context';
 import type { Outcome } from '../engine/outcome';
 import type { ReceiveQueue } from '../engine/receive-queue';
 import { allocateLocal, type Registration } from '../memory/registration';
@@ -25,7 +25,7 @@ export function checkMessages(given: ReceiveBuffers | undefined): ReceiveBuffers
 
 /** Whether a pool fills its queue, so that its guard needs a slot beyond the caller's `depth`. */
 export function needsGuardSlot(
-  { transport }: DeviceContext,
+  { transport }: Context,
   buffers: ReceiveBuffers | undefined,
   depth: number,
   maxDepth: number,

@@ -7,6 +7,7 @@ import {
   wrongType,
   wrongValue,
 } from '../../core/arguments';
+import { Resource } from '../../core/resource';
 import type {
   Capacity,
   PollingOptions,
@@ -16,7 +17,7 @@ import type {
   StandaloneQueuePairOptions,
 } from '../api';
 import { checkGid } from '../device/path';
-import { Domain } from '../memory/domain';
+import type { ProtectionDomain } from '../protection-domain';
 import { checkPolling, CompletionQueue } from './completion-queue';
 import { checkMessages } from './receive-pool';
 import { SharedReceiveQueue } from './shared-receive-queue';
@@ -33,7 +34,7 @@ export interface QueuePairSettings {
   capacity: Readonly<Capacity>;
   inlineIsDefault: boolean;
   polling: Required<PollingOptions>;
-  pd?: Domain;
+  pd?: ProtectionDomain;
   sendCq?: CompletionQueue;
   recvCq?: CompletionQueue;
   srq?: SharedReceiveQueue;
@@ -89,7 +90,7 @@ export function checkQueuePairOptions(
       : (['pd'] as const)),
   ]);
   const { pd, srq, messages, sourceAddress } = given;
-  if (pd !== undefined && !(pd instanceof Domain)) {
+  if (pd !== undefined && !isDomain(pd)) {
     throw wrongType('pd', 'a ProtectionDomain', pd);
   }
   const sendCq = checkCompletionQueue('sendCq', given.sendCq);
@@ -112,6 +113,11 @@ export function checkQueuePairOptions(
     messages: checkMessages(messages),
   };
   return Object.freeze(srq === undefined ? settings : withSharedReceives(settings, srq));
+}
+
+/** The class imports this file, so `instanceof` cannot name it. */
+function isDomain(value: unknown): value is ProtectionDomain {
+  return value instanceof Resource && value.noun === 'protection domain';
 }
 
 function checkCompletionQueue(name: string, cq: unknown): CompletionQueue | undefined {

@@ -1,7 +1,8 @@
+import { defer, postingTasks, Task } from '../../core/defer';
 import { RdmaError } from '../../core/errors';
+import { clearTimeout, now, setImmediate, setTimeout } from '../../core/realm';
 import { NEVER } from '../../core/waiting';
 import type { ReceiveBuffers } from '../api';
-import { atTickEnd, type TickEndTask } from '../engine/tick';
 import type { Registration } from '../memory/registration';
 import type { CompletionQueue } from './completion-queue';
 import { type PoolBuffer, ReceivePool } from './receive-pool';
@@ -14,8 +15,7 @@ const OVERRUN_MS = 500;
  * The buffers of a shared receive queue. Each message is copied out at once, so that no slow reader
  * holds buffers that others need.
  */
-export class SharedPool implements TickEndTask {
-  awaitsTickEnd = false;
+export class SharedPool {
   readonly buffers: ReceivePool;
 
   readonly #queue: SharedReceiver;
@@ -28,6 +28,7 @@ export class SharedPool implements TickEndTask {
   readonly #idle: PoolBuffer[] = [];
   /** The regions of the replacements. */
   readonly #regions = new Set<Registration>();
+  readonly #reposting = new Task(() => this.#repost(), postingTasks);
   #emptied: PoolBuffer[] = [];
   #overrunTimer: NodeJS.Timeout | undefined;
 
@@ -53,7 +54,7 @@ export class SharedPool implements TickEndTask {
       return this.#cq.releaseSpare(1);
     }
     if (this.#hasOwnRegion(replacement)) this.#regions.add(replacement.memory);
-    this.#replaced.set(buffer, performance.now());
+    this.#replaced.set(buffer, now());
     this.#changeExtraSlots(1);
     this.buffers.repost([replacement]);
   }
@@ -64,10 +65,10 @@ export class SharedPool implements TickEndTask {
    */
   canGiveUp(buffer: PoolBuffer, milliseconds: number): boolean {
     const since = this.#replaced.get(buffer) ?? Infinity;
-    return this.#hasOwnRegion(buffer) && performance.now() - since >= milliseconds;
+    return this.#hasOwnRegion(buffer) && now() - since >= milliseconds;
   }
 
-  onTickEnd(): void {
+  #repost(): void {
     const { buffers } = this;
     const emptied = this.#idle.length > 0 ? this.#emptied.map(this.#preferIdle) : this.#emptied;
     const { emptiedAt } = buffers;
@@ -90,7 +91,7 @@ export class SharedPool implements TickEndTask {
       this.#retire(buffer);
     } else {
       this.#emptied.push(buffer);
-      atTickEnd(this);
+      defer(this.#reposting);
     }
   }
 

@@ -13,7 +13,7 @@ import { MAX_MESSAGE_BYTES, Operands } from '../engine/operands';
 import type { ReceiveQueueOwner } from '../engine/receive-queue';
 import type { ReceiveWork } from '../engine/receive-work';
 import type { Permits } from '../engine/work-queue';
-import type { Domain, DomainQueue } from '../memory/domain';
+import type { ProtectionDomain, DomainQueue } from '../protection-domain';
 import type { MemorySlice } from '../memory/memory-region';
 import { checkPolling, CompletionQueue } from './completion-queue';
 import { LostReceives } from './lost-receives';
@@ -34,7 +34,7 @@ export class SharedReceiveQueue
   extends Resource<api.SharedReceiveQueueEvents>
   implements api.SharedReceiveQueue, ReceiveQueueOwner, DomainQueue
 {
-  readonly pd: Domain;
+  readonly pd: ProtectionDomain;
   readonly cq: CompletionQueue;
   onCompletion: api.CompletionHandler | undefined;
 
@@ -43,7 +43,7 @@ export class SharedReceiveQueue
   #pool: SharedPool | undefined;
   #lost: LostReceives | undefined;
 
-  static create(pd: Domain, value?: api.SharedReceiveQueueOptions): SharedReceiveQueue {
+  static create(pd: ProtectionDomain, value?: api.SharedReceiveQueueOptions): SharedReceiveQueue {
     const { context } = pd;
     const given = options('options', value, [
       'maxRecvWr',
@@ -91,7 +91,12 @@ export class SharedReceiveQueue
     return srq;
   }
 
-  private constructor(pd: Domain, cq: CompletionQueue, depth: number, maxRecvSge: number) {
+  private constructor(
+    pd: ProtectionDomain,
+    cq: CompletionQueue,
+    depth: number,
+    maxRecvSge: number,
+  ) {
     super('shared receive queue', [pd, cq]);
     this.pd = pd;
     this.cq = cq;
@@ -221,7 +226,7 @@ export class SharedReceiveQueue
   }
 }
 
-function checkQueue(cq: unknown, pd: Domain, depth: number): CompletionQueue {
+function checkQueue(cq: unknown, pd: ProtectionDomain, depth: number): CompletionQueue {
   if (!(cq instanceof CompletionQueue)) throw wrongType('cq', 'a CompletionQueue', cq);
   cq.assertUsable();
   if (cq.context !== pd.context) throw wrongValue('cq must come from the context of this domain.');

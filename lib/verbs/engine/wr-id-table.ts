@@ -6,10 +6,9 @@ import type { Completion } from './completion';
 import { type ReceiveOwner, ReceiveState, ReceiveWork } from './receive-work';
 
 export interface SendCompleter {
-  /** For successes with consecutive sequence numbers. Returns how many were of probes. */
-  complete(sequence: number, count: number): number;
-  /** Returns whether it was of a probe. */
-  fail(sequence: number, completion: Completion): boolean;
+  /** For successes with consecutive sequence numbers. */
+  complete(sequence: number, count: number): void;
+  fail(sequence: number, completion: Completion): void;
 }
 
 interface Vacancy {

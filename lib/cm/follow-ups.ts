@@ -1,0 +1,17 @@
+import { clearTimeout, setTimeout } from '../core/realm';
+import type { LinkedQueuePair } from '../verbs';
+
+const DELAYS_MS = [250, 2000];
+
+/**
+ * For the quirk `missesDataAfterHandshake`: sends more after a new connection's first data, so that
+ * the peer reads the rest. Returns the function that cancels this.
+ */
+export function sendFollowUps(qp: LinkedQueuePair): () => void {
+  const followUp = (): void => {
+    const { sendCompletions, outstandingSends } = qp.stats();
+    if (sendCompletions + outstandingSends > 0) void qp.probe();
+  };
+  const timers = DELAYS_MS.map((delay) => setTimeout(followUp, delay).unref());
+  return () => timers.forEach(clearTimeout);
+}

@@ -1,0 +1,89 @@
+/**
+ * Batches work. A deferred task runs once, however often it was deferred: straight after the
+ * completions that are being handled, or else on the next tick.
+ */
+import { AsyncResource } from 'node:async_hooks';
+import { rethrowLater } from './errors';
+import { prepareForExit } from './exit';
+import { nextTick } from './realm';
+
+class TaskList {
+  private readonly tasks: (Task | undefined)[] = [];
+  private next = 0;
+  private end = 0;
+
+  get isEmpty(): boolean {
+    return this.next === this.end;
+  }
+
+  add(task: Task): void {
+    task.isDeferred = true;
+    this.tasks[this.end++] = task;
+  }
+
+  take(): Task {
+    const task = this.tasks[this.next]!;
+    this.tasks[this.next++] = undefined;
+    if (this.isEmpty) this.next = this.end = 0;
+    task.isDeferred = false;
+    return task;
+  }
+
+  /** Runs the tasks that are added meanwhile too. */
+  run(): void {
+    while (this.next !== this.end) {
+      try {
+        this.take().run();
+      } catch (error) {
+        rethrowLater(error);
+      }
+    }
+  }
+}
+
+/** The tasks of work queues. A loop of `poll()` calls may never reach a tick, so each call runs them. */
+export const postingTasks = new TaskList();
+/** The tasks of streams and channels, which run their users' handlers, and so never inside `poll()`. */
+const deliveryTasks = new TaskList();
+
+export class Task {
+  isDeferred = false;
+
+  constructor(
+    readonly run: () => void,
+    readonly list = deliveryTasks,
+  ) {}
+}
+
+const state = { willRun: false };
+/** One tick serves many connections, so it must not have the async context of the first. */
+const scope = new AsyncResource('RDMA');
+const onTick = (): void => scope.runInAsyncScope(runDeferred);
+
+export function defer(task: Task): void {
+  if (task.isDeferred === true) return;
+  task.list.add(task);
+  if (state.willRun === true) return;
+  state.willRun = true;
+  nextTick(onTick);
+}
+
+/** Spares the tick, for a caller that is about to call `runDeferred`. */
+export function expectDeferred(): void {
+  state.willRun = true;
+}
+
+export function runDeferred(): void {
+  state.willRun = true;
+  postingTasks.run();
+  while (!deliveryTasks.isEmpty) {
+    deliveryTasks.run();
+    postingTasks.run();
+  }
+  state.willRun = false;
+}
+
+// The exit polls, and must not call a user's `onDrain`.
+prepareForExit(() => {
+  while (!postingTasks.isEmpty) postingTasks.take();
+});

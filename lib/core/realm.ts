@@ -1,0 +1,22 @@
+/**
+ * The clock, timers and ticks that the library runs on. Test runners replace the global ones with
+ * fakes, and load modules into a V8 context of their own, so these come from Node's main context,
+ * once. Like `node:net`, the library then keeps real time in a test.
+ */
+import { performance } from 'node:perf_hooks';
+import * as timers from 'node:timers';
+import { runInThisContext } from 'node:vm';
+
+const main = runInThisContext('globalThis') as typeof globalThis;
+
+export const { setTimeout, setInterval, setImmediate } = timers;
+export const { clearTimeout, clearInterval, clearImmediate } = timers;
+export const { queueMicrotask } = main;
+export const nextTick = main.process.nextTick.bind(main.process);
+/** In milliseconds. */
+export const now = performance.now.bind(performance);
+
+// Node 20 and 22 define these symbols in the main context alone.
+for (const name of ['dispose', 'asyncDispose'] as const) {
+  if (!(name in Symbol)) Object.defineProperty(Symbol, name, { value: main.Symbol[name] });
+}
