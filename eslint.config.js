@@ -5,7 +5,7 @@ const typescript = require('typescript-eslint');
 
 const layers = ['binding', 'core', 'drivers', 'verbs', 'cm', 'transport', 'net', 'channel', 'cli'];
 const plainHelpers =
-  'arguments|async-queue|cluster|defer|diagnostics|dial|exit|format|free-port|ip|linked-list|process-hold|public-class|realm|resource|retry|summary|thrown|waiting';
+  'arguments|async-queue|cluster|defer|diagnostics|dial|exit|format|free-port|ip|linked-list|process-hold|public-class|realm|ref-counted|resource|retry|summary|thrown|waiting';
 const verbsFolders = ['api', 'device', 'memory', 'engine', 'queues'];
 
 /** Forbids the files in `folder` the relative imports that begin with any of `paths`. */
@@ -69,6 +69,22 @@ const keepsRealTime = {
   },
 };
 
+const definesTests =
+  'CallExpression:matches([callee.name=/^(test[A-Z]?|describe$|(each|any)Device)/], [callee.object.name=/^(test[A-Z]?|describe$)/][callee.property.name=each])';
+const reportsEverySkip = {
+  files: ['test/**/*.js'],
+  ignores: ['test/model/worker.js'],
+  rules: {
+    'no-restricted-syntax': [
+      'error',
+      {
+        selector: `IfStatement[alternate=null] ${definesTests}, IfStatement:has(> ReturnStatement) ~ ExpressionStatement > ${definesTests}`,
+        message: 'A test that does not run must be reported as skipped. Use onlyIf.',
+      },
+    ],
+  },
+};
+
 module.exports = defineConfig(
   { ignores: ['dist', 'build', 'build-*', 'coverage'] },
   js.configs.recommended,
@@ -88,4 +104,5 @@ module.exports = defineConfig(
   { files: ['test/**/*.ts'], extends: [typescript.configs.disableTypeChecked] },
   importsGoOneWay,
   keepsRealTime,
+  reportsEverySkip,
 );

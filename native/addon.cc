@@ -47,11 +47,6 @@ Napi::Value IsStale(Addon& addon, const Napi::CallbackInfo& info) {
   return Napi::Boolean::New(info.Env(), resource.Inherited() || resource.Refused());
 }
 
-Napi::Value HoldProcess(Addon& addon, const Napi::CallbackInfo& info) {
-  addon.pool.Hold(info[0].As<Napi::Number>().Int32Value());
-  return info.Env().Undefined();
-}
-
 Napi::Object Initialize(Napi::Env env, Napi::Object object) {
   // N-API's promise of a stable ABI does not cover libuv, whose handles the addon embeds.
   if (uv_version() >> 16 != UV_VERSION_MAJOR) {
@@ -75,7 +70,6 @@ Napi::Object Initialize(Napi::Env env, Napi::Object object) {
   exports.Function<ReleaseNow>("releaseNow");
   exports.Function<Unwatch>("unwatch");
   exports.Function<IsStale>("isStale");
-  exports.Function<HoldProcess>("holdProcess");
   ExportBudget(exports);
   ExportDevices(exports);
   ExportContext(exports);

@@ -71,6 +71,14 @@ Napi::Value RunBlocking(Addon& addon, Call call) {
   });
 }
 
+// Runs `work` on the addon's threads and gives a promise, or else runs it here and gives its
+// result.
+inline Napi::Value RunHereOrInBackground(Addon& addon, const Napi::Value& in_background,
+                                         ThreadPool::Work work) {
+  if (in_background.As<Napi::Boolean>()) return addon.pool.Run(std::move(work));
+  return work()(addon.env);
+}
+
 class Exports {
  public:
   using Entries = std::initializer_list<std::pair<const char*, uint64_t>>;

@@ -78,9 +78,7 @@ Napi::Value Listen(Addon& addon, const Napi::CallbackInfo& info) {
 }
 
 Napi::Value SetTypeOfService(Addon& addon, const Napi::CallbackInfo& info) {
-  auto value = static_cast<uint8_t>(Uint32(info[1]));
-  Check("rdma_set_option", rdma_set_option(addon.handles.Get<CmId>(info[0])->id, RDMA_OPTION_ID,
-                                           RDMA_OPTION_ID_TOS, &value, sizeof value));
+  ApplyTypeOfService(addon.handles.Get<CmId>(info[0])->id, Uint32(info[1]));
   return info.Env().Undefined();
 }
 
@@ -247,6 +245,11 @@ Napi::Value Disconnect(Addon& addon, const Napi::CallbackInfo& info) {
 }
 
 }  // namespace
+
+void ApplyTypeOfService(rdma_cm_id* id, uint8_t value) {
+  Check("rdma_set_option",
+        rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &value, sizeof value));
+}
 
 void ListenOn(rdma_cm_id* id, SocketAddress& address) {
   if (address.get() == nullptr) throw SystemError{"rdma_bind_addr", EINVAL};

@@ -31,6 +31,7 @@ struct CmId final : Resource {
 };
 
 void ListenOn(rdma_cm_id* id, SocketAddress& address);
+void ApplyTypeOfService(rdma_cm_id* id, uint8_t value);
 
 // Takes ownership of `id` and returns its handle.
 uint32_t AdoptCmId(Addon& addon, std::shared_ptr<EventChannel> events, rdma_cm_id* id);

@@ -13,18 +13,24 @@ namespace {
 // Acknowledging takes a mutex, so it is done for many events at once.
 constexpr unsigned kEventsPerAcknowledgement = 64;
 
-// (context, entries, n) takes the nth completion vector, counting round.
+// (context, entries, n, inBackground) takes the nth completion vector, counting round.
 Napi::Value CreateCompletionQueue(Addon& addon, const Napi::CallbackInfo& info) {
   auto queue = Make<CompletionQueue>();
   queue->context = addon.handles.Get<Context>(info[0]);
   const int entries = info[1].As<Napi::Number>();
   ibv_context* verbs = queue->context->verbs;
   const int vector = Uint32(info[2]) % std::max(verbs->num_comp_vectors, 1);
-  queue->cq = Create("ibv_create_cq", [&] {
-    return ibv_create_cq(verbs, entries, nullptr, queue->context->channel, vector);
-  });
-  queue->cq->cq_context = AsUserContext(addon.handles.Add(queue));
-  return Number(info.Env(), queue->handle);
+  return RunHereOrInBackground(
+      addon, info[3],
+      [&addon, queue = std::move(queue), verbs, entries, vector]() -> ThreadPool::Finish {
+        queue->cq = Create("ibv_create_cq", [&] {
+          return ibv_create_cq(verbs, entries, nullptr, queue->context->channel, vector);
+        });
+        return [&addon, queue](Napi::Env env) {
+          queue->cq->cq_context = AsUserContext(addon.handles.Add(queue));
+          return Number(env, queue->handle);
+        };
+      });
 }
 
 Napi::Value ResizeCompletionQueue(Addon& addon, const Napi::CallbackInfo& info) {

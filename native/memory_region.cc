@@ -48,8 +48,7 @@ Napi::Value Register(Addon& addon, const Napi::CallbackInfo& info,
     };
   };
   region.reset();
-  if (info[2].As<Napi::Boolean>()) return addon.pool.Run(std::move(work));
-  return work()(info.Env());
+  return RunHereOrInBackground(addon, info[2], std::move(work));
 }
 
 Napi::Value AllocateRegion(Addon& addon, const Napi::CallbackInfo& info) {

@@ -11,7 +11,7 @@ struct MemoryRegion final : Resource {
 
   std::shared_ptr<ProtectionDomain> domain;
   std::shared_ptr<void> memory;  // keeps `data` from being freed, and is null for a dma-buf
-  uint8_t* data = nullptr;           // for a dma-buf, an offset that only the device may follow
+  uint8_t* data = nullptr;       // for a dma-buf, an offset that only the device may follow
   int dma_buf = -1;
   size_t length = 0;
   uint32_t lkey = 0;

@@ -5,11 +5,15 @@
 namespace rdma {
 namespace {
 
+// (context, inBackground)
 Napi::Value CreateProtectionDomain(Addon& addon, const Napi::CallbackInfo& info) {
   auto domain = Make<ProtectionDomain>();
   domain->context = addon.handles.Get<Context>(info[0]);
-  domain->pd = Create("ibv_alloc_pd", [&] { return ibv_alloc_pd(domain->context->verbs); });
-  return Number(info.Env(), addon.handles.Add(domain));
+  return RunHereOrInBackground(
+      addon, info[1], [&addon, domain = std::move(domain)]() -> ThreadPool::Finish {
+        domain->pd = Create("ibv_alloc_pd", [&] { return ibv_alloc_pd(domain->context->verbs); });
+        return [&addon, domain](Napi::Env env) { return Number(env, addon.handles.Add(domain)); };
+      });
 }
 
 }  // namespace

@@ -20,13 +20,14 @@ constexpr size_t kMaxDealt = 32;
 class SharedPort {
  public:
   // Addresses after the first are left out if the machine lacks them.
-  void Open(std::vector<SocketAddress> addresses) {
+  void Open(std::vector<SocketAddress> addresses, int type_of_service) {
     channel = Create("rdma_create_event_channel", rdma_create_event_channel);
     fcntl(channel->fd, F_SETFL, O_NONBLOCK);
     for (SocketAddress& address : addresses) {
       rdma_cm_id* id;
       Check("rdma_create_id", rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP));
       ids.push_back(id);
+      if (type_of_service >= 0) ApplyTypeOfService(id, type_of_service);
       try {
         ListenOn(id, address);
       } catch (const SystemError& error) {
@@ -111,14 +112,15 @@ Registry& TheRegistry() {
   return *registry;
 }
 
-// (key, addresses). Resolves to a member's handle.
+// (key, addresses, typeOfService). Resolves to a member's handle.
 Napi::Value JoinSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
   const std::string key = info[0].As<Napi::String>();
   Napi::Array list = info[1].As<Napi::Array>();
   std::vector<SocketAddress> addresses;
   for (uint32_t i = 0; i < list.Length(); ++i) addresses.emplace_back(list.Get(i));
+  const int type_of_service = info[2].As<Napi::Number>();
   addon.pool.RenewThreads();
-  return addon.pool.Run([&addon, key, addresses]() -> ThreadPool::Finish {
+  return addon.pool.Run([&addon, key, addresses, type_of_service]() -> ThreadPool::Finish {
     auto member = Make<SharedListener>();
     Registry& registry = TheRegistry();
     std::lock_guard lock(registry.mutex);
@@ -127,7 +129,7 @@ Napi::Value JoinSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
       registry.ports.erase(key);
       port = std::make_shared<SharedPort>();
       port->key = key;
-      port->Open(addresses);
+      port->Open(addresses, type_of_service);
       registry.ports[key] = port;
     }
     member->port = std::move(port);

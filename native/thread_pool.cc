@@ -237,14 +237,9 @@ void ThreadPool::SettleFinished() {
   }
 }
 
-void ThreadPool::Hold(int change) {
-  holds_ += change;
-  UpdateRef();
-}
-
 void ThreadPool::UpdateRef() {
   auto* handle = reinterpret_cast<uv_handle_t*>(&finished_signal_);
-  if (holds_ > 0 || !promises_.empty()) {
+  if (!promises_.empty()) {
     uv_ref(handle);
   } else {
     uv_unref(handle);

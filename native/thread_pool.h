@@ -22,13 +22,11 @@ class ThreadPool {
 
   ThreadPool(Napi::Env env, uv_loop_t* loop);
 
+  // Work in progress keeps the process alive.
   Napi::Promise Run(Work work);
 
   // Leaves later work to new threads, which share the caller's present credentials.
   void RenewThreads();
-
-  // Work in progress keeps the process alive, and so does each hold.
-  void Hold(int change);
 
   // Starts no more work, and waits a while for what is running, calling `interrupt` repeatedly.
   void Stop(const std::function<void()>& interrupt);
@@ -55,7 +53,6 @@ class ThreadPool {
   uint64_t next_job_ = 0;
   uint64_t started_at_last_check_ = 0;
   uint32_t fork_generation_;
-  int holds_ = 0;
   int open_handles_ = 2;
   std::function<void()> closed_;
 };

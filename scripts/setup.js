@@ -1,11 +1,10 @@
 // Installs what is missing and builds. It runs straight after cloning, so it has no dependencies.
 const path = require('node:path');
 const { parseArgs } = require('node:util');
-const { buildAddon } = require('./setup/addon');
+const { buildAddon, compileTypeScript } = require('./setup/build');
 const { installNpmPackages } = require('./setup/npm');
 const { installSystemPackages } = require('./setup/system');
 const { packagesFor, targets } = require('./setup/targets');
-const { compileTypeScript } = require('./setup/typescript');
 
 /**
  * @param {string} root The checkout.

@@ -214,7 +214,6 @@ export interface Addon {
   /** Stops watching the object's descriptors. */
   unwatch(handle: Handle): void;
   isStale(handle: Handle): boolean;
-  holdProcess(change: number): void;
 
   charge(account: number, amount: number, limit: number): boolean;
   used(account: number): number;
@@ -236,7 +235,8 @@ export interface Addon {
   queryPkey(context: Handle, port: number, index: number): number;
   queryGids(context: Handle, tableLength: number): NativeGid[];
 
-  createProtectionDomain(context: Handle): Handle;
+  createProtectionDomain(context: Handle, inBackground: false): Handle;
+  createProtectionDomain(context: Handle, inBackground: true): Promise<Handle>;
   allocateRegion(pd: Handle, access: number, inBackground: boolean, length: number): Registered;
   borrowRegion(pd: Handle, access: number, inBackground: boolean, view: Uint8Array): Registered;
   shareRegion(
@@ -263,7 +263,18 @@ export interface Addon {
   setReceiveLimit(srq: Handle, limit: number): void;
 
   /** `vector` is taken modulo the number of the device's completion vectors. */
-  createCompletionQueue(context: Handle, entries: number, vector: number): Handle;
+  createCompletionQueue(
+    context: Handle,
+    entries: number,
+    vector: number,
+    inBackground: false,
+  ): Handle;
+  createCompletionQueue(
+    context: Handle,
+    entries: number,
+    vector: number,
+    inBackground: true,
+  ): Promise<Handle>;
   resizeCompletionQueue(cq: Handle, entries: number): void;
   readonly readCompletionEvents: FastCall;
   /** A `count` of 1 asks for solicited completions only. */
@@ -320,7 +331,8 @@ export interface Addon {
   notifyEstablished(id: Handle): Promise<void>;
   disconnect(id: Handle): Promise<void>;
 
-  joinSharedPort(key: string, addresses: NativeAddress[]): Promise<Handle>;
+  /** A `typeOfService` of -1 leaves the default. */
+  joinSharedPort(key: string, addresses: NativeAddress[], typeOfService: number): Promise<Handle>;
   watchSharedPort(member: Handle, onReadable: OnReadable): NativeAddress;
   describeSharedPort(member: Handle): { device?: string; port: number; addressChanges: number };
   takeSharedRequest(

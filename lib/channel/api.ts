@@ -1,6 +1,7 @@
 /** The public declarations of channels. */
-import type { EventEmitter } from 'node:events';
-import type { AddressInfo, CloseOptions, MemorySlice, RdmaError, Summary, WaitOptions } from '..';
+import type { AddressInfo, CloseOptions, MemorySlice, RdmaError, WaitOptions } from '..';
+import type { RefCounted } from '../core/ref-counted';
+import type { PathOptions } from '../transport/protocol';
 
 /** A string goes as UTF-8. Memory must stay unchanged until its operation has settled. */
 export type Data = ArrayBufferView | string | MemorySlice;
@@ -59,7 +60,7 @@ export interface ChannelStats {
 export type ChannelState = 'connected' | 'reconnecting' | 'closing' | 'closed';
 
 /** Iterating gives the peer's one-way messages, in order. */
-export interface Channel extends AsyncIterable<Buffer>, AsyncDisposable {
+export interface Channel extends RefCounted, AsyncIterable<Buffer> {
   /** Of the latest connection, as are the peer's address and `maxMessageSize`. */
   readonly transport: 'rdma' | 'tcp';
   /** Why it is on TCP. */
@@ -87,17 +88,13 @@ export interface Channel extends AsyncIterable<Buffer>, AsyncDisposable {
   messages(options?: WaitOptions): AsyncIterableIterator<Buffer>;
   /** Its counts, over all of its connections. */
   stats(): ChannelStats;
-  toJSON(): Summary;
   /** Refuses new calls, and finishes those in flight in both directions, until the deadline. */
   close(options?: CloseOptions): Promise<void>;
   /** Fails all that is in flight. `error` becomes the result of `closed`. */
   destroy(error?: Error): void;
-  ref(): this;
-  /** Lets the process exit while this is open. */
-  unref(): this;
 }
 
-export interface ChannelOptions extends WaitOptions {
+export interface ChannelOptions extends WaitOptions, PathOptions {
   /** For a server, 0 picks a free one. */
   port: number;
   /** Use TCP where RDMA cannot reach. Default: fail. */
@@ -110,8 +107,6 @@ export interface ChannelOptions extends WaitOptions {
   timeout?: number;
   /** Probes the peer this often, in milliseconds. Default 5,000. */
   keepAlive?: number | boolean;
-  /** The exponent n of a wait of 4.096 µs × 2^n before RDMA resends. Default: the route's. */
-  ackTimeout?: number;
   /** Microseconds to keep polling after activity before sleeping. Default 0. */
   spin?: number;
 }
@@ -119,6 +114,8 @@ export interface ChannelOptions extends WaitOptions {
 export interface ConnectChannelOptions extends ChannelOptions {
   /** A name or an IP address. 'localhost' stands for this machine's RDMA address. */
   host: string;
+  /** The local IP address to connect from, which also picks the device. */
+  sourceAddress?: string;
   /** Connects again whenever the connection ends. The delays are 100 and 10,000 ms by default. */
   reconnect?: boolean | { minDelay?: number; maxDelay?: number };
 }
@@ -155,18 +152,15 @@ export interface ChannelServerEvents {
   error: [error: Error];
 }
 
-export interface ChannelServer extends EventEmitter<ChannelServerEvents>, AsyncDisposable {
+export interface ChannelServer extends RefCounted<ChannelServerEvents> {
   /** Those that are open. */
   readonly channels: ReadonlySet<Channel>;
   /** Settles when all its channels have closed, with the listener's failure or the work that closing cut off. */
   readonly closed: Promise<Error | undefined>;
   /** Where it listens. */
   address(): AddressInfo;
-  toJSON(): Summary;
   /** Stops listening, and closes every channel. */
   close(options?: CloseOptions): Promise<void>;
-  destroy(error?: Error): void;
-  ref(): this;
   /** Lets the process exit while it listens. Its channels decide for themselves. */
   unref(): this;
 }

@@ -1,14 +1,16 @@
-import { type CloseOptions, RdmaError, type WaitOptions } from '..';
-import { duration, options, wrongType } from '../core/arguments';
+import { RdmaError, type WaitOptions } from '..';
+import { duration, options } from '../core/arguments';
 import { noteFallback } from '../core/diagnostics';
 import { formatHostPort } from '../core/format';
 import { LinkedList } from '../core/linked-list';
-import { errorField, inspectAsJson, type Summary } from '../core/summary';
-import { isError } from '../core/thrown';
-import { after, checkSignal, Deferred, liveSignal, onAbort } from '../core/waiting';
+import { RefCounted } from '../core/ref-counted';
+import type { AnyResource } from '../core/resource';
+import type { Retrier } from '../core/retry';
+import type { Summary } from '../core/summary';
+import { checkSignal, liveSignal, NEVER } from '../core/waiting';
 import type * as api from './api';
-import { closeWithin } from './closing';
 import { closedError, lostMessagesError, missedMessagesError, warnOf } from './errors';
+import { greet } from './greeting';
 import { Inbox } from './inbox';
 import type { Link } from './link';
 import { destinationOf, sourceOf } from './memory';
@@ -21,100 +23,78 @@ const REQUEST_KEYS = [...SEND_KEYS, 'into'] as const;
 
 /** How a channel gets its connections. */
 export interface Connector {
+  /** The channel's parent, unless it is a client. */
+  server?: AnyResource;
   /** Gives a client's identity, or something falsy to refuse it. It never rejects. */
   admit?(signal: AbortSignal): Promise<unknown>;
   /** False if nothing listens. */
   onHandlerError?(error: Error, channel: Channel): boolean;
   /** Called as each becomes ready, before its first request. */
   onReady?(channel: Channel): void;
-  /** Resolves once `adopt` has succeeded again. It tries until `signal` fires. */
-  reconnect?(channel: Channel, signal: AbortSignal): Promise<void>;
+  reconnect?: { retrier: Retrier; openLink(signal: AbortSignal): Promise<Link> };
+}
+
+/** What a channel's sessions share. It exists before the channel, which the first handshake creates. */
+interface Owner extends SessionOwner {
+  channel: Channel;
+  identity?: unknown;
 }
 
 /** What outlives a connection: the unread messages, the counts, and the calls that wait for the next. */
-export class Channel implements api.Channel {
+export class Channel extends RefCounted implements api.Channel {
   readonly #settings: Settings;
   readonly #connector: Connector;
-  readonly #owner: SessionOwner;
+  readonly #owner: Owner;
   readonly #waiting = new LinkedList<Operation>();
-  readonly #closed = new Deferred<Error | undefined>();
   readonly #stopReconnecting = new AbortController();
+  /** Settles when its last connection has ended. */
+  readonly #running: Promise<void>;
   /** The latest that was ready. */
-  #session!: Session;
-  #phase: 'open' | 'closing' | 'closed' = 'open';
-  #failure: Error | undefined;
-  #isReferenced = true;
+  #session: Session;
   #lastError: Error | undefined;
   /** Messages that were dropped, though the channel has not failed. */
   #loss: Error | undefined;
   /** The next `send()` rejects with this. */
   #untoldLoss: Error | undefined;
-  #identity: unknown;
 
-  static {
-    inspectAsJson(this);
-  }
-
-  constructor(settings: Settings, connector: Connector) {
-    const { maxMessageSize, onRequest, scope } = settings;
+  /** Greets the peer over `link`, which is closed if that fails. */
+  static async open(
+    link: Link,
+    settings: Settings,
+    connector: Connector,
+    signal: AbortSignal,
+  ): Promise<Channel> {
+    const { maxMessageSize, onRequest, scope, timeout } = settings;
     const sent = { requestsSent: 0, messagesSent: 0, bytesSent: 0 };
     const received = { requestsReceived: 0, messagesReceived: 0, bytesReceived: 0 };
-    this.#settings = settings;
-    this.#connector = connector;
-    this.#owner = {
-      channel: this,
+    const owner: Owner = {
+      channel: undefined!,
       maxMessageSize,
       onRequest,
       scope,
       inbox: new Inbox(),
       stats: { ...sent, ...received, pending: 0, unanswered: 0, unread: 0, reconnects: 0 },
       admit:
-        connector.admit && (async (signal) => !!(this.#identity = await connector.admit!(signal))),
-      onHandlerError: (error) => {
-        if (!connector.onHandlerError?.(error, this)) warnOf('A request handler', error);
+        connector.admit && (async (signal) => !!(owner.identity = await connector.admit!(signal))),
+      onHandlerError(error) {
+        if (!connector.onHandlerError?.(error, owner.channel)) warnOf('A request handler', error);
       },
-      onReady: (session) => this.#onReady(session),
+      onReady(session) {
+        owner.channel ??= new Channel(session, owner, settings, connector);
+        owner.channel.#onReady(session);
+      },
     };
+    await greet(new Session(link, owner, connector.server === undefined), timeout, signal);
+    return owner.channel;
   }
 
-  /** Greets the peer over a new link. If that fails, the link is closed and the channel unchanged. */
-  static async adopt(
-    channel: Channel,
-    link: Link,
-    isClient: boolean,
-    signal: AbortSignal,
-  ): Promise<void> {
-    const { timeout } = channel.#settings;
-    const session = new Session(link, channel.#owner, isClient);
-    const giveUp = (error: Error): unknown => session.isReady || session.destroy(error);
-    const cancelTimer = after(timeout, () =>
-      giveUp((session.isAwaitingAdmission ? noDecision : noGreeting)(timeout)),
-    );
-    const unwatch = onAbort(signal, giveUp);
-    if (signal.aborted) giveUp(closedError());
-    try {
-      await session.start();
-    } catch (error) {
-      await session.closed;
-      throw error;
-    } finally {
-      cancelTimer();
-      unwatch();
-    }
-  }
-
-  /** The deadline of a close has passed. */
-  static expire(channel: Channel, timeout: number): void {
-    channel.destroy(channel.#session.isBusy ? closeTimeout(timeout) : undefined);
-  }
-
-  static onReconnectFailed(channel: Channel, error: Error): void {
-    channel.#lastError = error;
-  }
-
-  /** For a client's timers, which keep the process alive only if the channel does. */
-  static isReferenced(channel: Channel): boolean {
-    return channel.#isReferenced;
+  private constructor(session: Session, owner: Owner, settings: Settings, connector: Connector) {
+    super('channel', connector.server ? [connector.server] : []);
+    this.#session = session;
+    this.#owner = owner;
+    this.#settings = settings;
+    this.#connector = connector;
+    this.#running = this.#run();
   }
 
   get transport(): 'rdma' | 'tcp' {
@@ -130,7 +110,7 @@ export class Channel implements api.Channel {
   }
 
   get identity(): unknown {
-    return this.#identity;
+    return this.#owner.identity;
   }
 
   get remoteAddress(): string {
@@ -146,13 +126,9 @@ export class Channel implements api.Channel {
   }
 
   get state(): api.ChannelState {
-    if (this.#phase !== 'open') return this.#phase;
+    if (!this.isOpen) return this.isClosed ? 'closed' : 'closing';
     if (this.#session.isOpen) return 'connected';
     return this.#connector.reconnect === undefined ? 'closing' : 'reconnecting';
-  }
-
-  get closed(): Promise<Error | undefined> {
-    return this.#closed.promise;
   }
 
   request(data: api.Data, given?: api.RequestOptions): Promise<Buffer> {
@@ -176,45 +152,11 @@ export class Channel implements api.Channel {
     return { ...stats, unanswered: this.#session.unanswered, unread: inbox.unread };
   }
 
-  close(given?: CloseOptions): Promise<void> {
-    const begin = (): void => {
-      this.#stopAccepting();
-      this.#session.close();
-    };
-    return closeWithin(this, given, begin, (timeout) => Channel.expire(this, timeout));
-  }
-
-  destroy(error?: Error): void {
-    if (error !== undefined && !isError(error)) throw wrongType('error', 'an Error', error);
-    if (this.#phase === 'closed') return;
-    if (!this.#session.isOver || this.#phase === 'open') this.#failure ??= error;
-    this.#stopAccepting();
-    this.#session.destroy(error);
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
-  ref(): this {
-    return this.#setRef(true);
-  }
-
-  unref(): this {
-    return this.#setRef(false);
-  }
-
-  toJSON(): Summary {
+  override toJSON(): Summary {
     const { state, transport } = this;
     const { pending, unanswered, unread } = this.stats();
     const peer = formatHostPort(this.remoteAddress, this.remotePort);
-    return { state, ...errorField(this.#failure), transport, peer, pending, unanswered, unread };
-  }
-
-  #setRef(referenced: boolean): this {
-    this.#isReferenced = referenced;
-    this.#session.link.setRef(referenced);
-    return this;
+    return { ...super.toJSON(), state, transport, peer, pending, unanswered, unread };
   }
 
   /** Misuse rejects. The options come first, since their getters may close anything. */
@@ -236,16 +178,14 @@ export class Channel implements api.Channel {
     if (kind === 'message' && this.#untoldLoss !== undefined) this.#tellOfLoss(operation);
     else if (this.#session.isOpen) this.#session.submit(operation);
     else if (this.state === 'reconnecting') operation.waitIn(this.#waiting);
-    else operation.fail(closedError(this.#failure));
+    else operation.fail(closedError(this.failure));
     return operation.promise;
   }
 
   #onReady(session: Session): void {
-    const isFirst = this.#session === undefined;
+    if (session !== this.#session) this.#owner.stats.reconnects++;
     this.#session = session;
-    if (isFirst) void this.#run();
-    else this.#owner.stats.reconnects++;
-    session.link.setRef(this.#isReferenced);
+    session.link.unref();
     const reason = this.fallbackReason;
     if (reason !== undefined) noteFallback({ channel: this, reason });
     for (const operation of this.#waiting.toArray()) {
@@ -255,34 +195,53 @@ export class Channel implements api.Channel {
     this.#connector.onReady?.(this);
   }
 
-  /** Calls that wait for a connection have not begun, and no new one will come for them. */
-  #stopAccepting(): void {
-    if (this.#phase !== 'open') return;
-    this.#phase = 'closing';
-    this.#stopReconnecting.abort();
-    const error = this.#failure ?? closedError();
-    if (this.#waiting.length > 0) this.#failure = error;
-    for (const operation of this.#waiting.toArray()) operation.flush(error);
-  }
-
   async #run(): Promise<void> {
+    const { reconnect } = this.#connector;
     for (let session; session !== this.#session;) {
       session = this.#session;
       const failure = await session.closed;
       this.#lastError = failure ?? this.#lastError;
       this.#loss ??= session.cutOff;
-      if (this.#phase === 'open' && this.#connector.reconnect !== undefined) {
-        if (session.hasLostOutgoing) this.#onLoss(lostMessagesError(failure));
-        if (session.hasLostIncoming) this.#onGap(missedMessagesError(failure));
-        await this.#connector.reconnect(this, this.#stopReconnecting.signal);
-      } else {
-        this.#failure ??= failure;
+      if (!this.isOpen || reconnect === undefined) {
+        this.noteFailure(failure);
+        break;
       }
+      if (failure !== undefined) this.publishError(failure);
+      if (session.hasLostOutgoing) this.#onLoss(lostMessagesError(failure));
+      if (session.hasLostIncoming) this.#onGap(missedMessagesError(failure));
+      await this.#connectAgain(reconnect);
     }
-    this.#stopAccepting();
-    this.#phase = 'closed';
-    this.#owner.inbox.end(this.#failure);
-    this.#closed.resolve(this.#failure ?? this.#loss);
+    this.startClosing(NEVER);
+  }
+
+  /** Calls wait meanwhile, each until its own signal or timeout. Only a close ends the attempts. */
+  async #connectAgain(how: NonNullable<Connector['reconnect']>): Promise<void> {
+    const attempt = async (signal: AbortSignal): Promise<void> => {
+      const session = new Session(await how.openLink(signal), this.#owner, true);
+      await greet(session, this.#settings.timeout, signal);
+    };
+    const { signal } = this.#stopReconnecting;
+    await how.retrier.run(attempt, signal, (error) => (this.#lastError = error)).catch(() => {});
+  }
+
+  protected override async windDown(): Promise<void> {
+    const session = this.#session;
+    if (this.#connector.reconnect !== undefined) this.#stopReconnecting.abort();
+    if (this.isDestroyed) session.destroy(this.failure);
+    else session.close();
+    // Calls that wait for a connection have not begun, and no new one will come for them.
+    if (this.#waiting.length > 0) this.noteFailure(closedError());
+    for (const operation of this.#waiting.toArray()) operation.flush(this.failure!);
+    await this.untilDeadline(this.#running);
+    if (!session.isOver && session.isBusy) this.noteFailure(closeTimeout(this.deadline.timeout));
+    session.destroy(this.failure);
+    await this.#running;
+    this.#owner.inbox.end(this.failure);
+    this.noteFailure(this.#loss);
+  }
+
+  protected override onEarlierDeadline(): void {
+    if (this.isDestroyed) this.#session.destroy(this.failure);
   }
 
   /** A sender that awaits nothing more still gets the warning. */
@@ -304,18 +263,6 @@ export class Channel implements api.Channel {
     this.#loss ??= error;
     this.#owner.inbox.markGap(error);
   }
-}
-
-function noGreeting(timeout: number): RdmaError {
-  return new RdmaError('ERR_RDMA_TIMEOUT', `The peer sent no greeting within ${timeout} ms.`, {
-    hint: 'Check that it is a node-rdma channel, or raise timeout.',
-  });
-}
-
-function noDecision(timeout: number): RdmaError {
-  return new RdmaError('ERR_RDMA_TIMEOUT', `admit had not decided after ${timeout} ms.`, {
-    hint: "Decide sooner, or raise the server's timeout.",
-  });
 }
 
 function closeTimeout(timeout: number): RdmaError {

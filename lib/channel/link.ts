@@ -39,5 +39,6 @@ export interface Link extends Carrier {
   poll(): boolean;
   /** What it has taken is still delivered. */
   close(): Promise<void>;
-  setRef(referenced: boolean): void;
+  /** Leaves it to the channel to keep the process alive. */
+  unref(): void;
 }

@@ -24,12 +24,6 @@ const [SEND_ID, WRITE_ID] = [RECEIVES, RECEIVES + 1];
 
 export const QUEUE_SIZES = { maxSendWr: SENDS + MAX_GRANTS, maxRecvWr: RECEIVES };
 
-export interface Patience {
-  /** 0 for never. */
-  keepAlive: number;
-  ackTimeout: number | undefined;
-}
-
 export function checkMagic(privateData: Buffer): void {
   if (privateData.toString('latin1', 0, MAGIC.length) === MAGIC) return;
   throw protocolError(`its private data does not begin with "${MAGIC}"`);
@@ -56,28 +50,24 @@ export class RdmaLink implements Link, OneSided {
   #nextSend = 0;
   readonly #roomTask = new Task(() => this.#useRoom());
 
-  /** Connects or accepts `conn`. */
-  static async open(
-    conn: Connection,
-    { keepAlive, ackTimeout }: Patience,
-    signal?: AbortSignal,
-  ): Promise<RdmaLink> {
-    const link = new RdmaLink(conn);
+  /** Connects or accepts `conn`. `keepAlive` is in milliseconds, or 0 for never. */
+  static async open(conn: Connection, keepAlive: number, signal?: AbortSignal): Promise<RdmaLink> {
+    const link = new RdmaLink(conn, await conn.pd.allocateAsync((RECEIVES + SENDS) * PACKET_BYTES));
     // Under loss a long write can use up 6 retries. 7 is forever on rxe, so it needs keep-alive.
     const retryCount = keepAlive > 0 ? 7 : undefined;
     const privateData = Buffer.from(MAGIC);
-    const handshake = { privateData, keepAlive, ackTimeout, retryCount, signal };
+    const handshake = { privateData, keepAlive, retryCount, signal };
     await (conn.state === 'requested' ? conn.accept(handshake) : conn.connect(handshake));
     checkMagic(conn.privateData);
     return link;
   }
 
-  private constructor(conn: Connection) {
+  private constructor(conn: Connection, packets: MemoryRegion) {
     this.local = addressInfo(conn.localAddress, conn.localPort);
     this.remote = addressInfo(conn.remoteAddress, conn.remotePort);
     this.closed = conn.closed;
     this.#conn = conn;
-    this.#packets = conn.pd.allocate((RECEIVES + SENDS) * PACKET_BYTES);
+    this.#packets = packets;
     conn.qp.onCompletion = (id, status, length, _, opcode) => {
       if (id === WRITE_ID) this.#writes.shift()!();
       else if (status === 0 && id === SEND_ID) this.#onSent();
@@ -148,9 +138,8 @@ export class RdmaLink implements Link, OneSided {
     await this.closed;
   }
 
-  setRef(referenced: boolean): void {
-    if (referenced) this.#conn.ref();
-    else this.#conn.unref();
+  unref(): void {
+    this.#conn.unref();
   }
 
   get #sendOffset(): number {

@@ -1,22 +1,13 @@
-import { EventEmitter } from 'node:events';
-import type { AddressInfo, CloseOptions, RdmaError } from '..';
-import {
-  flag,
-  integer,
-  optionalFunction,
-  options,
-  outOfRange,
-  text,
-  wrongType,
-} from '../core/arguments';
+import type { AddressInfo, RdmaError } from '..';
+import { flag, integer, optionalFunction, options, outOfRange, text } from '../core/arguments';
 import { nextTick } from '../core/realm';
-import { errorField, inspectAsJson, type Summary } from '../core/summary';
-import { asError, isError } from '../core/thrown';
-import { Deferred, liveSignal } from '../core/waiting';
+import { RefCounted } from '../core/ref-counted';
+import type { Summary } from '../core/summary';
+import { asError } from '../core/thrown';
+import { liveSignal } from '../core/waiting';
 import { Acceptor, type AcceptorOptions } from '../transport/acceptor';
 import type * as api from './api';
-import { Channel } from './channel';
-import { closeWithin } from './closing';
+import { Channel, type Connector } from './channel';
 import { RefusalError, warnOf } from './errors';
 import type { Link } from './link';
 import { checkSettings, COMMON_KEYS, type Settings } from './settings';
@@ -28,7 +19,7 @@ type Hooks = Pick<api.ListenChannelsOptions, 'admit' | 'onChannel'>;
 
 /** @internal */
 export class ChannelServer
-  extends EventEmitter<api.ChannelServerEvents>
+  extends RefCounted<api.ChannelServerEvents>
   implements api.ChannelServer
 {
   readonly #settings: Settings;
@@ -37,23 +28,15 @@ export class ChannelServer
   /** One for each client, from its link's arrival until its channel has closed. */
   readonly #clients = new Set<Promise<void>>();
   readonly #stopped = new AbortController();
-  readonly #closed = new Deferred<Error | undefined>();
-  #acceptor!: Acceptor<Link>;
-  #failure: Error | undefined;
-  #hasClosed = false;
+  readonly #acceptor: Acceptor<Link>;
   #isWatched = false;
-
-  static {
-    inspectAsJson(this);
-  }
 
   static async open(
     where: AcceptorOptions,
     settings: Settings,
     hooks: Hooks,
   ): Promise<ChannelServer> {
-    const server = new ChannelServer(settings, hooks);
-    server.#acceptor = await Acceptor.open(where, settings.protocol, {
+    const acceptor = await Acceptor.open(where, settings.protocol, {
       admits: () => true,
       onCarrier: (link) => server.#onLink(link),
       onRequestError: (error, remote) => server.#report(error, remote),
@@ -61,12 +44,15 @@ export class ChannelServer
       onFailure: (error) => server.#onListenerFailed(error),
       onDisconnect: () => void server.close(),
     });
-    server.#acceptor.start();
+    const server: ChannelServer = new ChannelServer(acceptor, settings, hooks);
+    acceptor.setRef(false); // The server keeps the process alive in its place.
+    acceptor.start();
     return server;
   }
 
-  private constructor(settings: Settings, hooks: Hooks) {
-    super();
+  private constructor(acceptor: Acceptor<Link>, settings: Settings, hooks: Hooks) {
+    super('channel server', []);
+    this.#acceptor = acceptor;
     this.#settings = settings;
     this.#hooks = hooks;
   }
@@ -75,64 +61,29 @@ export class ChannelServer
     return this.#channels;
   }
 
-  get closed(): Promise<Error | undefined> {
+  override get closed(): Promise<Error | undefined> {
     this.#isWatched = true;
-    return this.#closed.promise;
+    return super.closed;
   }
 
   address(): AddressInfo {
     return { ...this.#acceptor.address };
   }
 
-  toJSON(): Summary {
-    const state = this.#hasClosed ? 'closed' : this.#stopped.signal.aborted ? 'closing' : 'open';
+  override toJSON(): Summary {
     const { address, port } = this.#acceptor.address;
-    return { state, ...errorField(this.#failure), address, port, channels: this.#channels.size };
+    return { ...super.toJSON(), address, port, channels: this.#channels.size };
   }
 
-  close(given?: CloseOptions): Promise<void> {
-    const begin = (): void => {
-      void this.#stop();
-      for (const channel of this.#channels) void channel.close({ timeout: Infinity });
-    };
-    return closeWithin(this, given, begin, (timeout) => {
-      for (const channel of this.#channels) Channel.expire(channel, timeout);
-    });
-  }
-
-  destroy(error?: Error): void {
-    if (error !== undefined && !isError(error)) throw wrongType('error', 'an Error', error);
-    this.#failure ??= error;
-    void this.#stop();
-    for (const channel of this.#channels) channel.destroy(error);
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
-  ref(): this {
-    this.#acceptor.setRef(true);
-    return this;
-  }
-
-  unref(): this {
-    this.#acceptor.setRef(false);
-    return this;
-  }
-
-  async #stop(): Promise<void> {
-    if (this.#stopped.signal.aborted) return;
+  protected override async windDown(): Promise<void> {
     this.#stopped.abort();
-    await Promise.all([this.#acceptor.close(), ...this.#clients]);
-    this.#hasClosed = true;
-    this.#closed.resolve(this.#failure);
+    await Promise.all([this.#acceptor.close(), super.windDown(), ...this.#clients]);
   }
 
   /** Otherwise the process would run out of work, and exit as if all were well. */
   #onListenerFailed(error: Error): void {
     const isWatched = this.#isWatched;
-    this.#failure ??= error;
+    this.noteFailure(error);
     const tell = (): unknown =>
       isWatched && this.listenerCount('error') === 0
         ? process.emitWarning(error.message, { code: 'RDMA_LISTENER_FAILED' })
@@ -147,13 +98,15 @@ export class ChannelServer
 
   async #serve(link: Link): Promise<void> {
     const { signal } = this.#stopped;
-    const channel = new Channel(this.#settings, {
+    const connector: Connector = {
+      server: this,
       admit: this.#hooks.admit && ((signal) => this.#admit(link.remote, signal)),
       onReady: (ready) => this.#onReady(ready, link.remote),
       onHandlerError: (error, failed) => this.#onHandlerError(error, failed),
-    });
+    };
+    let channel;
     try {
-      await Channel.adopt(channel, link, false, signal);
+      channel = await Channel.open(link, this.#settings, connector, signal);
     } catch (error) {
       const isExpected = signal.aborted || error instanceof RefusalError;
       if (!isExpected) this.#report(error as Error, link.remote);
@@ -161,7 +114,7 @@ export class ChannelServer
     }
     const failure = await channel.closed;
     this.#channels.delete(channel);
-    if (signal.aborted) this.#failure ??= failure;
+    if (signal.aborted) this.noteFailure(failure);
     if (failure !== undefined) this.#report(failure, link.remote);
   }
 

@@ -1,6 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
 import { constants } from 'node:buffer';
-import { RdmaError } from '..';
 import {
   duration,
   integer,
@@ -9,11 +8,10 @@ import {
   optionalFunction,
   optionalInteger,
 } from '../core/arguments';
-import type { Protocol } from '../transport/protocol';
+import { checkPath, type Protocol } from '../transport/protocol';
 import type { ChannelOptions, RequestHandler } from './api';
 import type { Link } from './link';
-import { checkMagic, QUEUE_SIZES, RdmaLink } from './rdma-link';
-import { TcpLink } from './tcp-link';
+import { channelProtocol } from './protocol';
 
 const DEFAULT_MAX_MESSAGE_SIZE = 2 ** 30;
 const DEFAULT_TIMEOUT_MS = 10_000;
@@ -28,6 +26,7 @@ export const COMMON_KEYS = [
   'timeout',
   'keepAlive',
   'ackTimeout',
+  'typeOfService',
   'spin',
   'signal',
 ] as const;
@@ -47,7 +46,6 @@ export function checkSettings(given: Partial<ChannelOptions>): Settings {
     typeof keepAlive === 'boolean'
       ? Number(keepAlive) * DEFAULT_KEEP_ALIVE_MS
       : integer('keepAlive', keepAlive, 0, 2 ** 29);
-  const ackTimeout = optionalInteger('ackTimeout', given.ackTimeout, 0, 31);
   const largest = Math.min(constants.MAX_LENGTH, MAX_UINT32);
   const timeout = duration('timeout', given.timeout, DEFAULT_TIMEOUT_MS);
   return {
@@ -57,31 +55,12 @@ export function checkSettings(given: Partial<ChannelOptions>): Settings {
     onRequest: optionalFunction('onRequest', given.onRequest),
     timeout,
     scope: new AsyncResource('RDMA_CHANNEL'),
-    protocol: {
+    protocol: channelProtocol({
       fallback: fallback === undefined ? undefined : oneOf('fallback', fallback, ['tcp'] as const),
       timeout,
-      queuePair: { ...QUEUE_SIZES, spin: duration('spin', given.spin, 0) },
-      checkRequest: checkMagic,
-      overRdma: (conn, signal) => RdmaLink.open(conn, { keepAlive: interval, ackTimeout }, signal),
-      overTcp: (socket, reason) => new TcpLink(socket, interval, reason),
-      explain: (_, error) => asRdmaError(error),
-    },
+      path: checkPath(given),
+      keepAlive: interval,
+      spin: duration('spin', given.spin, 0),
+    }),
   };
-}
-
-/** TCP's failures get the codes that RDMA's have, so that a program tested on one works on both. */
-function asRdmaError(cause: NodeJS.ErrnoException): Error {
-  const { code, syscall, message } = cause;
-  if (cause instanceof RdmaError || syscall === undefined) return cause;
-  const details = { cause, syscall };
-  if (code === 'ECONNREFUSED') {
-    return new RdmaError('ERR_RDMA_REJECTED', message, { ...details, reason: 'no-listener' });
-  }
-  if (code === 'EADDRINUSE') return new RdmaError('ERR_RDMA_ADDRESS_IN_USE', message, details);
-  if (code === 'ETIMEDOUT') return new RdmaError('ERR_RDMA_TIMEOUT', message, details);
-  if (code === 'EADDRNOTAVAIL' || syscall === 'getaddrinfo') {
-    return new RdmaError('ERR_RDMA_ADDRESS', message, details);
-  }
-  const isRoute = code === 'EHOSTUNREACH' || code === 'ENETUNREACH';
-  return new RdmaError(isRoute ? 'ERR_RDMA_NO_ROUTE' : 'ERR_RDMA_SYSTEM', message, details);
 }

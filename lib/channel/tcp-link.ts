@@ -73,8 +73,7 @@ export class TcpLink implements Link {
     await this.closed;
   }
 
-  setRef(referenced: boolean): void {
-    if (referenced) this.#socket.ref();
-    else this.#socket.unref();
+  unref(): void {
+    this.#socket.unref();
   }
 }

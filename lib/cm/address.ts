@@ -1,7 +1,6 @@
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
 import { isNativeError } from '../binding';
-import { text, wrongValue } from '../core/arguments';
 import { exhaustedCgroupHint } from '../core/cgroup';
 import { RdmaError } from '../core/errors';
 import { networkOf } from '../core/interfaces';
@@ -11,18 +10,6 @@ import { listDevices } from '../verbs';
 
 function unmapped(address: string): string {
   return address.replace(/^::ffff:(?=\d+\.)/i, '');
-}
-
-/** Accepts an IPv6 address in brackets too. */
-export function checkHost(name: string, host: unknown): string {
-  return text(name, host).replace(/^\[(.+)\]$/, '$1');
-}
-
-export function checkIpAddress(name: string, value: unknown): string {
-  const address = checkHost(name, value);
-  if (isIP(withoutZone(address)) === 0)
-    throw wrongValue(`${name} must be an IP address, but is '${address}'.`);
-  return address;
 }
 
 function lookupHint(host: string, code: string | undefined): string {

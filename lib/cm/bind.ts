@@ -3,6 +3,7 @@ import { isNativeError, type CmEvent } from '../binding';
 import { lacksPrimary } from '../core/cluster';
 import { describeErrno, errno, hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
+import { retryFreePort } from '../core/free-port';
 import { isLoopback, isOwn, isTentative, isWildcard } from '../core/ip';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { descriptorShortage } from '../core/shortage';
@@ -13,8 +14,6 @@ import { EventChannel } from './event-channel';
 import { followAddress } from './failover';
 import { SharedPortMember } from './shared-listener';
 
-/** siw needs the port in TCP's space too, which the connection manager ignores when it picks one. */
-const FREE_PORT_ATTEMPTS = 16;
 const FIRST_UNPRIVILEGED_PORT = 1024;
 
 function explain(thrown: unknown, source: RequestSource, address: string, port: number): Error {
@@ -63,6 +62,7 @@ export interface BindOptions {
   host: string | undefined;
   port: number;
   signal: AbortSignal | undefined;
+  typeOfService?: number;
   datagrams?: boolean;
 }
 
@@ -102,8 +102,8 @@ async function tryHost<T>({ host, port, signal }: BindOptions, attempt: Attempt<
   const fault = diagnoseConnectionManager();
   if (fault !== undefined) throw fault;
   const candidates = await abortable(addressesOf(host ?? '::'), signal);
-  for (let attempts = 1; ; attempts++) {
-    const [address] = candidates;
+  for (;;) {
+    const address = candidates.shift()!;
     try {
       // The kernel would take it as the wildcard, and open the port to the whole network.
       if (isLoopback(address)) {
@@ -111,13 +111,11 @@ async function tryHost<T>({ host, port, signal }: BindOptions, attempt: Attempt<
         throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint: localAddressesHint() });
       }
       // Each family gets an id, because siw resets an IPv4 client that reaches an IPv6 listener.
-      return await attempt(
-        isWildcard(address) && address.includes(':') ? ['0.0.0.0', '::'] : [address],
-      );
+      const addresses =
+        isWildcard(address) && address.includes(':') ? ['0.0.0.0', '::'] : [address];
+      return await retryFreePort(port, 'ERR_RDMA_ADDRESS_IN_USE', () => attempt(addresses));
     } catch (error) {
-      const taken = hasCode(error, 'ERR_RDMA_ADDRESS_IN_USE');
-      if (hasCode(error, 'ERR_RDMA_ADDRESS') && candidates.length > 1) candidates.shift();
-      else if (!(taken && port === 0 && attempts < FREE_PORT_ATTEMPTS)) throw error;
+      if (!hasCode(error, 'ERR_RDMA_ADDRESS') || candidates.length === 0) throw error;
     }
   }
 }
@@ -135,6 +133,7 @@ export function bindIds<T>(
         const first = pending.sources.at(0);
         const port = first?.localAddress.port ?? options.port;
         const id = pending.add(EventChannel.newId(options.datagrams));
+        id.typeOfService = options.typeOfService;
         followAddress(id, options.datagrams === true);
         try {
           await id.listen({ address, port });
@@ -158,7 +157,7 @@ export function joinSharedPort<T>(
   const { port } = options;
   return tryHost(options, (addresses) => {
     const pending = new PendingSources<SharedPortMember>();
-    const member = pending.add(new SharedPortMember());
+    const member = pending.add(new SharedPortMember(options.typeOfService));
     followAddress(member, false);
     const open = async (): Promise<void> => {
       await member.listen(...addresses.map((address) => ({ address, port }))).catch((thrown) => {

@@ -69,6 +69,8 @@ export class CmId extends Resource implements BoundSource {
   onClosing: () => void = ignore;
   /** Sent along if it closes as an unanswered request. */
   rejectionData: Uint8Array = new Uint8Array(0);
+  /** For listening. */
+  typeOfService: number | undefined;
 
   readonly #channel: Channel;
   #deviceWasRemoved = false;
@@ -114,6 +116,8 @@ export class CmId extends Resource implements BoundSource {
   listen(address: NativeAddress): Promise<void> {
     return this.serially(async () => {
       this.assertUsable();
+      if (this.typeOfService !== undefined)
+        native().setTypeOfService(this.handle, this.typeOfService);
       await native().listen(this.handle, address);
     });
   }

@@ -1,8 +1,7 @@
-import { integer, optionalInteger, options } from '../core/arguments';
+import { hostName, integer, ipAddress, optionalInteger, options } from '../core/arguments';
 import { asError } from '../core/thrown';
 import { checkQueuePairOptions, type QueuePairSettings } from '../verbs';
 import type { QueuePairOptions } from '../verbs/api';
-import { checkHost, checkIpAddress } from './address';
 import type { CmId } from './cm-id';
 import { Connection } from './connection';
 import {
@@ -83,12 +82,12 @@ export function checkQueuePairChoice(choice: QueuePairChoice | undefined): Setti
 /** @internal */
 export function checkTarget(given: Partial<ConnectOptions>): Target {
   return {
-    host: checkHost('host', given.host),
+    host: hostName('host', given.host),
     port: integer('port', given.port, 1, 65535),
     sourceAddress:
       given.sourceAddress === undefined
         ? undefined
-        : checkIpAddress('sourceAddress', given.sourceAddress),
+        : ipAddress('sourceAddress', given.sourceAddress),
     sourcePort: optionalInteger('sourcePort', given.sourcePort, 0, 65535) || undefined,
     typeOfService: optionalInteger('typeOfService', given.typeOfService, 0, 255),
     settingsFor: checkQueuePairChoice(given.queuePair),

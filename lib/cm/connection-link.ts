@@ -1,14 +1,20 @@
 /** Drives a queue pair through the connection manager's handshake, and watches it afterwards. */
 import { type CmEvent, nameOf, type NativeHandshake, type NativeQpAttributes } from '../binding';
 import { counts } from '../core/diagnostics';
-import { describeErrno, errno, ignore, RdmaError } from '../core/errors';
+import { errno, ignore, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { native } from '../core/native';
 import { after, Deferred, onAbort, within } from '../core/waiting';
 import { type Link, type LinkedQueuePair, RNR_TIMER } from '../verbs';
 import { type CmId, type IdDescription, TEARDOWN_WAIT_MS } from './cm-id';
 import { sendFollowUps } from './follow-ups';
-import { type Handshake, handshakeError, rejectedError, timeoutError } from './handshake';
+import {
+  explainEnded,
+  type Handshake,
+  handshakeError,
+  rejectedError,
+  timeoutError,
+} from './handshake';
 import { KeepAlive } from './keep-alive';
 
 /** A peer's last acknowledgements can be handled later than its disconnection. */
@@ -153,22 +159,8 @@ export class ConnectionLink implements Link {
         return this.#id.calls.accept(id, terms);
       });
     } catch (error) {
-      // A request gets no events, so a client that has left shows only as a refused call.
-      throw this.#explainRefusal(
-        error as RdmaError,
-        'The client may have given up. Take and accept requests sooner.',
-      );
+      throw explainEnded(this.#action, error as RdmaError, 'client');
     }
-  }
-
-  /** The connection manager refuses its calls once the handshake has ended. */
-  #explainRefusal(error: RdmaError, hint: string): Error {
-    const { errno: code, syscall } = error;
-    const ended =
-      code === errno.ECONNRESET || (code === errno.EINVAL && syscall !== 'ibv_modify_qp');
-    if (!ended) return error;
-    const message = `Cannot ${this.#action}: the handshake has ended, and ${syscall} failed with ${describeErrno(code)}.`;
-    return new RdmaError('ERR_RDMA_DISCONNECTED', message, { errno: code, syscall, hint });
   }
 
   async #handle(event: CmEvent): Promise<void> {
@@ -186,7 +178,7 @@ export class ConnectionLink implements Link {
         await this.#makeReadyToSend(terms, { state: native().qpState.init });
         await this.#run((id) => native().establish(id));
       } catch (error) {
-        throw this.#explainRefusal(error as RdmaError, 'The server may have given up. Try again.');
+        throw explainEnded(this.#action, error as RdmaError, 'server');
       }
       this.#onEstablished();
     } else if (type === 'established') {

@@ -28,6 +28,7 @@ import {
   checkHandshake,
   checkKeepAlive,
   checkPrivateData,
+  explainEnded,
   type Handshake,
   HANDSHAKE_KEYS,
   type HandshakeOptions,
@@ -70,6 +71,11 @@ export class Connection extends QueuePairOwner {
       device: description.device!,
       port: description.port,
       initialize: (created) => initializeFrom(id, created),
+    }).catch((error: RdmaError) => {
+      const { address, port } = description.remote;
+      throw request
+        ? explainEnded(`accept ${formatHostPort(address, port)}`, error, 'client')
+        : error;
     });
     if (id.isOpen && qp.isOpen) return new Connection(id, qp, description, defaults, request);
     const error = id.isOpen ? qp.closedError() : (id.failure ?? id.closedError());

@@ -1,6 +1,7 @@
 import type { CmEvent } from '../binding';
 import {
   duration,
+  hostName,
   integer,
   optionalInteger,
   options,
@@ -38,7 +39,6 @@ import type {
   Source,
   Transport,
 } from '../verbs/api';
-import { checkHost } from './address';
 import { bindIds } from './bind';
 import type { CmId } from './cm-id';
 import { DEFAULT_HANDSHAKE, rejectedError, timeoutError } from './handshake';
@@ -173,7 +173,7 @@ export class DatagramEndpoint extends QueuePairOwner {
 
   /** Does nothing for a group that was not joined. A signal ends the wait, and leaving goes on. */
   async leave(group: string, waitOptions?: WaitOptions): Promise<void> {
-    const host = checkHost('group', group);
+    const host = hostName('group', group);
     const signal = signalOf(waitOptions);
     await abortable(this.#leave(host), signal);
   }
@@ -201,7 +201,7 @@ export class DatagramEndpoint extends QueuePairOwner {
 
   #route(host: unknown, port: number, { timeout, signal }: LookupOptions): Route {
     const route = {
-      host: checkHost('host', host),
+      host: hostName('host', host),
       port,
       datagrams: true,
       sourceAddress: this.#address.address,
@@ -265,7 +265,7 @@ export async function createDatagramEndpoint(
   endpointOptions: DatagramEndpointOptions,
 ): Promise<DatagramEndpoint> {
   const given = options('options', endpointOptions, ['host', 'port', 'queuePair', 'signal']);
-  const host = checkHost('host', given.host);
+  const host = hostName('host', given.host);
   if (isWildcard(host))
     throw wrongValue(`host must be the address of one RDMA interface, not ${host}.`);
   const port = optionalInteger('port', given.port, 0, 65535) ?? 0;

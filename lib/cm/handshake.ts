@@ -184,3 +184,18 @@ export function handshakeError(action: string, event: CmEvent, quirks: Quirks): 
     hint: shortageHint(-status) ?? 'The peer may have given up or gone away. Try again.',
   });
 }
+
+/**
+ * @internal
+ * The connection manager refuses its calls once the handshake has ended. A request gets no events,
+ * so that is the only sign of a client that has left.
+ */
+export function explainEnded(action: string, error: RdmaError, peer: 'client' | 'server'): Error {
+  const { errno: code, syscall } = error;
+  const isRefusal = code === errno.EINVAL && syscall?.startsWith('rdma_') === true;
+  if (code !== errno.ECONNRESET && !isRefusal) return error;
+  const message = `Cannot ${action}: the handshake has ended, and ${syscall} failed with ${describeErrno(code)}.`;
+  const advice = peer === 'client' ? 'Take and accept requests sooner.' : 'Try again.';
+  const hint = `The ${peer} may have given up. ${advice}`;
+  return new RdmaError('ERR_RDMA_DISCONNECTED', message, { errno: code, syscall, hint });
+}

@@ -1,6 +1,7 @@
 import type { CmEvent } from '../binding';
 import {
   flag,
+  hostName,
   integer,
   optionalFunction,
   optionalInteger,
@@ -12,14 +13,13 @@ import { hasPrimary, serveWorkers } from '../core/cluster';
 import { counts } from '../core/diagnostics';
 import { RdmaError, rethrowLater } from '../core/errors';
 import type { AddressInfo } from '../core/ip';
-import { ProcessHold } from '../core/process-hold';
 import { clearImmediate, clearTimeout, setImmediate, setTimeout } from '../core/realm';
-import { destroyStaleResources, Resource } from '../core/resource';
+import { RefCounted } from '../core/ref-counted';
+import { destroyStaleResources } from '../core/resource';
 import type { Summary } from '../core/summary';
 import { asError } from '../core/thrown';
 import { liveSignal, signalOf, type WaitOptions } from '../core/waiting';
 import type { QueuePairSettings } from '../verbs';
-import { checkHost } from './address';
 import { bindIds, joinSharedPort } from './bind';
 import { ServedWorker } from './cluster/primary';
 import { joinClusterPort } from './cluster/worker';
@@ -55,6 +55,8 @@ export interface ListenOptions extends HandshakeOptions {
   queuePair?: QueuePairChoice;
   /** Decides before any queue pair exists. Anything falsy rejects the request. */
   admit?: (request: ConnectionRequest) => boolean | Promise<boolean>;
+  /** The IP type-of-service byte of what an iWARP server sends. On RoCE the client's applies both ways. */
+  typeOfService?: number;
   /** Requests that may wait to be taken. Further ones are rejected. Default 1024. */
   maxPending?: number;
   /** Threads that listen on the same host and port with this option take its requests in rotation. */
@@ -90,10 +92,9 @@ interface Pending {
 const DEFAULT_MAX_PENDING = 1024;
 
 /** Closing it rejects the requests that wait, and leaves the connections it has yielded alone. */
-export class Listener extends Resource<ListenerEvents> implements AsyncIterable<Connection> {
+export class Listener extends RefCounted<ListenerEvents> implements AsyncIterable<Connection> {
   readonly #address: AddressInfo;
   readonly #policy: Policy;
-  readonly #hold = new ProcessHold();
   readonly #connections = new AsyncQueue<Connection>(() => this.#onDemand());
   /** Every request that has not been yielded or rejected. It passes through the lists below. */
   readonly #pending = new Set<CmId>();
@@ -152,17 +153,6 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
   /** Ends when the listener is closed, and throws if it has failed. */
   [Symbol.asyncIterator](): AsyncIterator<Connection> {
     return this.#connections.iterator();
-  }
-
-  ref(): this {
-    this.#hold.set(true);
-    return this;
-  }
-
-  /** Lets the process exit while this listener is open. */
-  unref(): this {
-    this.#hold.set(false);
-    return this;
   }
 
   async #onRequest(id: CmId, event: CmEvent): Promise<void> {
@@ -291,7 +281,6 @@ export class Listener extends Resource<ListenerEvents> implements AsyncIterable<
     await Promise.all(this.#created.splice(0).map(([, connection]) => connection.close()));
     this.#admitted.length = this.#configured.length = 0;
     this.#pending.clear();
-    this.#hold.end();
   }
 }
 
@@ -325,10 +314,11 @@ export async function listen(listenOptions: ListenOptions): Promise<Listener> {
       'shared',
       'cluster',
       'rejectionData',
+      'typeOfService',
     ] as const),
     ...HANDSHAKE_KEYS,
   ]);
-  const host = given.host === undefined ? undefined : checkHost('host', given.host);
+  const host = given.host === undefined ? undefined : hostName('host', given.host);
   const port = integer('port', given.port, 0, 65535);
   const policy = {
     settingsFor: checkQueuePairChoice(given.queuePair),
@@ -341,7 +331,8 @@ export async function listen(listenOptions: ListenOptions): Promise<Listener> {
   const isClustered = flag('cluster', given.cluster) && hasPrimary();
   if (shared && !isClustered && port === 0)
     throw outOfRange('A shared listener needs a port other than 0, for its threads to meet at.');
-  const binding = { host, port, signal: liveSignal(given.signal) };
+  const typeOfService = optionalInteger('typeOfService', given.typeOfService, 0, 255);
+  const binding = { host, port, typeOfService, signal: liveSignal(given.signal) };
   const adopt = (sources: RequestSource[]): Listener => new Listener(sources, policy);
   if (isClustered) return joinClusterPort(binding, adopt);
   return shared ? joinSharedPort(binding, adopt) : bindIds(binding, adopt);

@@ -1,15 +1,13 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { integer, options, wrongType, wrongValue } from '../core/arguments';
 import { AsyncQueue } from '../core/async-queue';
-import { Backoff, checkDelays, type Delays } from '../core/backoff';
 import { ignore } from '../core/errors';
 import { formatHostPort } from '../core/format';
-import { now } from '../core/realm';
-import { Resource } from '../core/resource';
+import { RefCounted } from '../core/ref-counted';
+import { checkDelays, type Delays, Retrier } from '../core/retry';
 import type { Summary } from '../core/summary';
 import { asError } from '../core/thrown';
 import { abortable, AbortError, checkSignal, onAbort, type WaitOptions } from '../core/waiting';
-import { type QueuePairSettings, sharedContext } from '../verbs';
+import { type LinkedQueuePair, type QueuePairSettings, sharedContext } from '../verbs';
 import {
   checkTarget,
   CONNECT_KEYS,
@@ -19,8 +17,10 @@ import {
 } from './connect';
 import type { Connection } from './connection';
 
-/** Handshake options are the defaults of each `conn.connect()`. `signal` closes the client. */
+/** Handshake options are the defaults of each `conn.connect()`. */
 export interface ReconnectOptions<T> extends ConnectOptions {
+  /** Closes the client. */
+  signal?: AbortSignal;
   /** The first delay in milliseconds. It doubles with each failure, and with each connection that lasts less than a second. Default 100. */
   minDelay?: number;
   /** Default 10,000. */
@@ -51,7 +51,7 @@ interface Policy<T> extends Delays {
 }
 
 /** Keeps one connection up. Its protection domain outlives each connection. Nothing is replayed. */
-export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
+export class ReconnectingClient<T> extends RefCounted<ReconnectEvents> {
   readonly #target: Target;
   readonly #policy: Policy<T>;
   readonly #waiters = new AsyncQueue<T>();
@@ -70,6 +70,7 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
     this.#policy = policy;
     this.#target = {
       ...target,
+      rotation: 0,
       handshake: { ...handshake, signal: this.#stop.signal },
       settingsFor: async (request) => this.#withDomain(await settingsFor(request), request.device),
     };
@@ -128,7 +129,7 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
     if (!this.#pd?.isOpen) {
       const context = (settings.sendCq ?? settings.recvCq)?.context ?? sharedContext(device);
       try {
-        this.#pd = context.createProtectionDomain() as QueuePairSettings['pd'];
+        this.#pd = context.createProtectionDomain();
       } finally {
         void context.closeIfUnused();
       }
@@ -137,35 +138,36 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
   }
 
   async #run(): Promise<void> {
-    const { retry } = this.#policy;
-    const backoff = new Backoff(this.#policy);
-    let failures = 0;
+    const retrier = new Retrier(this.#policy);
+    const onFailure = (error: Error, failures: number, delay: number): void => {
+      this.#isWaiting = true;
+      this.#lastFailure = error;
+      // Only `setup` learns that an address is silent or refuses, so the next attempt starts elsewhere.
+      this.#target.rotation!++;
+      if (!this.#policy.retry(error, failures)) throw error;
+      this.emitSafely('retry', error, delay);
+    };
     while (this.isOpen) {
-      let delay;
-      try {
-        delay = backoff.afterConnection(await this.#serveOneConnection());
-        failures = 0;
-      } catch (error) {
-        const failure = error as Error;
-        this.#isWaiting = true;
-        if (this.isOpen) this.#lastFailure = failure;
-        if (!this.isOpen || !retry(failure, ++failures)) throw failure;
-        delay = backoff.afterFailure();
-        this.emitSafely('retry', failure, delay);
-      }
-      await sleep(delay, undefined, { signal: this.#stop.signal });
-      this.#isWaiting = false;
+      const qp = await retrier.run(() => this.#connect(), this.#stop.signal, onFailure);
+      await qp.stopped;
+      this.#isWaiting = true;
+      if (this.isOpen) this.#lastFailure = qp.failure ?? qp.closedError();
+      this.#ready = undefined;
+      this.updateHold();
+      await qp.closed;
     }
   }
 
-  /** Throws unless `setup` succeeded. Returns, once the connection has ended, how long it lasted. */
-  async #serveOneConnection(): Promise<number> {
+  /** Throws unless `setup` has succeeded. */
+  async #connect(): Promise<LinkedQueuePair> {
+    this.#isWaiting = false;
     const connection = (this.#connection = await resolveTarget(this.#target));
     const qp = connection.linked;
     const ended = new AbortController();
     void qp.stopped.then(() => ended.abort(qp.closedError()));
     try {
       this.assertUsable();
+      if (!this.isReferenced) connection.unref();
       const setup = new Promise<T>((resolve) =>
         resolve(this.#policy.setup(connection, ended.signal)),
       );
@@ -175,18 +177,22 @@ export class ReconnectingClient<T> extends Resource<ReconnectEvents> {
       });
       if (connection.state === 'resolved') throw wrongValue('setup must call conn.connect().');
       if (!qp.isOpen) throw qp.closedError();
-      const readyAt = now();
       this.#ready = { value };
+      super.updateHold(false); // The connection decides, which `setup` may have unreferenced.
       while (this.#waiters.takers > 0) this.#waiters.push(value);
-      await qp.stopped;
-      this.#isWaiting = true;
-      if (this.isOpen) this.#lastFailure = qp.failure ?? qp.closedError();
-      return now() - readyAt;
-    } finally {
-      this.#ready = undefined;
+      return qp;
+    } catch (error) {
       // A close that is under way keeps its own deadline.
       await (qp.isOpen ? qp.close() : qp.closed);
+      throw error;
     }
+  }
+
+  /** @internal */
+  protected override updateHold(): void {
+    super.updateHold(this.isReferenced && this.#ready === undefined);
+    if (this.isReferenced) this.#connection?.ref();
+    else this.#connection?.unref();
   }
 
   /** @internal */

@@ -1,4 +1,5 @@
 /** Finds the device and the path to a host, trying each of its addresses. */
+import { dialEach } from '../core/dial';
 import {
   describeErrno,
   errno,
@@ -13,7 +14,7 @@ import { loadProviders, native } from '../core/native';
 import { diagnoseConnectionManager } from '../core/no-device';
 import { ProcessHold } from '../core/process-hold';
 import { descriptorShortage, shortageError } from '../core/shortage';
-import { after, Deferred, liveSignal, onAbort, within } from '../core/waiting';
+import { abortable, after, liveSignal, onAbort, within } from '../core/waiting';
 import { addressesOf, localAddressesHint, noDeviceHint, zoneError } from './address';
 import { type CmId, TEARDOWN_WAIT_MS } from './cm-id';
 import { EventChannel } from './event-channel';
@@ -27,6 +28,8 @@ export interface Route {
   sourcePort?: number;
   typeOfService?: number;
   datagrams?: boolean;
+  /** How many of the host's addresses go to the end of the line. */
+  rotation?: number;
   handshake: Pick<Handshake, 'timeout' | 'signal'>;
 }
 
@@ -139,53 +142,58 @@ export async function resolveRoute(id: CmId, address: string, route: Route): Pro
 
 /**
  * @internal
- * Runs `attempt` on each of the host's addresses until one can be reached, under one deadline.
- * An attempt that is interrupted by the deadline or the signal has its id destroyed.
+ * Runs `attempt` on the host's addresses until one can be reached, under one deadline. An attempt
+ * that is interrupted, or that another has overtaken, has its id destroyed.
  */
 export async function tryAddresses<T>(
-  { host, port, datagrams, handshake: { timeout, signal } }: Route,
+  { host, port, sourcePort, datagrams, rotation = 0, handshake: { timeout, signal } }: Route,
   attempt: (id: CmId, address: string) => Promise<T>,
 ): Promise<T> {
   liveSignal(signal);
   loadProviders();
-  const interrupted = new Deferred<never>();
-  let stopped: Error | undefined;
-  let id: CmId | undefined;
-  const stop = (error: Error): void => {
-    stopped ??= error;
-    id?.destroy(error);
-    interrupted.reject(error);
-  };
-  const tryEach = async (): Promise<T> => {
-    let firstError: unknown;
-    for (const address of await addressesOf(host)) {
-      if (stopped !== undefined) break;
-      id = EventChannel.newId(datagrams);
-      try {
-        return await attempt(id, address);
-      } catch (error) {
-        await within(TEARDOWN_WAIT_MS, id.close());
-        const elsewhere = hasCode(error, 'ERR_RDMA_NO_ROUTE') || isRefusal(error);
-        if (!elsewhere) throw error;
-        // A refusal tells more than an address of a family that no device carries.
-        if (!isRefusal(firstError)) firstError = error;
-      }
+  const tryOne = async (address: string, overtaken: AbortSignal): Promise<[T, CmId]> => {
+    const id = EventChannel.newId(datagrams);
+    const unwatch = onAbort(overtaken, (error) => id.destroy(failure ?? error));
+    const attempting = attempt(id, address);
+    try {
+      return [await abortable(attempting, overtaken), id];
+    } catch (error) {
+      await within(TEARDOWN_WAIT_MS, Promise.allSettled([id.close(), attempting]));
+      throw error;
+    } finally {
+      unwatch();
     }
-    throw stopped ?? (firstError as Error);
   };
 
   const hold = new ProcessHold();
+  const stop = new AbortController();
+  let failure: Error | undefined;
+  let addresses: string[] | undefined;
+  const giveUp = (error: Error): void => stop.abort((failure ??= error));
   const action = `connect to ${formatHostPort(host, port)}`;
   const cancelTimer = after(timeout, () =>
-    stop(id ? timeoutError(action, `after ${timeout} ms`) : lookupTimeoutError(host, timeout)),
+    giveUp(
+      addresses ? timeoutError(action, `after ${timeout} ms`) : lookupTimeoutError(host, timeout),
+    ),
   );
-  const unwatch = onAbort(signal, stop);
-  const attempts = tryEach();
+  const unwatch = onAbort(signal, giveUp);
   try {
-    return await Promise.race([attempts, interrupted.promise]);
+    addresses = await abortable(addressesOf(host), stop.signal);
+    addresses.push(...addresses.splice(0, rotation % addresses.length));
+    const [result] = await dialEach(addresses, {
+      signal: stop.signal,
+      // Two attempts cannot hold one port.
+      attemptTimeout: sourcePort === undefined ? undefined : Infinity,
+      attempt: tryOne,
+      allowsNext: (error) =>
+        hasCode(error, 'ERR_RDMA_NO_ROUTE') ||
+        hasCode(error, 'ERR_RDMA_TIMEOUT') ||
+        (hasCode(error, 'ERR_RDMA_REJECTED') && error.reason === 'no-listener'),
+      discard: ([, id]) => id.destroy(),
+    });
+    return result;
   } catch (error) {
-    if (id !== undefined) await within(TEARDOWN_WAIT_MS, attempts);
-    throw error;
+    throw failure ?? error;
   } finally {
     cancelTimer();
     unwatch();
@@ -197,8 +205,4 @@ function lookupTimeoutError(host: string, timeout: number): RdmaError {
   const message = `Cannot look up the host "${host}": timed out after ${timeout} ms.`;
   const hint = "Check this machine's resolver, or raise timeout.";
   return new RdmaError('ERR_RDMA_TIMEOUT', message, { hint });
-}
-
-function isRefusal(error: unknown): boolean {
-  return hasCode(error, 'ERR_RDMA_REJECTED') && error.reason === 'no-listener';
 }

@@ -19,7 +19,7 @@ export class SharedPortMember extends Resource implements BoundSource {
   #deviceWasRemoved = false;
   #addressChanges = 0;
 
-  constructor() {
+  constructor(private readonly typeOfService = -1) {
     const channel = EventChannel.current();
     super('shared port', [channel]);
     this.#channel = channel;
@@ -37,7 +37,7 @@ export class SharedPortMember extends Resource implements BoundSource {
     const key = JSON.stringify(addresses, ['address', 'port']);
     await this.serially(async () => {
       this.assertUsable();
-      this.handle = await addon.joinSharedPort(key, addresses);
+      this.handle = await addon.joinSharedPort(key, addresses, this.typeOfService);
     });
     this.assertUsable();
     const { address, port } = addon.watchSharedPort(this.handle, () => this.#takeRequests());

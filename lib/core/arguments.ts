@@ -1,4 +1,5 @@
 /** Checks on what callers pass. Misuse is a TypeError or RangeError, with Node's usual codes. */
+import { isIP } from 'node:net';
 import { inspect } from 'node:util';
 
 export const MAX_UINT32 = 0xffff_ffff;
@@ -140,4 +141,15 @@ function anySubrange(what: string, total: number, offset: unknown, length: unkno
 /** For what `node:net` reports under a code of its own. */
 export function codedError(code: string, message: string, Kind = Error): Error {
   return Object.assign(new Kind(message), { code });
+}
+
+/** Accepts an IPv6 address in brackets too. */
+export function hostName(name: string, value: unknown): string {
+  return text(name, value).replace(/^\[(.+)\]$/, '$1');
+}
+
+export function ipAddress(name: string, value: unknown): string {
+  const address = hostName(name, value);
+  if (isIP(address.split('%')[0]) !== 0) return address;
+  throw wrongValue(`${name} must be an IP address, but is '${address}'.`);
 }

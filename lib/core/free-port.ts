@@ -1,10 +1,27 @@
-/** Tells at once which address a server will have, as `node:net` does for one with no host. */
+/** Finds a port that is free for RDMA and for TCP. */
 import { createServer } from 'node:net';
 import { ignore } from './errors';
 import { addressInfo, type AddressInfo } from './ip';
 import { native, nativeDevices } from './native';
 
+/** RDMA and TCP each pick a free port without regard for the other, though siw needs both. */
 const ATTEMPTS = 16;
+
+/** For port 0, calls `listen` again while it fails with the code `taken`. */
+export async function retryFreePort<T>(
+  port: number,
+  taken: string,
+  listen: () => Promise<T>,
+): Promise<T> {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await listen();
+    } catch (error) {
+      const { code } = error as NodeJS.ErrnoException;
+      if (code !== taken || port !== 0 || attempt === ATTEMPTS) throw error;
+    }
+  }
+}
 
 /** Ports that a server has been given, and has yet to bind. */
 const promised = new Set<number>();
@@ -30,7 +47,10 @@ function isFreeForRdma(port: number): boolean {
   }
 }
 
-/** A port that is free now: `port`, or any for 0. Undefined if there is none, or no way to listen. */
+/**
+ * Tells at once which address a server with no host will have, as `node:net` does: `port`, or any
+ * for 0. Undefined if there is none, or no way to listen.
+ */
 export function findFreePort(port: number, mayUseTcp: boolean): AddressInfo | undefined {
   const hasRdma = nativeDevices().length > 0;
   if (!hasRdma && !mayUseTcp) return undefined;

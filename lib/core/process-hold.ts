@@ -1,17 +1,17 @@
 /** Keeps the process alive while anything asks for it. */
-import { loadAddon } from '../binding';
-import { nextTick } from './realm';
+import { ignore } from './errors';
+import { clearInterval, nextTick, setInterval } from './realm';
 
 const state = { holds: 0, held: false, syncPending: false };
+let timer: NodeJS.Timeout | undefined;
 
-// A queue that empties and refills within one tick thus costs no native call.
+// A queue that empties and refills within one tick thus costs no timer.
 function sync(): void {
   state.syncPending = false;
   if (state.held === processIsHeld()) return;
-  const addon = loadAddon();
-  if (addon instanceof Error) return;
   state.held = !state.held;
-  addon.holdProcess(state.held ? 1 : -1);
+  if (state.held) timer = setInterval(ignore, 2 ** 31 - 1);
+  else clearInterval(timer);
 }
 
 export function changeHolds(change: 1 | -1): void {

@@ -270,6 +270,21 @@ export abstract class Resource<
     return result;
   }
 
+  /** @internal Gives it the native object that `create` makes. It is closed if this rejects. */
+  async adoptHandle(
+    create: () => Promise<Handle>,
+    explain: (thrown: unknown) => Error,
+  ): Promise<void> {
+    try {
+      await this.serially(async () => (this.#handle = await create()));
+    } catch (thrown) {
+      const error = explain(thrown);
+      await this.close();
+      throw error;
+    }
+    if (!this.isOpen) throw this.#parents[0].closedError();
+  }
+
   /** @internal */
   protected get callsFinished(): Promise<unknown> {
     return this.#lastCall;

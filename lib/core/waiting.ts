@@ -110,6 +110,7 @@ export function after(milliseconds: number, callback: () => void): () => void {
 
 /** Rejects when `signal` fires. Its timer does not keep the process alive. */
 export function sleep(milliseconds: number, signal?: AbortSignal): Promise<void> {
+  if (signal?.aborted) return Promise.reject(new AbortError(signal));
   let timer: NodeJS.Timeout;
   const slept = new Promise<void>((resolve) => (timer = setTimeout(resolve, milliseconds).unref()));
   return abortable(slept, signal).finally(() => clearTimeout(timer));

@@ -11,9 +11,10 @@ import {
   wrongType,
   wrongValue,
 } from '../core/arguments';
+import { checkPath, type PathOptions } from '../transport/protocol';
 
 /** What this module adds to the options of `node:net`. */
-export interface RdmaOptions {
+export interface RdmaOptions extends PathOptions {
   /** Use TCP where RDMA cannot reach. Default: fail. */
   fallback?: 'tcp';
   /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 2 MiB. */
@@ -60,8 +61,9 @@ export interface SocketConnectOptions extends RdmaOptions, TuningOptions {
   family?: number;
   hints?: number;
   lookup?: LookupFunction;
-  /** These two are checked, but a host's addresses are always tried one after another. */
+  /** False tries a host's next address only when the one before has failed. */
   autoSelectFamily?: boolean;
+  /** Milliseconds of silence after which the next address is tried too. Default: as in `node:net`. */
   autoSelectFamilyAttemptTimeout?: number;
 }
 
@@ -99,6 +101,8 @@ export const RDMA_KEYS = [
   'receiveBufferSize',
   'connectTimeout',
   'spin',
+  'typeOfService',
+  'ackTimeout',
 ] as const;
 export const TUNING_KEYS = ['noDelay', 'keepAlive', 'keepAliveInitialDelay', 'blockList'] as const;
 
@@ -114,6 +118,7 @@ export function checkRdmaOptions(given: RdmaOptions, defaults = DEFAULTS): RdmaS
     optionalInteger(name, given[name], 4 << 10, 256 << 20) ?? defaults[name];
   const { fallback } = given;
   return {
+    ...checkPath(given, defaults),
     fallback:
       fallback === undefined ? defaults.fallback : oneOf<'tcp'>('fallback', fallback, ['tcp']),
     sendBufferSize: size('sendBufferSize'),
@@ -140,10 +145,11 @@ export function refuseObjectMode(given: object): void {
   }
 }
 
-export function checkFamilySelection(given: SocketConnectOptions): void {
-  flag('autoSelectFamily', given.autoSelectFamily ?? undefined);
+export function checkAttemptTimeout(given: SocketConnectOptions): number | undefined {
+  const races = flag('autoSelectFamily', given.autoSelectFamily ?? undefined, true);
   const timeout = given.autoSelectFamilyAttemptTimeout ?? undefined;
-  optionalInteger('autoSelectFamilyAttemptTimeout', timeout, 1, 2 ** 31 - 1);
+  const checked = optionalInteger('autoSelectFamilyAttemptTimeout', timeout, 1, 2 ** 31 - 1);
+  return races ? checked : Infinity;
 }
 
 export function checkPort(port: unknown): number {

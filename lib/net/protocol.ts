@@ -11,10 +11,11 @@ export function streamProtocol(settings: RdmaSettings): Protocol<StreamCarrier> 
   return {
     fallback: settings.fallback,
     timeout: settings.connectTimeout,
+    path: { typeOfService: settings.typeOfService, ackTimeout: settings.ackTimeout },
     queuePair: queuePairFor(settings),
     checkRequest: decodeRecord,
     overRdma: (conn, signal) =>
-      RdmaCarrier.open(conn, (owner) => new RsocketWire(conn, owner, settings), signal),
+      RsocketWire.prepare(conn, settings).then((wire) => RdmaCarrier.open(conn, wire, signal)),
     overTcp: (socket, reason) => new TcpCarrier(socket, reason),
     explain: streamError,
   };

@@ -5,6 +5,7 @@ import { addAbortSignal, Duplex } from 'node:stream';
 import type { AddressInfo, RdmaError } from '..';
 import {
   codedError,
+  integer,
   optionalFunction,
   optionalInteger,
   optionsObject,
@@ -15,13 +16,13 @@ import { formatHostPort } from '../core/format';
 import { clearTimeout, nextTick, setImmediate, setTimeout } from '../core/realm';
 import { errorField, inspectAsJson, type Summary } from '../core/summary';
 import { dial } from '../transport/dial';
-import type { Protocol } from '../transport/protocol';
+import type { PathOptions, Protocol } from '../transport/protocol';
 import { reusingThis } from './callable';
 import type { StreamCarrier, Done, StreamTransport } from './carrier';
 import { streamProtocol } from './protocol';
 import { UserMemory } from './onread';
 import {
-  checkFamilySelection,
+  checkAttemptTimeout,
   checkHost,
   checkPort,
   checkRdmaOptions,
@@ -69,6 +70,8 @@ export class Socket extends Stream {
   #scope: AsyncResource | undefined;
   #server: EventEmitter | null = null;
   #attempted: string[] = [];
+  /** What the next connection asks for, or this one did. */
+  #path: PathOptions;
   #dialling: AbortController | undefined;
   #unfinished: Step | undefined;
   #written = 0;
@@ -99,6 +102,7 @@ export class Socket extends Stream {
       emitClose: false, // Its 'close' carries hadError.
     });
     this.#settings = settings;
+    this.#path = { typeOfService: settings.typeOfService };
     this.#blockList = options.blockList;
     this.#signal = options.signal;
     this.#memory = memory;
@@ -222,9 +226,10 @@ export class Socket extends Stream {
       const message = `localAddress must be an IP address, but is '${localAddress}'.`;
       throw codedError('ERR_INVALID_IP_ADDRESS', message, TypeError);
     }
-    checkFamilySelection(options);
     const attempted: string[] = [];
-    const protocol = this.protocolFor(checkRdmaOptions(options, this.#settings));
+    const protocol = this.protocolFor(
+      checkRdmaOptions(options, { ...this.#settings, ...this.#path }),
+    );
     const dialling = new AbortController();
     const destination = {
       host,
@@ -235,6 +240,7 @@ export class Socket extends Stream {
       hints: options.hints,
       lookup: optionalFunction('lookup', options.lookup ?? undefined),
       blockList: options.blockList ?? this.#blockList,
+      attemptTimeout: checkAttemptTimeout(options),
       signal: dialling.signal,
       onAttempt: (address: string) => attempted.push(`${address}:${options.port}`),
       onLookup: (error: Error | null, address?: string, family?: number) =>
@@ -248,6 +254,7 @@ export class Socket extends Stream {
     if (onConnect) this.once('connect', onConnect);
     this.connecting = true;
     this.#attempted = attempted;
+    this.#path = protocol.path;
     const scope = (this.#scope = new AsyncResource('RDMA_SOCKET'));
     this.#dialling = dialling;
     this.#touch();
@@ -372,6 +379,19 @@ export class Socket extends Stream {
     this.#keepAlive = [Boolean(enable), delay || this.#keepAlive[1]];
     this.#open?.setKeepAlive(...this.#keepAlive);
     return this;
+  }
+
+  /** An RDMA path is fixed once it is resolved, so from the first attempt on this changes nothing. */
+  setTypeOfService(typeOfService: number): this {
+    const checked = integer('typeOfService', typeOfService, 0, 255);
+    const isFixed = this.connecting ? this.#attempted.length > 0 : this.#open !== undefined;
+    if (!isFixed) this.#path.typeOfService = checked;
+    return this;
+  }
+
+  /** The type of service that this side has asked for. */
+  getTypeOfService(): number {
+    return this.#path.typeOfService ?? 0;
   }
 
   ref(): this {

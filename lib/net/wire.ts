@@ -46,7 +46,7 @@ export interface StreamWire {
   sendEnding(ending: Ending): boolean;
 }
 
-/** Allocates its memory and posts its receives. */
+/** Posts its receives. */
 export type OpenWire = (owner: WireOwner) => StreamWire;
 
 const MAX_CHUNK_BYTES = 512 << 10;

@@ -12,6 +12,7 @@ import {
   type RdmaError,
 } from '..';
 import { announceListening, hasPrimary, onDisconnect } from '../core/cluster';
+import { retryFreePort } from '../core/free-port';
 import { addressInfo } from '../core/ip';
 import { nextTick } from '../core/realm';
 import { portsClosed, whileClosing } from './changing-ports';
@@ -43,8 +44,6 @@ export interface AcceptorOwner<T> {
   onDisconnect(): void;
 }
 
-/** A free RDMA port may be taken in TCP's space. */
-const FREE_PORT_ATTEMPTS = 16;
 /** TCP makes a client beyond the backlog wait, and the connection manager can only refuse it. */
 const MIN_PENDING = 4096;
 /** How many clients that were sent to TCP are remembered until they come. */
@@ -75,21 +74,19 @@ export class Acceptor<T extends Carrier> {
     const host = named ? (await lookup(options.host!)).address : options.host;
     const cluster = options.cluster === true && hasPrimary();
     const shared = options.shared === true && !cluster;
-    for (let attempt = 1; ; attempt++) {
+    const listen = async (): Promise<Acceptor<T>> => {
       const acceptor = new Acceptor({ ...options, host, cluster, shared }, protocol, owner);
       try {
         await acceptor.#listen();
         return acceptor;
-      } catch (cause) {
+      } catch (error) {
         await acceptor.close();
-        const taken = (cause as NodeJS.ErrnoException).code === 'EADDRINUSE';
-        if (taken && options.port === 0 && attempt < FREE_PORT_ATTEMPTS) continue;
-        throw protocol.explain('listen', cause as Error, {
-          address: host ?? '::',
-          port: options.port,
-        });
+        throw error;
       }
-    }
+    };
+    return retryFreePort(options.port, 'EADDRINUSE', listen).catch((cause: Error) => {
+      throw protocol.explain('listen', cause, { address: host ?? '::', port: options.port });
+    });
   }
 
   private constructor(options: AcceptorOptions, protocol: Protocol<T>, owner: AcceptorOwner<T>) {
@@ -100,7 +97,7 @@ export class Acceptor<T extends Carrier> {
 
   async #listen(): Promise<void> {
     const { host, port, backlog, shared, cluster } = this.#options;
-    const { fallback, queuePair, timeout } = this.#protocol;
+    const { fallback, queuePair, timeout, path } = this.#protocol;
     try {
       const admit = (request: ConnectionRequest): boolean => this.#admit(request);
       this.#rdma = await listen({
@@ -113,6 +110,7 @@ export class Acceptor<T extends Carrier> {
         cluster,
         rejectionData: (error, { remoteAddress }) => this.#redirect(error, remoteAddress),
         timeout,
+        ...path,
       });
       this.address = this.#rdma.address();
     } catch (error) {

@@ -5,7 +5,9 @@ import { constants } from 'node:os';
 import { type BlockList, connect as connectTcp, isIP, type LookupFunction } from 'node:net';
 import { type Connection, listDevices, type QueuePairChoice, RdmaError, resolve } from '..';
 import { codedError } from '../core/arguments';
+import { dialEach, mostTelling } from '../core/dial';
 import { familyOf, meansThisMachine, outwardAddresses, withoutZone } from '../core/ip';
+import { abortable } from '../core/waiting';
 import { portsOpened } from './changing-ports';
 import { abandon, isOutOfRoom, loopbackReason, serverWasFull } from './fallback';
 import { facesLocalTcpServer, wasToldToUseTcp } from './iwarp-guard';
@@ -22,6 +24,7 @@ export interface DialOptions {
   hints?: number;
   lookup?: LookupFunction;
   blockList?: BlockList;
+  attemptTimeout?: number;
   onAttempt?(address: string): void;
   onLookup?(error: Error | null, address?: string, family?: number): void;
 }
@@ -71,11 +74,13 @@ function standInsFor(loopback: string): string[] {
 async function resolveConnection(
   address: string,
   to: DialOptions,
-  timeout: number | undefined,
-  queuePair: QueuePairChoice,
+  protocol: Protocol<Carrier>,
+  onDevice: (device: string) => void,
 ): Promise<Connection> {
+  const { timeout, path } = protocol;
+  const queuePair: QueuePairChoice = ({ device }) => (onDevice(device), protocol.queuePair);
   const { port, signal, localAddress: sourceAddress, localPort: sourcePort } = to;
-  const route = { port, signal, sourceAddress, sourcePort, timeout, queuePair };
+  const route = { port, signal, sourceAddress, sourcePort, timeout, queuePair, ...path };
   const toHost = (host: string): Promise<Connection> => resolve({ ...route, host });
   let blocked: Error | undefined;
   for (const host of meansThisMachine(address) ? standInsFor(address) : []) {
@@ -113,34 +118,28 @@ function allowsNextAttempt(error: Error, device: string | undefined): boolean {
   return ['ERR_RDMA_NO_DEVICE', 'ERR_RDMA_NO_ROUTE', 'ERR_RDMA_UNSUPPORTED'].includes(code);
 }
 
-/** Returns the failure if another transport or address may be tried, and otherwise throws it. */
-type Dialer = <T extends Carrier>(
+/** For each attempt that has failed, where it went, and whether another may follow. */
+type Failures = Map<Error, { address: string; allowsNext: boolean }>;
+
+async function overRdma<T extends Carrier>(
   address: string,
   to: DialOptions,
   protocol: Protocol<T>,
-  lastFailure: Error | undefined,
-) => Promise<T | Error>;
-
-const overRdma: Dialer = async (address, to, protocol) => {
+  onDevice: (device: string) => void,
+): Promise<T> {
   let conn: Connection | undefined;
-  let device: string | undefined;
   try {
     if (to.port === 0) throw nothingListens('Nothing listens on port 0.');
-    conn = await resolveConnection(address, to, protocol.timeout, (route) => {
-      device = route.device;
-      return protocol.queuePair;
-    });
+    conn = await resolveConnection(address, to, protocol, onDevice);
     if (await facesLocalTcpServer(conn)) {
       throw nothingListens('A plain TCP server has that port, and iWARP must not dial one.');
     }
     return await protocol.overRdma(conn, to.signal);
   } catch (thrown) {
     if (conn !== undefined && conn.state !== 'closing') await abandon(conn);
-    const cause = serverWasFull(thrown as RdmaError) ?? (thrown as Error);
-    if (allowsNextAttempt(cause, device)) return cause;
-    throw protocol.explain('connect', cause, { address, port: to.port });
+    throw serverWasFull(thrown as RdmaError) ?? thrown;
   }
-};
+}
 
 /**
  * A server listens by RDMA before it does by TCP. So one that has answered only the second attempt
@@ -156,71 +155,81 @@ async function tryRdmaAgain<T extends Carrier>(
     failure?.code === 'ERR_RDMA_TIMEOUT' || failure?.errno === constants.errno.ETIMEDOUT;
   if (!wasSilent && failure?.reason !== 'no-listener') return undefined;
   const timeout = wasSilent ? Math.min(protocol.timeout / 4, SECOND_TRY_MS) : protocol.timeout;
-  let conn: Connection | undefined;
-  try {
-    conn = await resolveConnection(address, to, timeout, ({ device }) => {
-      // The port is known to be TCP's by now, and iWARP must not dial such a port.
-      if (isIwarp(device)) throw failure;
-      return protocol.queuePair;
-    });
-    return await protocol.overRdma(conn, to.signal);
-  } catch {
-    if (conn !== undefined && conn.state !== 'closing') await abandon(conn);
-    return undefined;
-  }
+  return overRdma(address, to, { ...protocol, timeout }, (device) => {
+    // The port is known to be TCP's by now, and iWARP must not dial such a port.
+    if (isIwarp(device)) throw failure;
+  }).catch(() => undefined);
 }
 
-const overTcp: Dialer = async (host, to, protocol, lastFailure) => {
+async function overTcp<T extends Carrier>(
+  host: string,
+  to: DialOptions,
+  protocol: Protocol<T>,
+  rdmaFailure: RdmaError | undefined,
+): Promise<T> {
   const { port, localAddress, localPort, signal } = to;
   const ignore = (): void => {};
-  const socket = connectTcp({ host, port, localAddress, localPort, allowHalfOpen: true });
+  const { typeOfService } = protocol.path;
+  const ends = { host, port, localAddress, localPort, typeOfService };
+  const socket = connectTcp({ ...ends, allowHalfOpen: true });
   try {
     await once(socket, 'connect', { signal });
     socket.on('error', ignore);
-    const carrier = await tryRdmaAgain(host, to, protocol, lastFailure as RdmaError | undefined);
+    const carrier = await tryRdmaAgain(host, to, protocol, rdmaFailure);
     if (carrier !== undefined) return (socket.destroy(), carrier);
     if (socket.errored) throw socket.errored;
     socket.off('error', ignore);
-    return protocol.overTcp(socket, (lastFailure as RdmaError | undefined) ?? loopbackReason(host));
+    return protocol.overTcp(socket, rdmaFailure ?? loopbackReason(host));
   } catch (error) {
     socket.destroy();
-    return error as Error;
+    throw error;
   }
-};
-
-function dialersFor(address: string, { fallback }: Protocol<Carrier>): Dialer[] {
-  if (fallback === undefined) return [overRdma];
-  return meansThisMachine(address) ? [overTcp, overRdma] : [overRdma, overTcp];
 }
 
-function isRefusal({ code = '' }: NodeJS.ErrnoException): boolean {
-  return /^(ECONNREFUSED|EADDRINUSE|ERR_RDMA_(REJECTED|ADDRESS_IN_USE))$/.test(code);
-}
-
+/** Every address is tried by RDMA before any is by TCP. For this machine's loopback it is the reverse. */
 export async function dial<T extends Carrier>(to: DialOptions, protocol: Protocol<T>): Promise<T> {
-  const failures: Error[] = [];
-  let outOfRoom: Error | undefined;
-  const addresses = await lookUp(to).catch((error: Error) => {
+  const addresses = await abortable(lookUp(to), to.signal).catch((error: Error) => {
     throw protocol.explain('connect', error);
   });
   await portsOpened();
-  for (const address of addresses) {
-    const blocked = blockedError(address, to);
-    if (blocked !== undefined) {
-      failures.push(blocked);
-      continue;
+  const failures: Failures = new Map();
+  const allowsNext = (error: Error): boolean => failures.get(error)?.allowsNext === true;
+  const attempt = async (address: string, signal: AbortSignal, round: number): Promise<T> => {
+    const usesTcp = protocol.fallback !== undefined && meansThisMachine(address) === (round === 0);
+    const earlier = [...failures].find(([, each]) => each.address === address)?.[0] as RdmaError;
+    let device: string | undefined;
+    try {
+      const blocked = blockedError(address, to);
+      if (blocked !== undefined) throw blocked;
+      if (round === 0) to.onAttempt?.(address);
+      if (usesTcp) return await overTcp(address, { ...to, signal }, protocol, earlier);
+      return await overRdma(address, { ...to, signal }, protocol, (name) => (device = name));
+    } catch (thrown) {
+      const error = thrown as Error;
+      failures.set(error, { address, allowsNext: usesTcp || allowsNextAttempt(error, device) });
+      throw error;
     }
-    to.onAttempt?.(address);
-    let lastFailure: Error | undefined;
-    for (const dialer of dialersFor(address, protocol)) {
-      to.signal.throwIfAborted();
-      const outcome: T | Error = await dialer(address, to, protocol, lastFailure);
-      if ('transport' in outcome) return outcome;
-      lastFailure = outcome;
-      failures.push(protocol.explain('connect', outcome, { address, port: to.port }));
-      if (isOutOfRoom(outcome)) outOfRoom ??= failures.at(-1);
-    }
+  };
+  // This machine is never silent, and two attempts cannot hold one port.
+  const takesTurns = to.localPort !== undefined || addresses.every(meansThisMachine);
+  const dialRound = (round: number): Promise<T> =>
+    dialEach(addresses, {
+      signal: to.signal,
+      attemptTimeout: takesTurns ? Infinity : to.attemptTimeout,
+      attempt: (address, signal) => attempt(address, signal, round),
+      allowsNext,
+      discard: (carrier) => carrier.reset(),
+    });
+  try {
+    return await dialRound(0).catch((error: Error) => {
+      if (protocol.fallback === undefined || !allowsNext(error)) throw error;
+      return dialRound(1);
+    });
+  } catch (thrown) {
+    const error = allowsNext(thrown as Error)
+      ? mostTelling([...failures.keys()])
+      : (thrown as Error);
+    const address = failures.get(error)?.address ?? addresses[0];
+    throw protocol.explain('connect', error, { address, port: to.port });
   }
-  // A refusal, by the peer or of a local port, tells more than a transport that this machine lacks.
-  throw outOfRoom ?? failures.find(isRefusal) ?? failures.at(-1)!;
 }

@@ -1,6 +1,23 @@
 /** What streams and channels tell the code that reaches their peers, by RDMA or by the fallback. */
 import type { Socket } from 'node:net';
 import type { AddressInfo, Connection, QueuePairOptions, RdmaError } from '..';
+import { optionalInteger } from '../core/arguments';
+
+export interface PathOptions {
+  /**
+   * The IP type-of-service byte, which picks a RoCE network's traffic class. On RoCE the client's
+   * applies both ways, and on iWARP each side gives its own. Default: the host's.
+   */
+  typeOfService?: number;
+  /** The exponent n of a wait of 4.096 µs × 2^n before RDMA resends. Default: the route's. */
+  ackTimeout?: number;
+}
+
+export function checkPath(given: PathOptions, defaults: PathOptions = {}): PathOptions {
+  const check = (name: keyof PathOptions, max: number): number | undefined =>
+    optionalInteger(name, given[name], 0, max) ?? defaults[name];
+  return { typeOfService: check('typeOfService', 255), ackTimeout: check('ackTimeout', 31) };
+}
 
 /** A connection on which a protocol has been set up. */
 export interface Carrier {
@@ -18,6 +35,7 @@ export interface Protocol<T extends Carrier> {
   readonly fallback: 'tcp' | undefined;
   /** Milliseconds for an RDMA handshake. */
   readonly timeout: number;
+  readonly path: PathOptions;
   readonly queuePair: QueuePairOptions;
   /** Throws unless the request is of this protocol. */
   checkRequest(privateData: Buffer): void;

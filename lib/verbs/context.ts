@@ -64,7 +64,7 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
       this.#limits = addon.queryDevice(this.handle);
       this.#ports = ports = queryPorts(this.handle, device);
       if (this.#quirks.refusesOneMmapOffset) {
-        this.#padding = addon.createCompletionQueue(this.handle, PADDING_ENTRIES, 0);
+        this.#padding = addon.createCompletionQueue(this.handle, PADDING_ENTRIES, 0, false);
       }
     } catch (thrown) {
       this.destroy();
@@ -75,15 +75,28 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
   }
 
   createProtectionDomain(): ProtectionDomain {
-    if (this.transport === 'unsupported') {
-      throw new RdmaError('ERR_RDMA_UNSUPPORTED', unsupportedMessage(this.name), {
-        hint: 'Open another device.',
-      });
-    }
-    const handle = this.call(`create a protection domain on ${this.name}`, () =>
-      native().createProtectionDomain(this.handle),
+    const handle = this.call(this.#domainAction(), () =>
+      native().createProtectionDomain(this.handle, false),
     );
     return new ProtectionDomain(this, handle);
+  }
+
+  /** A NIC's driver sleeps for this, so a new connection does it off the event loop. */
+  async createDomainInBackground(): Promise<ProtectionDomain> {
+    const action = this.#domainAction();
+    this.assertUsable();
+    const pd = new ProtectionDomain(this, 0);
+    await pd.adoptHandle(
+      () => native().createProtectionDomain(this.handle, true),
+      (thrown) => this.explain(thrown, action),
+    );
+    return pd;
+  }
+
+  #domainAction(): string {
+    if (this.transport !== 'unsupported') return `create a protection domain on ${this.name}`;
+    const hint = 'Open another device.';
+    throw new RdmaError('ERR_RDMA_UNSUPPORTED', unsupportedMessage(this.name), { hint });
   }
 
   createCompletionQueue(options?: api.CompletionQueueOptions): CompletionQueue {

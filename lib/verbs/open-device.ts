@@ -1,6 +1,6 @@
 import { text } from '../core/arguments';
 import { RdmaError } from '../core/errors';
-import { native, nativeDevices } from '../core/native';
+import { nativeDevices } from '../core/native';
 import { diagnoseDevice } from '../core/no-device';
 import { destroyStaleResources } from '../core/resource';
 import type { Context as PublicContext } from './api';

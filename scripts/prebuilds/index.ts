@@ -1,8 +1,8 @@
 /** `npm run prebuilds`: compiles this architecture's prebuild, and checks all that would be packed. */
-import { cpSync, rmSync } from 'node:fs';
+import { cpSync, readdirSync, rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { ROOT } from '../helper-addon';
-import { announce, listFiles } from '../setup/step';
+import { announce } from '../setup/step';
 import { checkPrebuilds } from './check';
 import { compilePrebuild } from './compile';
 
@@ -12,8 +12,11 @@ try {
   rmSync(destination, { recursive: true, force: true });
   cpSync(compiled, destination, { recursive: true });
 
-  const prebuilds = listFiles(ROOT, ['prebuilds']).filter((file) => file.endsWith('.node'));
-  checkPrebuilds(prebuilds.map((file) => join(ROOT, file)));
+  const prebuilds = readdirSync(join(ROOT, 'prebuilds'), {
+    recursive: true,
+    encoding: 'utf8',
+  }).filter((file) => file.endsWith('.node'));
+  checkPrebuilds(prebuilds.map((file) => join(ROOT, 'prebuilds', file)));
   announce(`checked ${prebuilds.join(', ')}`);
 } catch (error) {
   console.error((error as Error).message);

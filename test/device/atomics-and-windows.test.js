@@ -1,4 +1,5 @@
 const support = require('../support');
+const { onlyIf } = require('../support/only-if');
 const { eachDevice, eachDeviceWith, failureOf, inChild, own, pair, rdma, sized } = support;
 
 const ATOMIC = { remoteAtomic: true };
@@ -98,17 +99,17 @@ for (const type of [1, 2]) {
       await refused(remote);
     });
 
-    if (type === 1) return;
-
-    test('a send with invalidate hands the window back', async () => {
-      const { client, server, window, remote, refused } = await lend();
-      const messages = server.messages({ size: 8, count: 2 });
-      await client.send(Buffer.from('plain'), { solicited: true });
-      expect((await messages.next()).value).not.toHaveProperty('invalidatedRkey');
-      await client.send(Buffer.from('done'), { invalidate: remote });
-      expect((await messages.next()).value).toMatchObject({ invalidatedRkey: remote.rkey });
-      expect(window.remote).toBeUndefined();
-      await refused(remote);
+    onlyIf(!(type === 1), () => {
+      test('a send with invalidate hands the window back', async () => {
+        const { client, server, window, remote, refused } = await lend();
+        const messages = server.messages({ size: 8, count: 2 });
+        await client.send(Buffer.from('plain'), { solicited: true });
+        expect((await messages.next()).value).not.toHaveProperty('invalidatedRkey');
+        await client.send(Buffer.from('done'), { invalidate: remote });
+        expect((await messages.next()).value).toMatchObject({ invalidatedRkey: remote.rkey });
+        expect(window.remote).toBeUndefined();
+        await refused(remote);
+      });
     });
   });
 }

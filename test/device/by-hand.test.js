@@ -1,4 +1,5 @@
 const support = require('../support');
+const { onlyIf } = require('../support/only-if');
 const { eachDeviceWith, failureOf, kernelObjects, own, rdma } = support;
 
 const viaJson = (value) => JSON.parse(JSON.stringify(value));
@@ -51,7 +52,7 @@ eachDeviceWith('unreliable', ({ capabilities, device, host, host6, peerPort, tra
     expect(a.query().mtu).toBe(512);
   });
 
-  if (transport === 'roce' && host6) {
+  onlyIf(transport === 'roce' && host6, () => {
     test('the GID is chosen by address', async () => {
       const [v4] = await two();
       const [a, b] = await joined({ sourceAddress: host6 });
@@ -67,7 +68,7 @@ eachDeviceWith('unreliable', ({ capabilities, device, host, host6, peerPort, tra
       await a.send(Buffer.from('ping'), { to: b.endpoint });
       expect((await nextOf(b)).sender).toMatchObject({ gid: host6, qpNumber: a.number });
     });
-  }
+  });
 
   test('a partition that the port does not have is refused', async () => {
     const [a] = await two({ pkeyIndex: 0 });

@@ -1,6 +1,7 @@
 const { randomBytes, randomFillSync } = require('node:crypto');
 const support = require('../support');
 const { pinnedForQueues, pinnedForRegions } = require('../support/pinned');
+const { onlyIf } = require('../support/only-if');
 const { eachDevice, eachDeviceButIwarp, failureOf, own, pair, rdma, seededRandom, sized, sleep } =
   support;
 
@@ -150,7 +151,7 @@ eachDevice(({ device, host, iwarp, capabilities }) => {
     },
   );
 
-  if (capabilities.unreliableDatagram) {
+  onlyIf(capabilities.unreliableDatagram, () => {
     test('an empty receive takes an empty datagram', async () => {
       const pd = own(rdma.openDevice(device)).createProtectionDomain();
       const qp = await pd.createQueuePair({ type: 'ud' });
@@ -158,7 +159,7 @@ eachDevice(({ device, host, iwarp, capabilities }) => {
       await qp.send(Buffer.alloc(0), { to: qp.endpoint, immediate: 7 });
       expect(await received).toMatchObject({ byteLength: 0, kind: 'send', immediate: 7 });
     });
-  }
+  });
 
   test('messages are owned copies, in order, and a later loop carries on', async () => {
     const { client, server } = await pair(host);
@@ -341,14 +342,14 @@ eachDevice(({ device, host, iwarp, capabilities }) => {
     await client.closed;
   });
 
-  if (iwarp) {
+  onlyIf(iwarp, () => {
     test('immediate data is refused, and the connection goes on', async () => {
       const { client, server } = await pair(host);
       const refused = await failureOf(client.send(Buffer.alloc(1), { immediate: 1 }));
       expect(refused.code).toBe('ERR_RDMA_UNSUPPORTED');
       await Promise.all([server.recv(server.pd.allocate(1)), client.send(Buffer.alloc(1))]);
     });
-  }
+  });
 });
 
 eachDeviceButIwarp(({ host }) => {

@@ -1,4 +1,5 @@
 const support = require('../support');
+const { onlyIf } = require('../support/only-if');
 const { anyDevice, echoServer, eventually, inChild, kernelObjects, own, sleep } = support;
 const { startScenario } = support;
 
@@ -21,7 +22,7 @@ anyDevice(({ device, host }) => {
   });
 
   // The simulated device does not close while it has a queue.
-  if (!support.simulator) {
+  onlyIf(!support.simulator, () => {
     test('a context whose device was unplugged closes its descriptors', async () => {
       const counts = await inChild(
         async ({ rdma }, device) => {
@@ -38,7 +39,7 @@ anyDevice(({ device, host }) => {
       );
       expect(counts.after).toBe(counts.before);
     });
-  }
+  });
 
   test('idle contexts and whatever is unref()ed let the process exit', async () => {
     const state = await inChild(

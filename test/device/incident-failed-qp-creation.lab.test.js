@@ -4,6 +4,7 @@ const support = require('../support');
 const { eachDevice, echoServer, eventually, failureOf, inChild, kernelObjects, own } = support;
 const { MESSAGES, rdma, roundTrip, shell } = support;
 const { refuseTransitions, shrinkCompletionQueues } = require('../support/injection');
+const { onlyIf } = require('../support/only-if');
 
 const GROUP = '/sys/fs/cgroup/qp-creation';
 
@@ -122,30 +123,34 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
     expect(result).toEqual({ errors, reason: 'rejected', reply: 'next' });
   });
 
-  if (!iwarp) return;
-
-  async function createSmallQueuePairs(context, count) {
-    const pd = context.createProtectionDomain();
-    const cq = context.createCompletionQueue({ entries: 2 * count });
-    for (let i = 0; i < count; i++) {
-      await pd.createQueuePair({ sendCq: cq, recvCq: cq, maxSendWr: 1, maxRecvWr: 1 });
+  onlyIf(iwarp, () => {
+    async function createSmallQueuePairs(context, count) {
+      const pd = context.createProtectionDomain();
+      const cq = context.createCompletionQueue({ entries: 2 * count });
+      for (let i = 0; i < count; i++) {
+        await pd.createQueuePair({ sendCq: cq, recvCq: cq, maxSendWr: 1, maxRecvWr: 1 });
+      }
+      return context.stats().queuePairs;
     }
-    return context.stats().queuePairs;
-  }
 
-  test("siw's 72nd queue pair is created like any other", async () => {
-    expect(await createSmallQueuePairs(own(rdma.openDevice(device)), 200)).toBe(200);
-  });
-
-  test('without the guard queue, its NULL with errno 0 is an ordinary error', async () => {
-    const restore = shrinkCompletionQueues(1);
-    const context = own(rdma.openDevice(device));
-    restore();
-    // One of two neighbouring layouts puts a ring at the offset that the provider mistakes.
-    const error = await failureOf(async () => {
-      await createSmallQueuePairs(context, 40);
-      await createSmallQueuePairs(context, 200);
+    test("siw's 72nd queue pair is created like any other", async () => {
+      expect(await createSmallQueuePairs(own(rdma.openDevice(device)), 200)).toBe(200);
     });
-    expect(error).toMatchObject({ code: 'ERR_RDMA_QP_CREATE', errno: 0, syscall: 'ibv_create_qp' });
+
+    test('without the guard queue, its NULL with errno 0 is an ordinary error', async () => {
+      const restore = shrinkCompletionQueues(1);
+      const context = own(rdma.openDevice(device));
+      restore();
+      // One of two neighbouring layouts puts a ring at the offset that the provider mistakes.
+      const error = await failureOf(async () => {
+        await createSmallQueuePairs(context, 40);
+        await createSmallQueuePairs(context, 200);
+      });
+      expect(error).toMatchObject({
+        code: 'ERR_RDMA_QP_CREATE',
+        errno: 0,
+        syscall: 'ibv_create_qp',
+      });
+    });
   });
 });

@@ -3,6 +3,7 @@
 // of that are checked against sysfs fixtures in test/unit.
 const { readFileSync } = require('node:fs');
 const support = require('../support');
+const { onlyIf } = require('../support/only-if');
 
 const { anyDevice, fabric, failureOf, inChild, kernelObjects, own, rdma, sized } = support;
 
@@ -47,30 +48,30 @@ anyDevice(({ device }) => {
     await create(depth);
   });
 
-  if (fabric !== 'omnipath') return;
+  onlyIf(fabric === 'omnipath', () => {
+    test("with TID RDMA on, the incident's queue pair is refused before the kernel has it", async () => {
+      const deep = { maxSendWr: 8448 };
+      const queueBytes = 64 << 20;
+      rdma.budget.set({ queueBytes });
+      await own(rdma.openDevice(device)).createProtectionDomain().createQueuePair(deep);
 
-  test("with TID RDMA on, the incident's queue pair is refused before the kernel has it", async () => {
-    const deep = { maxSendWr: 8448 };
-    const queueBytes = 64 << 20;
-    rdma.budget.set({ queueBytes });
-    await own(rdma.openDevice(device)).createProtectionDomain().createQueuePair(deep);
-
-    // What an out-of-tree hfi1 shows in sysfs, for the child alone.
-    const script = `mount -t tmpfs none /sys/module; mkdir -p /sys/module/hfi1/parameters
+      // What an out-of-tree hfi1 shows in sysfs, for the child alone.
+      const script = `mount -t tmpfs none /sys/module; mkdir -p /sys/module/hfi1/parameters
       echo O > /sys/module/hfi1/taint; echo 0x20 > /sys/module/hfi1/parameters/cap_mask; exec "$@"`;
-    const refusal = await inChild(
-      async ({ failureOf, kernelObjects, rdma }, { device, deep, queueBytes }) => {
-        rdma.budget.set({ queueBytes });
-        const pd = rdma.openDevice(device).createProtectionDomain();
-        const before = kernelObjects().qp;
-        const { code, message } = await failureOf(pd.createQueuePair(deep));
-        return { code, message, created: kernelObjects().qp - before };
-      },
-      { device, deep, queueBytes },
-      { prefix: ['unshare', '-m', 'sh', '-ec', script, 'sh'] },
-    );
-    expect(refusal).toMatchObject({ code: 'ERR_RDMA_BUDGET', created: 0 });
-    expect(refusal.message).toContain('turn TID RDMA off');
-    expect(Number(/costs (\d+) bytes/.exec(refusal.message)[1])).toBeGreaterThan(182 << 20);
+      const refusal = await inChild(
+        async ({ failureOf, kernelObjects, rdma }, { device, deep, queueBytes }) => {
+          rdma.budget.set({ queueBytes });
+          const pd = rdma.openDevice(device).createProtectionDomain();
+          const before = kernelObjects().qp;
+          const { code, message } = await failureOf(pd.createQueuePair(deep));
+          return { code, message, created: kernelObjects().qp - before };
+        },
+        { device, deep, queueBytes },
+        { prefix: ['unshare', '-m', 'sh', '-ec', script, 'sh'] },
+      );
+      expect(refusal).toMatchObject({ code: 'ERR_RDMA_BUDGET', created: 0 });
+      expect(refusal.message).toContain('turn TID RDMA off');
+      expect(Number(/costs (\d+) bytes/.exec(refusal.message)[1])).toBeGreaterThan(182 << 20);
+    });
   });
 });

@@ -1,5 +1,6 @@
 const { getEventListeners, once } = require('node:events');
 const support = require('./lifecycle-support');
+const { intercept } = require('../support/injection');
 const { blockFor, domainOn, anyDevice, eachDeviceButIwarp, anyDeviceWith, failureOf } = support;
 const { outcomeOf, own, pair, rdma, sleep, soon } = support;
 
@@ -138,6 +139,21 @@ eachDeviceButIwarp(({ device, host }) => {
     expect(await Promise.race([sent, sleep(3600, 'waiting')])).toBe('waiting');
     await server.recv(server.pd.allocate(1));
     expect([await sent, client.state]).toEqual(['done', 'connected']);
+  });
+
+  test('keepAlive asks nothing of a peer whose answers only wait to be polled', async () => {
+    const queuePair = { manual: true };
+    const { client, server } = await pair(host, { queuePair, connect: { keepAlive: 100 } });
+    const { remote } = server.pd.allocate(1, { remoteWrite: true });
+    const lookups = [];
+    intercept('createCmId', (create, ...args) => (lookups.push(args), create(...args)));
+    // Nothing else polls this queue, as when the event loop is far behind.
+    for (let round = 0; round < 3; round++) {
+      const written = client.write(Buffer.of(1), remote);
+      blockFor(100);
+      await soon(written);
+    }
+    expect(lookups).toEqual([]);
   });
 
   test('keepAlive spares such a peer also while every turn of the event loop is slow', async () => {

@@ -11,6 +11,7 @@ const {
   seededRandom,
   sized,
 } = require('../support');
+const { onlyIf } = require('../support/only-if');
 
 const OPEN = { remoteRead: true, remoteWrite: true };
 const BYTES = 8192;
@@ -131,26 +132,32 @@ anyDevice(({ host, iwarp }) => {
     expect((await failureOf(client.writeMany(local, remote, []))).code).toBe('ERR_RDMA_CLOSED');
   });
 
-  if (iwarp) return; // It reports no cause for a refused write, and has no UD.
-  test('a range that the peer refuses rejects the whole with its error, once', async () => {
-    const { client, local, remote } = await connect(host, { maxSendWr: 8 });
-    const overstated = new rdma.RemoteRegion({ ...remote, length: 4 * BYTES });
-    const ranges = [...scattered(10), 0, 3 * BYTES, 8, ...scattered(30)];
-    const error = await failureOf(client.writeMany(local, overstated, ranges));
-    expect(error).toMatchObject({
-      code: 'ERR_RDMA_COMPLETION',
-      status: rdma.Status.REM_ACCESS_ERR,
+  onlyIf(!iwarp, () => {
+    // It reports no cause for a refused write, and has no UD.
+    test('a range that the peer refuses rejects the whole with its error, once', async () => {
+      const { client, local, remote } = await connect(host, { maxSendWr: 8 });
+      const overstated = new rdma.RemoteRegion({ ...remote, length: 4 * BYTES });
+      const ranges = [...scattered(10), 0, 3 * BYTES, 8, ...scattered(30)];
+      const error = await failureOf(client.writeMany(local, overstated, ranges));
+      expect(error).toMatchObject({
+        code: 'ERR_RDMA_COMPLETION',
+        status: rdma.Status.REM_ACCESS_ERR,
+      });
+      expect(error.message).toContain(`0x${(remote.address + BigInt(3 * BYTES)).toString(16)}`);
+      expect(await client.closed).toBe(error);
+      expect(client.stats()).toMatchObject({
+        sendCompletions: 10,
+        failures: 1,
+        outstandingSends: 0,
+      });
     });
-    expect(error.message).toContain(`0x${(remote.address + BigInt(3 * BYTES)).toString(16)}`);
-    expect(await client.closed).toBe(error);
-    expect(client.stats()).toMatchObject({ sendCompletions: 10, failures: 1, outstandingSends: 0 });
-  });
 
-  test('a UD queue pair has neither', async () => {
-    const { client, remote } = await connect(host);
-    const pd = own(rdma.openDevice(client.device)).createProtectionDomain();
-    const qp = await pd.createQueuePair({ type: 'ud' });
-    const error = await failureOf(qp.writeMany(pd.allocate(8), remote, [0, 0, 8]));
-    expect(error.code).toBe('ERR_RDMA_UNSUPPORTED');
+    test('a UD queue pair has neither', async () => {
+      const { client, remote } = await connect(host);
+      const pd = own(rdma.openDevice(client.device)).createProtectionDomain();
+      const qp = await pd.createQueuePair({ type: 'ud' });
+      const error = await failureOf(qp.writeMany(pd.allocate(8), remote, [0, 0, 8]));
+      expect(error.code).toBe('ERR_RDMA_UNSUPPORTED');
+    });
   });
 });

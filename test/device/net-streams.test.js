@@ -6,6 +6,7 @@ const { echo, errorOf, historyOf, readAll, streamKit } = require('../support/str
 const support = require('../support');
 const { intercept } = require('../support/injection');
 const { pinnedForRegions } = require('../support/pinned');
+const { onlyIf } = require('../support/only-if');
 const { eachDevice, inChild, own, rdma, rdmaNet, seededRandom, sleep, startScenario, testLogic } =
   support;
 const { sized } = support;
@@ -291,14 +292,14 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
       expect(client.fallbackReason.code).toBe('ERR_RDMA_REJECTED');
     });
 
-    if (iwarp) {
+    onlyIf(iwarp, () => {
       test("is not taken for a full budget, since the port is an iWARP listener's", async () => {
         const { port } = await serve(echo, { fallback });
         rdma.budget.set({ queuePairs: 0 });
         expect((await errorOf(connect(port, { fallback }))).code).toBe('ENOBUFS');
       });
       return;
-    }
+    });
 
     test.each([
       [
@@ -351,7 +352,7 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
       expect(rdma.metrics().fallbacks).toBe(fallbacks + 2);
     });
 
-    if (support.simulator === undefined)
+    onlyIf(support.simulator === undefined, () => {
       testLogic('is taken at the memlock limit', async () => {
         const scenario = async ({ becomeOrdinaryUser, rdmaNet }, host) => {
           const { once } = require('node:events');
@@ -373,6 +374,7 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
           ['tcp', true],
         ]);
       });
+    });
 
     test('leaves a full budget as the error, where the server has no TCP port', async () => {
       const { port } = await serve(echo);

@@ -9,6 +9,7 @@ const {
   sized,
   sleep,
 } = require('../support');
+const { onlyIf } = require('../support/only-if');
 
 const OPEN = { remoteRead: true, remoteWrite: true };
 const { Opcode, Status } = rdma;
@@ -168,21 +169,24 @@ anyDevice(({ host, iwarp }) => {
     expect([...target.buffer]).toEqual([9, 9, 9]);
   });
 
-  if (iwarp) return; // It reports no cause for a refused write.
-  test('a failure in the middle falls on the right operation', async () => {
-    const { client, server } = await pair(host);
-    const { address, rkey } = server.pd.allocate(4096, OPEN).remote;
-    const overstated = new rdma.RemoteRegion({ address, rkey, length: 8192 });
-    const local = client.pd.allocate(8);
-    const completions = completionsOf(client.qp);
-    for (const id of upTo(6)) client.qp.postWrite(id, local, 0, 8, overstated, id === 3 ? 5000 : 0);
-    const flushed = failureOf(client.write(local, overstated));
-    expect((await client.closed).message).toContain(`0x${(address + 5000n).toString(16)}`);
-    expect(completions.map(([id, status]) => [id, status])).toEqual(
-      [0, 0, 0, Status.REM_ACCESS_ERR, Status.WR_FLUSH_ERR, Status.WR_FLUSH_ERR].map(
-        (status, id) => [id, status],
-      ),
-    );
-    expect((await flushed).code).toBe('ERR_RDMA_FLUSHED');
+  onlyIf(!iwarp, () => {
+    // It reports no cause for a refused write.
+    test('a failure in the middle falls on the right operation', async () => {
+      const { client, server } = await pair(host);
+      const { address, rkey } = server.pd.allocate(4096, OPEN).remote;
+      const overstated = new rdma.RemoteRegion({ address, rkey, length: 8192 });
+      const local = client.pd.allocate(8);
+      const completions = completionsOf(client.qp);
+      for (const id of upTo(6))
+        client.qp.postWrite(id, local, 0, 8, overstated, id === 3 ? 5000 : 0);
+      const flushed = failureOf(client.write(local, overstated));
+      expect((await client.closed).message).toContain(`0x${(address + 5000n).toString(16)}`);
+      expect(completions.map(([id, status]) => [id, status])).toEqual(
+        [0, 0, 0, Status.REM_ACCESS_ERR, Status.WR_FLUSH_ERR, Status.WR_FLUSH_ERR].map(
+          (status, id) => [id, status],
+        ),
+      );
+      expect((await flushed).code).toBe('ERR_RDMA_FLUSHED');
+    });
   });
 });

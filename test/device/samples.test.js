@@ -1,6 +1,7 @@
 /** The manual's samples that handle a peer's bytes, run as they are printed. */
 const { eachDeviceWith, own, pair, rdma } = require('../support');
 const { samplesIn } = require('../support/manual');
+const { onlyIf } = require('../support/only-if');
 
 const AsyncFunction = (async () => {}).constructor;
 
@@ -30,14 +31,15 @@ eachDeviceWith('immediateData', ({ host, device, capabilities }) => {
     expect(printed).toEqual(['secret', 'last']);
   });
 
-  if (!capabilities.sharedReceiveQueues) return;
-  test('that of srq.recv() echoes no earlier message', async () => {
-    const srq = own(rdma.openDevice(device)).createProtectionDomain().createSharedReceiveQueue();
-    const { client, server } = await pair(host, { serverQueuePair: { srq } });
-    const [run, local] = [sample('docs/api/queues.md', 'srq.recv('), srq.pd.allocate(64)];
-    const echoes = client.messages({ size: 64, count: 4 });
-    await sendThenWrite(client, server, () => run({ srq, local }));
-    const echoed = [await echoes.next(), await echoes.next()];
-    expect(echoed.map(({ value }) => String(value.data))).toEqual(['secret', 'last']);
+  onlyIf(capabilities.sharedReceiveQueues, () => {
+    test('that of srq.recv() echoes no earlier message', async () => {
+      const srq = own(rdma.openDevice(device)).createProtectionDomain().createSharedReceiveQueue();
+      const { client, server } = await pair(host, { serverQueuePair: { srq } });
+      const [run, local] = [sample('docs/api/queues.md', 'srq.recv('), srq.pd.allocate(64)];
+      const echoes = client.messages({ size: 64, count: 4 });
+      await sendThenWrite(client, server, () => run({ srq, local }));
+      const echoed = [await echoes.next(), await echoes.next()];
+      expect(echoed.map(({ value }) => String(value.data))).toEqual(['secret', 'last']);
+    });
   });
 });

@@ -3,6 +3,7 @@ const { once } = require('node:events');
 const { Worker } = require('node:worker_threads');
 const support = require('../support');
 const { pinnedForRegions } = require('../support/pinned');
+const { onlyIf } = require('../support/only-if');
 const { anyDevice, anyDeviceWith, echoServer, eventually, failureOf, own, pair, rdma, roundTrip } =
   support;
 
@@ -120,7 +121,7 @@ anyDevice(({ device, host, iwarp }) => {
   });
 
   // Under emulation, only a full run has the time for this many handshakes.
-  if (support.isFullRun || support.simulator) {
+  onlyIf(support.isFullRun || support.simulator, () => {
     test('32 requests at most wait for a stalled thread, and the others answer the rest', async () => {
       const place = { host, port: 7555, shared: true };
       const stall = async ({ rdma }, place) => {
@@ -147,7 +148,7 @@ anyDevice(({ device, host, iwarp }) => {
       Atomics.notify(workerData, 0);
       for (const attempt of attempts) expect((await attempt).reason).toBe('rejected');
     });
-  }
+  });
 
   test("callbacks have an async context, which is not that of the device's first user", async () => {
     const storage = new AsyncLocalStorage();
@@ -164,7 +165,7 @@ anyDevice(({ device, host, iwarp }) => {
   });
 });
 
-if (support.targets.length > 1) {
+onlyIf(support.targets.length > 1, () => {
   test('a wildcard listener serves one table on two devices', async () => {
     const domains = support.targets.map(({ device }) =>
       own(rdma.openDevice(device)).createProtectionDomain(),
@@ -186,4 +187,4 @@ if (support.targets.length > 1) {
       expect(String(copy.buffer)).toBe(device);
     }
   });
-}
+});

@@ -3,6 +3,7 @@ const { once } = require('node:events');
 const { connect, Connector } = require('../../dist/lib/net/valkey');
 const { eachDevice, eventually, own, patternOf, rdma } = require('../support');
 const { errorOf, historyOf, readAll, track } = require('../support/streams');
+const { onlyIf } = require('../support/only-if');
 
 function command(code, { address = 0n, length = 0, rkey = 0 } = {}) {
   const bytes = Buffer.alloc(32);
@@ -14,14 +15,14 @@ function command(code, { address = 0n, length = 0, rkey = 0 } = {}) {
 }
 
 eachDevice(({ host, capabilities }) => {
-  if (!capabilities.immediateData) {
+  onlyIf(!capabilities.immediateData, () => {
     test('a device without immediate data is refused, before it dials', async () => {
       const listener = own(await rdma.listen({ host, port: 0 }));
       const error = await errorOf(connect({ host, port: listener.address().port }));
       expect([error.code, listener.pending]).toEqual(['ERR_RDMA_UNSUPPORTED', 0]);
     });
     return;
-  }
+  });
 
   async function script() {
     const listener = own(

@@ -1,6 +1,7 @@
 /** What a channel does on every transport. `testOnce` is for what no driver affects. */
 const { AsyncLocalStorage } = require('node:async_hooks');
 const { getEventListeners, once } = require('node:events');
+const { lifecycle } = require('./channel-lifecycle');
 const { losses, privacy } = require('./channel-safety');
 const { heldHandler } = require('./channels');
 const { eventually, failureOf, patternOf, sized, sleep } = require('./toolkit');
@@ -422,6 +423,7 @@ module.exports = function channelSuite(kit, transport, testOnce = test) {
   moving(kit, transport, testOnce);
   waiting(kit, testOnce);
   ending(kit, testOnce);
+  lifecycle(kit, testOnce);
   privacy(kit, testOnce);
   losses(kit, testOnce);
 };

@@ -4,6 +4,7 @@ const { channelKit } = require('./channels');
 const { startScenario } = require('./processes');
 const { historyOf, readAll, streamKit } = require('./streams');
 const { failureOf, patternOf, rdmaNet } = require('./toolkit');
+const { onlyIf } = require('./only-if');
 
 const upTo = (count) => Array.from({ length: count }, (_, i) => i);
 
@@ -66,12 +67,17 @@ function channels(host, common, testOnce) {
   });
 
   // On TCP the peer's program must read them within the exit's bound.
-  if (common.fallback !== undefined) return;
-  testOnce('confirmed messages need nothing of a peer whose event loop stands still', async () => {
-    const onRequest = () => void Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2500);
-    const { confirmed, got } = await run({ how: 'stalled', count: 900 }, { onRequest });
-    expect([confirmed > 0, confirmed < 900]).toEqual([true, true]);
-    expect(got.slice(0, confirmed)).toEqual(arrived(confirmed).got);
+  onlyIf(common.fallback === undefined, () => {
+    testOnce(
+      'confirmed messages need nothing of a peer whose event loop stands still',
+      async () => {
+        const onRequest = () =>
+          void Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2500);
+        const { confirmed, got } = await run({ how: 'stalled', count: 900 }, { onRequest });
+        expect([confirmed > 0, confirmed < 900]).toEqual([true, true]);
+        expect(got.slice(0, confirmed)).toEqual(arrived(confirmed).got);
+      },
+    );
   });
 }
 

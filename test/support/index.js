@@ -1,6 +1,7 @@
 /** For device tests: the devices to run on, and a check after each test that nothing is left. */
 require('./channels'); // Its hook must close them before the one below counts what is left.
 const { startCounting } = require('./objects');
+const { onlyIf } = require('./only-if');
 const processes = require('./processes');
 const toolkit = require('./toolkit');
 
@@ -59,58 +60,52 @@ const targets = findTargets().map((target) => {
 
 /** Under emulation, only a full run has the time to repeat what no driver affects. */
 const repeatsOn = (target) => isFullRun || simulator !== undefined || target === targets[0];
-const leftOut = Object.assign(() => {}, { each: () => () => {} });
 
 /** For what the device plays no part in, and is slow in a guest. `npm test` has it on the simulator. */
-const testLogic = isFullRun || simulator ? test : leftOut;
+const testLogic = isFullRun || simulator ? test : test.skip;
 
 /** For what is slow in a guest, and repeats a behaviour that a quicker test has. */
-const testInFull = isFullRun ? test : leftOut;
+const testInFull = isFullRun ? test : test.skip;
 
-/** Beside the target, `defineTests` gets `testOnce`: a `test` for what no driver affects. */
+/**
+ * Beside the target, `defineTests` gets `testOnce`: a `test` for what no driver affects. On a device
+ * that `filter` refuses, the tests are reported as skipped.
+ */
 function eachDevice(defineTests, filter = () => true) {
-  for (const target of targets.filter(filter)) {
-    const testOnce = repeatsOn(target) ? test : leftOut;
-    describe(target.device, () => defineTests({ ...target, testOnce }));
+  for (const target of targets) {
+    const testOnce = repeatsOn(target) ? test : test.skip;
+    const define = filter(target) ? describe : describe.skip;
+    define(target.device, () => defineTests({ ...target, testOnce }));
   }
 }
 
 /** For a group of tests that no driver affects. */
-function anyDevice(defineTests) {
-  eachDevice(defineTests, repeatsOn);
-}
+const anyDevice = (defineTests) => eachDevice(defineTests, repeatsOn);
 
 /** For what the iWARP protocol lacks, and for what makes siw's kernel driver panic. */
-function eachDeviceButIwarp(defineTests) {
-  const filter = ({ iwarp }) => !iwarp;
-  if (targets.some(filter)) eachDevice(defineTests, filter);
-  else test.skip('not on iWARP', () => {});
-}
+const eachDeviceButIwarp = (defineTests) => eachDevice(defineTests, ({ iwarp }) => !iwarp);
 
 function eachDeviceWith(capability, defineTests) {
-  const filter = ({ capabilities }) => capabilities[capability];
-  if (targets.some(filter)) eachDevice(defineTests, filter);
-  else test.skip(`the device reports no ${capability}`, () => {});
+  eachDevice(defineTests, ({ capabilities }) => capabilities[capability]);
 }
 
 /** As `anyDevice`, among those that have the capability. */
 function anyDeviceWith(capability, defineTests) {
-  const first = targets.find(({ capabilities }) => capabilities[capability]);
-  eachDeviceWith(capability, (target) => {
-    if (repeatsOn(target) || target.device === first.device) defineTests(target);
-  });
+  const able = targets.filter(({ capabilities }) => capabilities[capability]);
+  eachDevice(
+    defineTests,
+    (target) => able.includes(target) && (repeatsOn(target) || target === able[0]),
+  );
 }
 
 /** For what needs the two ports and the partitions of the lab's InfiniBand or Omni-Path device. */
 function onFabric(defineTests) {
-  if (fabric) eachDevice(defineTests);
-  else test.skip('only with a fabric', () => {});
+  eachDevice(defineTests, () => fabric);
 }
 
 /** For tests that add, delete or wire up devices of rxe or siw. */
 function withoutFabric(defineTests) {
-  if (fabric) test.skip('about rxe and siw', () => {});
-  else defineTests();
+  onlyIf(!fabric, defineTests);
 }
 
 const owned = [];

@@ -41,8 +41,8 @@ function shrinkSendQueues(maxSendWr) {
 }
 
 function shrinkCompletionQueues(entries) {
-  return intercept('createCompletionQueue', (create, context, _, vector) =>
-    create(context, entries, vector),
+  return intercept('createCompletionQueue', (create, context, _, ...rest) =>
+    create(context, entries, ...rest),
   );
 }
 

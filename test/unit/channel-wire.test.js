@@ -195,7 +195,7 @@ test('a peer that never greets is dropped, on both sides', async () => {
 
 /** A link that takes everything, and whose input the test supplies. */
 function scriptedLink() {
-  const link = { transport: 'tcp', remote: { address: 'fuzz', port: 1 }, room: 0, setRef() {} };
+  const link = { transport: 'tcp', remote: { address: 'fuzz', port: 1 }, room: 0, unref() {} };
   link.closed = new Promise((resolve) => (link.close = link.reset = async () => resolve()));
   link.attach = (reader) => (link.reader = reader);
   link.heard = frameReader();
@@ -243,7 +243,6 @@ test('seeded frames, cut anywhere and corrupted, end at worst in a protocol erro
   const endings = new Set();
   for (let run = 0; run < sized(500, 20_000); run++) {
     const link = scriptedLink();
-    const channel = new Channel(checkSettings({ onRequest }), {});
     const feed = (bytes) => {
       for (let at = 0, end; at < bytes.length; at = end) {
         end = Math.min(at + (at < 40 ? pick(1, 5, 12, 1e5) : 1e5), bytes.length);
@@ -251,9 +250,10 @@ test('seeded frames, cut anywhere and corrupted, end at worst in a protocol erro
         link.reader.onWritable();
       }
     };
-    const adopted = Channel.adopt(channel, link, true, new AbortController().signal);
+    const { signal } = new AbortController();
+    const opening = Channel.open(link, checkSettings({ onRequest }), {}, signal);
     feed(Buffer.concat([HELLO, frame('credit', 0, 8192)]));
-    await adopted;
+    const channel = await opening;
     const calls = Promise.allSettled([
       channel.request(Buffer.alloc(20_000)),
       channel.request('x', { into: Buffer.alloc(pick(1, 20_000)) }),

@@ -40,3 +40,20 @@ test('parts never overlap, one is refused only if none fits, and all join up aga
   });
   fc.assert(property, { seed: 1, numRuns: 60 });
 });
+
+test('a search that is repeated after each release looks at no part twice', () => {
+  const count = 100_000;
+  const list = new FreeList(count * 8);
+  for (let i = 0; i < count; i++) list.take(8);
+  // Each search works out one place for each part that it looks at.
+  const { ceil } = Math;
+  let [places, found] = [0, 0];
+  Math.ceil = (value) => (places++, ceil(value));
+  for (let i = 0; i < count && places < 4 * count; i += 2) {
+    list.giveBack(i * 8, 8);
+    found += Number(list.take(16) >= 0);
+  }
+  Math.ceil = ceil;
+  list.giveBack(808, 8);
+  expect([places < 2 * count, found, list.take(16)]).toEqual([true, 0, 800]);
+});

@@ -192,6 +192,7 @@ describe('building', () => {
         rootDir: '.',
         outDir: 'dist',
         declaration: true,
+        incremental: true,
         types: [],
         lib: ['ES5'],
         skipLibCheck: true,
@@ -208,7 +209,7 @@ describe('building', () => {
       expect(step('compileTypeScript').status).toBe(0);
       expect(fs.readdirSync(path.join(root, 'dist/lib')).sort()).toEqual(['kept.d.ts', 'kept.js']);
 
-      fs.rmSync(path.join(root, 'dist/lib/kept.js'));
+      fs.rmSync(path.join(root, 'dist'), { recursive: true });
       expect(step('compileTypeScript').status).toBe(0);
       expect(exists('dist/lib/kept.js')).toBe(true);
 

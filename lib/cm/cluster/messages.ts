@@ -9,11 +9,14 @@ import { deserialize, serialize } from 'node:v8';
 import type { Addon, CmEvent, NativeHandshake } from '../../binding';
 import { ignore, RdmaError } from '../../core/errors';
 import type { AddressInfo } from '../../core/ip';
+import type { BindOptions } from '../bind';
+
+export type Binding = Pick<BindOptions, 'host' | 'port' | 'typeOfService'>;
 
 /** `source` is the worker's number for one of its listeners, and `id` the primary's for a request. */
 export interface Calls {
   /** Workers that give the same host, port and index share the port, even if that is 0. */
-  listen(source: number, host: string | undefined, port: number, index: number): AddressInfo;
+  listen(source: number, where: Binding, index: number): AddressInfo;
   leave(source: number): void;
   /** Also says that the last offer was taken. One that was not goes to another worker. */
   askForMore(source: number): void;

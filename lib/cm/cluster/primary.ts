@@ -4,8 +4,8 @@ import { errno, failedCall, ignore } from '../../core/errors';
 import type { AddressInfo } from '../../core/ip';
 import { native } from '../../core/native';
 import type { CmId } from '../cm-id';
-import { Dealer, type Member, type Request } from './dealer';
-import { type Call, type Calls, converse, type Notice, packError } from './messages';
+import { ClusterListener, type Member, type Request } from './cluster-listener';
+import { type Binding, type Call, type Calls, converse, type Notice, packError } from './messages';
 
 type Answers = {
   [Name in keyof Calls]: (
@@ -14,7 +14,7 @@ type Answers = {
 };
 
 interface Source extends Member {
-  dealer?: Dealer;
+  listener?: ClusterListener;
   /** The request that the worker has not yet answered, and its number. */
   offered?: [number, Request];
 }
@@ -32,28 +32,23 @@ export class ServedWorker implements Answers {
     socket.on('close', () => this.#onEnded());
   }
 
-  async listen(
-    number: number,
-    host: string | undefined,
-    port: number,
-    index: number,
-  ): Promise<AddressInfo> {
+  async listen(number: number, where: Binding, index: number): Promise<AddressInfo> {
     const source: Source = {
       offer: (request) => this.#offer(number, source, request),
       onFailure: (error) =>
         this.#send({ type: 'sourceFailed', source: number, error: packError(error) }),
     };
-    source.dealer = await Dealer.join(source, host, port, index);
+    source.listener = await ClusterListener.join(source, where, index);
     this.#sources.set(number, source);
     if (this.#hasEnded) await this.leave(number);
-    return source.dealer.address;
+    return source.listener.address;
   }
 
   async leave(number: number): Promise<void> {
     const source = this.#sources.get(number);
     this.#sources.delete(number);
     if (source === undefined) return;
-    const left = source.dealer!.leave(source);
+    const left = source.listener!.leave(source);
     this.#withdrawOffer(source);
     await left;
   }
@@ -62,7 +57,7 @@ export class ServedWorker implements Answers {
     const source = this.#sources.get(number);
     if (source === undefined) return;
     source.offered = undefined;
-    source.dealer!.onFree(source);
+    source.listener!.onFree(source);
   }
 
   planTransition(number: number, state: number): Promise<Buffer> {
@@ -140,11 +135,11 @@ export class ServedWorker implements Answers {
     this.#send({ type: 'offer', source: sourceNumber, id: number, event, description });
   }
 
-  #withdrawOffer({ offered, dealer }: Source): void {
+  #withdrawOffer({ offered, listener }: Source): void {
     if (offered === undefined) return;
     const [number, request] = offered;
     this.#forget(number);
-    dealer!.giveBack(request);
+    listener!.giveBack(request);
   }
 
   #forget(number: number): CmId | undefined {

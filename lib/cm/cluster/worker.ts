@@ -10,6 +10,7 @@ import { abortable, Deferred } from '../../core/waiting';
 import type { BindOptions } from '../bind';
 import { CmId, type IdCalls, type RequestSource } from '../cm-id';
 import {
+  type Binding,
   type Call,
   type Calls,
   converse,
@@ -124,18 +125,16 @@ class ClusterSource extends Resource implements RequestSource {
 
   readonly #primary: Primary;
   readonly #number = ++lastSource;
-  readonly #host: string | undefined;
-  readonly #port: number;
+  readonly #where: Binding;
   /** Tells apart this worker's listeners of one host and port, as for port 0. */
   #index = 0;
 
-  constructor(primary: Primary, host: string | undefined, port: number) {
+  constructor(primary: Primary, where: Binding) {
     super('cluster port', [primary]);
     this.#primary = primary;
-    this.#host = host;
-    this.#port = port;
+    this.#where = where;
     const alike = [...primary.sources.values()].filter(
-      (each) => each.#host === host && each.#port === port,
+      (each) => each.#where.host === where.host && each.#where.port === where.port,
     );
     while (alike.some((each) => each.#index === this.#index)) this.#index++;
     primary.sources.set(this.#number, this);
@@ -143,7 +142,7 @@ class ClusterSource extends Resource implements RequestSource {
 
   async listen(): Promise<void> {
     this.localAddress = await this.serially(() =>
-      this.#primary.ask('listen', this.#number, this.#host, this.#port, this.#index),
+      this.#primary.ask('listen', this.#number, this.#where, this.#index),
     );
   }
 
@@ -168,10 +167,10 @@ function primary(): Primary {
 
 /** As `bindIds`, for a port that the primary binds. */
 export async function joinClusterPort<T>(
-  { host, port, signal }: BindOptions,
+  { signal, ...where }: BindOptions,
   adopt: (sources: RequestSource[]) => T,
 ): Promise<T> {
-  const source = new ClusterSource(primary(), host, port);
+  const source = new ClusterSource(primary(), where);
   try {
     await abortable(source.listen(), signal);
     const owner = adopt([source]);

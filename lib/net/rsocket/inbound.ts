@@ -44,9 +44,13 @@ export class Inbound {
   #received = 0;
   #messageLimit = CREDITS;
 
-  constructor(pd: ProtectionDomain, bytes: number | undefined) {
-    this.#growth = new Growth(pd, bytes);
-    const memory = pd.allocate(RING_AT + this.#growth.firstBytes, WRITABLE);
+  static async open(pd: ProtectionDomain, bytes: number | undefined): Promise<Inbound> {
+    const growth = new Growth(pd, bytes);
+    return new Inbound(await pd.allocateAsync(RING_AT + growth.firstBytes, WRITABLE), growth);
+  }
+
+  private constructor(memory: MemorySlice, growth: Growth) {
+    this.#growth = growth;
     const table = memory.slice(0, TABLE_BYTES);
     const [half] = (this.#halves = halvesOf(memory.slice(RING_AT)));
     this.#offers = [{ half, arrived: 0, taken: 0 }];

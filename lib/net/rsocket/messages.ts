@@ -3,6 +3,7 @@ import {
   type MemoryRegion,
   type MemorySlice,
   Opcode,
+  type ProtectionDomain,
   RemoteRegion,
   Status,
 } from '../..';
@@ -52,10 +53,14 @@ export class Messages {
   /** iWARP lets the accepting side send only once it has received. siw can fail otherwise. */
   #mustListenFirst: boolean;
 
-  constructor(conn: Connection, dataBytes: number, listener: MessageListener) {
+  static allocate(pd: ProtectionDomain, dataBytes: number): Promise<MemoryRegion> {
+    return pd.allocateAsync(DATA_AT + dataBytes);
+  }
+
+  constructor(conn: Connection, memory: MemoryRegion, listener: MessageListener) {
     this.#conn = conn;
     this.#listener = listener;
-    this.#memory = conn.pd.allocate(DATA_AT + dataBytes);
+    this.#memory = memory;
     this.#view = viewOf(this.#memory.buffer);
     this.data = this.#memory.slice(DATA_AT);
     this.#wordsAreSends = conn.transport === 'iwarp';

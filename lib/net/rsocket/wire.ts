@@ -1,6 +1,6 @@
-import type { Connection, QueuePairOptions, RemoteRegion } from '../..';
+import type { Connection, MemoryRegion, QueuePairOptions, RemoteRegion } from '../..';
 import type { RdmaSettings } from '../options';
-import type { Ending, StreamWire, WireOwner } from '../wire';
+import type { Ending, OpenWire, StreamWire, WireOwner } from '../wire';
 import { Growth } from './growth';
 import { Inbound } from './inbound';
 import { type MessageListener, Messages, QUEUE_DEPTH } from './messages';
@@ -35,12 +35,28 @@ export class RsocketWire implements StreamWire, MessageListener {
   #earlyGrant: number | undefined;
   #peerHasEnded = false;
 
-  constructor(conn: Connection, owner: WireOwner, settings: RdmaSettings) {
+  /** Registers the memory, off the event loop. */
+  static async prepare(conn: Connection, settings: RdmaSettings): Promise<OpenWire> {
+    const sendGrowth = new Growth(conn.pd, settings.sendBufferSize);
+    const [inbound, memory] = await Promise.all([
+      Inbound.open(conn.pd, settings.receiveBufferSize),
+      Messages.allocate(conn.pd, sendGrowth.firstBytes),
+    ]);
+    return (owner) => new RsocketWire(conn, owner, inbound, sendGrowth, memory);
+  }
+
+  private constructor(
+    conn: Connection,
+    owner: WireOwner,
+    inbound: Inbound,
+    sendGrowth: Growth,
+    memory: MemoryRegion,
+  ) {
     this.#conn = conn;
     this.#owner = owner;
-    this.#inbound = new Inbound(conn.pd, settings.receiveBufferSize);
-    this.#sendGrowth = new Growth(conn.pd, settings.sendBufferSize);
-    this.#messages = new Messages(conn, this.#sendGrowth.firstBytes, this);
+    this.#inbound = inbound;
+    this.#sendGrowth = sendGrowth;
+    this.#messages = new Messages(conn, memory, this);
   }
 
   async shakeHands(signal: AbortSignal | undefined): Promise<void> {

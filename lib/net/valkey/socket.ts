@@ -35,7 +35,7 @@ class ValkeySocket extends Socket {
       ...usual,
       queuePair: queuePairFor(settings),
       overRdma: (conn, signal) =>
-        RdmaCarrier.open(conn, (owner) => new ValkeyWire(conn, owner, settings), signal),
+        ValkeyWire.prepare(conn, settings).then((wire) => RdmaCarrier.open(conn, wire, signal)),
       // No errno says this.
       explain: (call, error, where) =>
         (error as RdmaError).code === 'ERR_RDMA_UNSUPPORTED'

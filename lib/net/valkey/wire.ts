@@ -9,7 +9,7 @@ import {
 } from '../..';
 import { Gatherer } from '../gatherer';
 import type { RdmaSettings } from '../options';
-import { chunkFor, type Ending, type StreamWire, type WireOwner } from '../wire';
+import { chunkFor, type Ending, type OpenWire, type StreamWire, type WireOwner } from '../wire';
 import { Command, COMMAND_BYTES, protocolError, readOffer, writeOffer } from './commands';
 import { Quit } from './quit';
 
@@ -59,21 +59,34 @@ export class ValkeyWire extends Gatherer implements StreamWire {
   #questions = 0;
   #hasAskedForReplies = false;
 
-  constructor(conn: Connection, owner: WireOwner, settings: RdmaSettings) {
+  /** Registers the memory, off the event loop. */
+  static async prepare(conn: Connection, settings: RdmaSettings): Promise<OpenWire> {
     if (!conn.capabilities.immediateData) {
       const message = `Valkey's protocol needs immediate data, which ${conn.device} lacks.`;
       throw new RdmaError('ERR_RDMA_UNSUPPORTED', message, {
         hint: 'Use RoCE or InfiniBand, or TCP.',
       });
     }
-    const memory = conn.pd.allocate(RING_AT + (settings.sendBufferSize ?? DEFAULT_SEND_BYTES));
+    const { sendBufferSize = DEFAULT_SEND_BYTES, receiveBufferSize = DEFAULT_RECEIVE_BYTES } =
+      settings;
+    const [memory, inbox] = await Promise.all([
+      conn.pd.allocateAsync(RING_AT + sendBufferSize),
+      conn.pd.allocateAsync(receiveBufferSize, { remoteWrite: true }),
+    ]);
+    return (owner) => new ValkeyWire(conn, owner, memory, inbox);
+  }
+
+  private constructor(
+    conn: Connection,
+    owner: WireOwner,
+    memory: MemoryRegion,
+    inbox: MemoryRegion,
+  ) {
     super(memory.slice(RING_AT));
     this.#conn = conn;
     this.#owner = owner;
     this.#memory = memory;
-    this.#inbox = conn.pd.allocate(settings.receiveBufferSize ?? DEFAULT_RECEIVE_BYTES, {
-      remoteWrite: true,
-    });
+    this.#inbox = inbox;
     this.#arrived = this.#taken = this.#inbox.length; // As if it had all been read.
     writeOffer(this.#memory.buffer.subarray(OFFER_AT), this.#inbox.remote);
     conn.qp.onCompletion = this.#onCompletion;

@@ -273,3 +273,13 @@ function noReadsIntoDmaBuf(): RdmaError {
 export function allocateLocal(pd: ProtectionDomain, bytes: number): Registration {
   return new Registration(pd, newPages(bytes), LOCAL_ACCESS).register();
 }
+
+export async function allocateLocalInBackground(
+  pd: ProtectionDomain,
+  bytes: number,
+): Promise<Registration> {
+  pd.assertUsable();
+  const registration = new Registration(pd, newPages(bytes), LOCAL_ACCESS);
+  await registration.registerInBackground();
+  return registration;
+}

@@ -26,8 +26,8 @@ let nextVector = process.pid + threadId;
 export class CompletionQueue extends Resource implements api.CompletionQueue {
   readonly context: Context;
 
-  readonly #manual: boolean;
-  readonly #poller: Poller | undefined;
+  readonly #polling: Required<api.PollingOptions>;
+  #poller: Poller | undefined;
   #charges = new Charges();
   #entries: number;
   #reserved = 0;
@@ -41,41 +41,76 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
     const { maxCqe } = context.limits;
     const size = integer('entries', entries ?? Math.min(DEFAULT_ENTRIES, maxCqe), 1, maxCqe);
     const spare = context.transport === 'iwarp' ? Math.ceil(size / ENTRIES_PER_SPARE) : 0;
-    return new CompletionQueue(context, size, checkPolling(polling), { spare, charged: true });
+    return CompletionQueue.create(context, size, spare, checkPolling(polling));
   }
 
-  /** It is not `charged` where the queue pair that it serves has paid for it. */
-  constructor(
+  static create(
+    context: Context,
+    size: number,
+    spare: number,
+    polling = checkPolling({}),
+  ): CompletionQueue {
+    const cq = new CompletionQueue(context, size, spare, polling);
+    try {
+      cq.#charge(cq.#charges, size, cq.#spare);
+      cq.handle = native().createCompletionQueue(
+        context.handle,
+        size + cq.#spare,
+        nextVector++,
+        false,
+      );
+    } catch (thrown) {
+      cq.destroy();
+      throw cq.#explainCreation(thrown);
+    }
+    return cq.#start();
+  }
+
+  /** For one queue pair, which has paid for it. A NIC's driver sleeps, so it is made off the event loop. */
+  static async createOwn(
     context: Context,
     entries: number,
+    spare: number,
     polling: Required<api.PollingOptions>,
-    { spare, charged = false }: { spare: number; charged?: boolean },
+  ): Promise<CompletionQueue> {
+    const cq = new CompletionQueue(context, entries, spare, polling);
+    cq.closeWhenUnused();
+    await cq.adoptHandle(
+      () => native().createCompletionQueue(context.handle, entries + cq.#spare, nextVector++, true),
+      (thrown) => cq.#explainCreation(thrown),
+    );
+    return cq.#start();
+  }
+
+  private constructor(
+    context: Context,
+    entries: number,
+    spare: number,
+    polling: Required<api.PollingOptions>,
   ) {
     context.assertUsable();
     super('completion queue', [context]);
     this.context = context;
-    this.#manual = polling.manual;
+    this.#polling = polling;
     this.#entries = entries;
     this.#spare = Math.min(spare, context.limits.maxCqe - entries);
-    try {
-      if (charged) this.#charge(this.#charges, entries, this.#spare);
-      this.handle = native().createCompletionQueue(
-        context.handle,
-        entries + this.#spare,
-        nextVector++,
-      );
-    } catch (thrown) {
-      this.destroy();
-      throw this.#explainRefusal(thrown, entries + spare, `create ${this.#describe(entries)}`);
-    }
+  }
+
+  #start(): this {
     this.#poller = new Poller(this.handle, {
-      ...polling,
-      yieldsCpu: context.quirks.runsOnHostCpu,
+      ...this.#polling,
+      yieldsCpu: this.context.quirks.runsOnHostCpu,
       onFailure: (thrown) => {
         if (!this.isDestroyed) this.destroy(this.explain(thrown, 'use the completion queue'));
       },
     });
-    context.eventTargets.set(this.handle, this);
+    this.context.eventTargets.set(this.handle, this);
+    return this;
+  }
+
+  #explainCreation(thrown: unknown): Error {
+    const entries = this.#entries;
+    return this.#explainRefusal(thrown, entries + this.#spare, `create ${this.#describe(entries)}`);
   }
 
   override toJSON(): Summary {
@@ -93,7 +128,7 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
 
   poll(): number {
     const hidden = this.#hidden;
-    return this.#poller!.poll() - (this.#hidden - hidden);
+    return (this.#poller?.poll() ?? 0) - (this.#hidden - hidden);
   }
 
   /** Keeps the completion that is being handled out of the count that `poll()` returns. */
@@ -109,7 +144,7 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
   }
 
   get manual(): boolean {
-    return this.#manual;
+    return this.#polling.manual;
   }
 
   /** A queue that overran would lose completions, so room is claimed in advance. */

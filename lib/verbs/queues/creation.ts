@@ -9,7 +9,6 @@ import { adviseOnDepth, queuePairMemory } from '../../drivers/queue-memory';
 import { requireCapability } from '../device/capabilities';
 import type { Context } from '../context';
 import { checkGid, chooseGid } from '../device/path';
-import type { ProtectionDomain } from '../protection-domain';
 import { CompletionQueue } from './completion-queue';
 import { initialize } from './initialization';
 import { chargeQueue } from './queue-charges';
@@ -27,6 +26,8 @@ export interface Placement {
   /** Moves the new queue pair to INIT, where the connection manager has the attributes. */
   initialize?: (qp: { handle: number }) => Promise<void>;
 }
+
+type CompletionQueues = Record<'sendCq' | 'recvCq', CompletionQueue>;
 
 export async function createQueuePair(
   settings: QueuePairSettings,
@@ -48,14 +49,20 @@ export async function createQueuePair(
     chargeBudget(charges, context, settings);
 
     step = 'protection domain';
-    const pd = settings.pd ?? (context.createProtectionDomain() as ProtectionDomain);
+    const pd = settings.pd ?? (await context.createDomainInBackground());
     const ownsDomain = pd !== settings.pd;
     if (ownsDomain) created.push(pd);
 
     step = 'completion queue';
     const { capacity, messages } = settings;
     const guardSlot = needsGuardSlot(context, messages, capacity.maxRecvWr, context.limits.maxQpWr);
-    const queues = completionQueues(context, settings, guardSlot, created);
+    const queues = await completionQueues(context, settings, guardSlot, created);
+
+    // Any of them may have been closed, or claimed by another queue pair, meanwhile.
+    for (const parent of [pd, queues.sendCq, queues.recvCq, settings.srq]) {
+      if (parent?.isOpen === false) throw parent.closedError();
+    }
+    checkRoom(queues, capacity);
 
     step = 'queue pair';
     const sourceGid = sourceGidOf(context, port, placement) ?? settings.sourceGid;
@@ -69,7 +76,7 @@ export async function createQueuePair(
     qp.assertUsable();
 
     step = 'receive buffers';
-    qp.allocateReceiveMemory(messages);
+    await qp.allocateReceiveMemory(messages);
     return qp;
   } catch (thrown) {
     const error = failedAt(step, thrown as Error, placement.device);
@@ -149,23 +156,29 @@ function chargeBudget(charges: Charges, context: Context, settings: QueuePairSet
   );
 }
 
-function completionQueues(
+async function completionQueues(
   context: Context,
   { capacity, polling, ...given }: QueuePairSettings,
   guardSlot: boolean,
   created: Resource[],
-): { sendCq: CompletionQueue; recvCq: CompletionQueue } {
+): Promise<CompletionQueues> {
   const { maxSendWr, maxRecvWr } = capacity;
-  const create = (entries: number): CompletionQueue => {
-    const cq = new CompletionQueue(context, entries, polling, { spare: Number(guardSlot) });
-    cq.closeWhenUnused();
+  const create = async (entries: number): Promise<CompletionQueue> => {
+    const cq = await CompletionQueue.createOwn(context, entries, Number(guardSlot), polling);
     created.push(cq);
     return cq;
   };
   const oneServesBoth =
     !given.sendCq && !given.recvCq && maxSendWr + maxRecvWr <= context.limits.maxCqe;
-  const sendCq = given.sendCq ?? create(maxSendWr + (oneServesBoth ? maxRecvWr : 0));
-  const recvCq = given.recvCq ?? (oneServesBoth ? sendCq : create(maxRecvWr));
+  const sendCq = given.sendCq ?? (await create(maxSendWr + (oneServesBoth ? maxRecvWr : 0)));
+  const recvCq = given.recvCq ?? (oneServesBoth ? sendCq : await create(maxRecvWr));
+  return { sendCq, recvCq };
+}
+
+function checkRoom(
+  { sendCq, recvCq }: CompletionQueues,
+  { maxSendWr, maxRecvWr }: NativeCapacity,
+): void {
   for (const cq of [sendCq, recvCq]) {
     const needed = (cq === sendCq ? maxSendWr : 0) + (cq === recvCq ? maxRecvWr : 0);
     if (needed <= cq.available) continue;
@@ -174,7 +187,6 @@ function completionQueues(
       'Give the shared queue more entries, or lower maxSendWr and maxRecvWr.',
     );
   }
-  return { sendCq, recvCq };
 }
 
 /** Refusals that have a code of their own keep it. The rest become ERR_RDMA_QP_CREATE. */

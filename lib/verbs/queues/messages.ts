@@ -4,6 +4,7 @@ import type { Message, ReceiveBuffers } from '../api';
 import type { ReceiveQueue } from '../engine/receive-queue';
 import { MAX_WAITING_COPIED_BYTES } from '../engine/send-copies';
 import { MAX_WAITING } from '../engine/send-queue';
+import { allocatePool } from './pool-memory';
 import { type PoolBuffer, ReceivePool } from './receive-pool';
 
 /**
@@ -30,8 +31,8 @@ export class Messages {
     return this.#queue.length;
   }
 
-  createPool(buffers: ReceiveBuffers): void {
-    this.pool = new ReceivePool(this.#receives, buffers, (buffer) => {
+  createPool(buffers: ReceiveBuffers, memory = allocatePool(this.#receives, buffers)): void {
+    this.pool = new ReceivePool(this.#receives, buffers, memory, (buffer) => {
       if (buffer.received === undefined || this.#hasGap) return;
       this.#filled.push(buffer);
       // At the end of the tick, so that its buffers go back as one chain.

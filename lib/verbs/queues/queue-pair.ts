@@ -19,6 +19,7 @@ import { Lifecycle, type LifecycleParts } from './lifecycle';
 import type { LinkedQueuePair } from './link';
 import { probe } from './probe';
 import { diagnoseQueueMemlock } from './queue-charges';
+import { allocatePoolInBackground } from './pool-memory';
 import { checkReceiveBuffers } from './receive-pool';
 import type { Member } from './shared-receiver';
 
@@ -332,12 +333,16 @@ export class QueuePair extends Lifecycle implements LinkedQueuePair, WindowBinde
     );
   }
 
-  allocateReceiveMemory(buffers: api.ReceiveBuffers | undefined): void {
+  async allocateReceiveMemory(buffers: api.ReceiveBuffers | undefined): Promise<void> {
     if (this.type === 'ud') {
       this.#headers = new RouteHeaders(this.pd, this.port, this.capacity.maxRecvWr);
       this.receives.headers = this.#headers;
     }
-    if (buffers !== undefined) this.messageQueue.createPool(buffers);
+    if (buffers === undefined) return;
+    const memory = await allocatePoolInBackground(this.receives, buffers);
+    if (!this.isOpen) await memory.close();
+    this.assertUsable();
+    this.messageQueue.createPool(buffers, memory);
   }
 
   get #buffers(): api.ReceiveBuffers | undefined {

@@ -1,12 +1,13 @@
 import { constants } from 'node:buffer';
 import { randomBytes } from 'node:crypto';
 import { integer, options, outOfRange } from '../../core/arguments';
-import { RdmaError } from '../../core/errors';
 import type { Message, ReceiveBuffers, Received } from '../api';
 import type { Context } from '../context';
 import type { Outcome } from '../engine/outcome';
 import type { ReceiveQueue } from '../engine/receive-queue';
 import { allocateLocal, type Registration } from '../memory/registration';
+import { repairImmediateSend } from './immediate-sends';
+import { MARK_BYTES, strideOf } from './pool-memory';
 
 export function checkReceiveBuffers(given: Partial<ReceiveBuffers>): ReceiveBuffers {
   const size = integer('size', given.size, 1, 2 ** 31);
@@ -33,7 +34,6 @@ export function needsGuardSlot(
   return transport === 'iwarp' && buffers?.count === depth && depth < maxDepth;
 }
 
-const MARK_BYTES = 8;
 /**
  * Written at the start of a posted buffer. Once it has changed, the device has taken the buffer.
  * Its last byte keeps it from being NaN.
@@ -103,26 +103,19 @@ export class ReceivePool {
   constructor(
     queue: ReceiveQueue,
     { size, count }: ReceiveBuffers,
+    memory: Registration,
     onSettled: (buffer: PoolBuffer) => void,
   ) {
-    if (count > queue.room) {
-      throw new RdmaError(
-        'ERR_RDMA_QUEUE_FULL',
-        `Cannot post ${count} receive buffers: maxRecvWr is ${queue.depth}, with ${queue.room} free.`,
-        { hint: 'Lower count, or raise maxRecvWr.' },
-      );
-    }
     this.size = size;
     this.count = count;
     this.#queue = queue;
-    this.#stride = Math.max(size, MARK_BYTES);
+    this.#stride = strideOf(size);
     this.#onSettled = (buffer) => {
       queue.reserved++;
       onSettled(buffer);
     };
-    const withGuard = this.#allocateWithGuard();
-    this.#guarded = withGuard !== undefined;
-    this.memory = withGuard ?? allocateLocal(queue.operands.pd, this.#stride * count);
+    this.memory = memory;
+    this.#guarded = memory.buffer.length > this.#stride * count;
     const length = count + Number(this.#guarded);
     queue.hidden += length - count;
     queue.reserved += length;
@@ -147,7 +140,11 @@ export class ReceivePool {
 
   copyOut(buffer: PoolBuffer): Message {
     const { offset, received } = buffer;
-    const length = received!.kind === 'send' ? received!.byteLength : this.#bytesOfWrite(buffer);
+    const { quirks } = this.#queue.operands.pd.context;
+    let length = received!.kind === 'send' ? received!.byteLength : 0;
+    if (received!.kind === 'write' && quirks.reportsImmediateSendAsWrite) {
+      length = repairImmediateSend(received!, this.size, buffer.isTaken);
+    }
     // Not from Node's shared pool, where transferring one message would take its neighbours too.
     const data = Buffer.allocUnsafeSlow(length);
     data.set(new Uint8Array(buffer.arrayBuffer, offset, length));
@@ -180,27 +177,5 @@ export class ReceivePool {
     const queue = this.#queue;
     const isEmpty = queue.lastFilled === queue.nextSequence - 1;
     return isEmpty || (this.emptiedAt >= 0 && lastFilled <= this.emptiedAt);
-  }
-
-  /**
-   * A write leaves its buffer alone. With the quirk `reportsImmediateSendAsWrite`, one that did not
-   * was a send. So may be one that is shorter than the mark, whose bytes are handed over in case.
-   */
-  #bytesOfWrite(buffer: PoolBuffer): number {
-    if (!this.#queue.operands.pd.context.quirks.reportsImmediateSendAsWrite) return 0;
-    const received = buffer.received!;
-    if (received.byteLength > this.size) return 0;
-    if (buffer.isTaken) received.kind = 'send';
-    return buffer.isTaken || received.byteLength < MARK_BYTES ? received.byteLength : 0;
-  }
-
-  #allocateWithGuard(): Registration | undefined {
-    const { pd } = this.#queue.operands;
-    if (pd.context.transport !== 'iwarp' || this.#queue.room === this.count) return undefined;
-    try {
-      return allocateLocal(pd, this.#stride * (this.count + 1));
-    } catch {
-      return undefined; // What the caller asked for may still fit.
-    }
   }
 }

@@ -5,6 +5,7 @@ import { NEVER } from '../../core/waiting';
 import type { ReceiveBuffers } from '../api';
 import type { Registration } from '../memory/registration';
 import type { CompletionQueue } from './completion-queue';
+import { allocatePool } from './pool-memory';
 import { type PoolBuffer, ReceivePool } from './receive-pool';
 import type { Member, SharedReceiver } from './shared-receiver';
 
@@ -41,7 +42,8 @@ export class SharedPool {
     this.#queue = queue;
     this.#cq = cq;
     this.#maxUnread = maxUnread;
-    this.buffers = new ReceivePool(queue, buffers, (buffer) => this.#onSettled(buffer));
+    const memory = allocatePool(queue, buffers);
+    this.buffers = new ReceivePool(queue, buffers, memory, (buffer) => this.#onSettled(buffer));
   }
 
   /** Posts another in place of a buffer that the device has taken. It does nothing without room. */

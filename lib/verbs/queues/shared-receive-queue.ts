@@ -15,7 +15,7 @@ import type { ReceiveWork } from '../engine/receive-work';
 import type { Permits } from '../engine/work-queue';
 import type { ProtectionDomain, DomainQueue } from '../protection-domain';
 import type { MemorySlice } from '../memory/memory-region';
-import { checkPolling, CompletionQueue } from './completion-queue';
+import { CompletionQueue } from './completion-queue';
 import { LostReceives } from './lost-receives';
 import { chargeQueue, diagnoseQueueMemlock } from './queue-charges';
 import { checkMessages, needsGuardSlot, PoolBuffer } from './receive-pool';
@@ -65,10 +65,9 @@ export class SharedReceiveQueue
     const borrowedCq = given.cq;
     pd.assertUsable();
     const guardSlot = needsGuardSlot(context, buffers, depth, maxDepth);
-    const ownCq = { spare: Number(guardSlot), charged: true };
     const cq =
       borrowedCq === undefined
-        ? new CompletionQueue(context, depth, checkPolling({}), ownCq)
+        ? CompletionQueue.create(context, depth, Number(guardSlot))
         : checkQueue(borrowedCq, pd, depth);
     if (borrowedCq === undefined) cq.closeWhenUnused();
 

@@ -3,6 +3,7 @@ import type { AddressInfo } from '../../core/ip';
 import { Resource } from '../../core/resource';
 import { bindIds } from '../bind';
 import type { CmId } from '../cm-id';
+import type { Binding } from './messages';
 
 /** Requests that may wait for a worker that is free. Further ones are rejected. */
 const MAX_WAITING = 4096;
@@ -18,10 +19,10 @@ export interface Member {
   onFailure(error: Error): void;
 }
 
-const dealers = new Map<string, Promise<Dealer>>();
+const listeners = new Map<string, Promise<ClusterListener>>();
 
 /** A port of the primary. It offers each request to the worker that has been free for longest. */
-export class Dealer extends Resource {
+export class ClusterListener extends Resource {
   readonly address: AddressInfo;
 
   readonly #key: string;
@@ -30,22 +31,20 @@ export class Dealer extends Resource {
   readonly #waiting: Request[] = [];
 
   /** Opens the port, unless another worker has. The member is not free until it says so. */
-  static async join(
-    member: Member,
-    host: string | undefined,
-    port: number,
-    index: number,
-  ): Promise<Dealer> {
-    const key = JSON.stringify([host, port, index]);
+  static async join(member: Member, where: Binding, index: number): Promise<ClusterListener> {
+    const key = JSON.stringify([where.host, where.port, index]);
     for (;;) {
-      if (!dealers.has(key)) {
-        const opening = bindIds({ host, port, signal: undefined }, (ids) => new Dealer(key, ids));
-        dealers.set(key, opening);
-        opening.catch(() => dealers.delete(key));
+      if (!listeners.has(key)) {
+        const opening = bindIds(
+          { ...where, signal: undefined },
+          (ids) => new ClusterListener(key, ids),
+        );
+        listeners.set(key, opening);
+        opening.catch(() => listeners.delete(key));
       }
-      const dealer = await dealers.get(key)!;
-      if (dealer.isOpen) return (dealer.#members.add(member), dealer);
-      await dealer.closed;
+      const listener = await listeners.get(key)!;
+      if (listener.isOpen) return (listener.#members.add(member), listener);
+      await listener.closed;
     }
   }
 
@@ -96,6 +95,6 @@ export class Dealer extends Resource {
   protected override windDown(): void {
     for (const { id } of this.#waiting.splice(0)) id.destroy();
     for (const member of this.#members) member.onFailure(this.failure ?? this.closedError());
-    void this.closed.then(() => dealers.delete(this.#key));
+    void this.closed.then(() => listeners.delete(this.#key));
   }
 }

@@ -1,0 +1,40 @@
+/** How a channel's links are made, by RDMA and by TCP. */
+import { RdmaError } from '..';
+import type { Protocol } from '../transport/protocol';
+import type { Link } from './link';
+import { checkMagic, QUEUE_SIZES, RdmaLink } from './rdma-link';
+import { TcpLink } from './tcp-link';
+
+export interface LinkSettings extends Pick<Protocol<Link>, 'fallback' | 'timeout' | 'path'> {
+  /** In milliseconds, or 0 for never. */
+  keepAlive: number;
+  spin: number;
+}
+
+export function channelProtocol({ keepAlive, spin, ...common }: LinkSettings): Protocol<Link> {
+  return {
+    ...common,
+    queuePair: { ...QUEUE_SIZES, spin },
+    checkRequest: checkMagic,
+    overRdma: (conn, signal) => RdmaLink.open(conn, keepAlive, signal),
+    overTcp: (socket, reason) => new TcpLink(socket, keepAlive, reason),
+    explain: (_, error) => asRdmaError(error),
+  };
+}
+
+/** TCP's failures get the codes that RDMA's have, so that a program tested on one works on both. */
+function asRdmaError(cause: NodeJS.ErrnoException): Error {
+  const { code, syscall, message } = cause;
+  if (cause instanceof RdmaError || syscall === undefined) return cause;
+  const details = { cause, syscall };
+  if (code === 'ECONNREFUSED') {
+    return new RdmaError('ERR_RDMA_REJECTED', message, { ...details, reason: 'no-listener' });
+  }
+  if (code === 'EADDRINUSE') return new RdmaError('ERR_RDMA_ADDRESS_IN_USE', message, details);
+  if (code === 'ETIMEDOUT') return new RdmaError('ERR_RDMA_TIMEOUT', message, details);
+  if (code === 'EADDRNOTAVAIL' || syscall === 'getaddrinfo') {
+    return new RdmaError('ERR_RDMA_ADDRESS', message, details);
+  }
+  const isRoute = code === 'EHOSTUNREACH' || code === 'ENETUNREACH';
+  return new RdmaError(isRoute ? 'ERR_RDMA_NO_ROUTE' : 'ERR_RDMA_SYSTEM', message, details);
+}

@@ -1,0 +1,69 @@
+import { optionalInteger, outOfRange } from './arguments';
+import { now } from './realm';
+import { sleep } from './waiting';
+
+export interface Delays {
+  minDelay: number;
+  maxDelay: number;
+}
+
+/** A connection that ends sooner does not reset the delay. */
+const STABLE_MS = 1000;
+
+export function checkDelays(given: Partial<Delays>): Delays {
+  const wantedMin = optionalInteger('minDelay', given.minDelay, 0, 2 ** 31 - 1);
+  const wantedMax = optionalInteger('maxDelay', given.maxDelay, 0, 2 ** 31 - 1);
+  const minDelay = wantedMin ?? Math.min(100, wantedMax ?? Infinity);
+  const maxDelay = wantedMax ?? Math.max(10_000, minDelay);
+  if (minDelay > maxDelay) {
+    throw outOfRange(`minDelay is ${minDelay}, which is more than the maxDelay of ${maxDelay}.`);
+  }
+  return { minDelay: Math.max(minDelay, 1), maxDelay };
+}
+
+/** The one loop that connects again. Its delay doubles with each setback. */
+export class Retrier {
+  readonly #delays: Delays;
+  #setbacks = 0;
+  #connectedAt: number | undefined;
+
+  constructor(delays: Delays) {
+    this.#delays = delays;
+  }
+
+  /**
+   * Repeats `attempt` until it succeeds, `signal` fires or `onFailure` throws. A later call is for
+   * the next connection, and waits first. Waiting does not keep the process alive.
+   */
+  async run<T>(
+    attempt: (signal: AbortSignal) => Promise<T>,
+    signal: AbortSignal,
+    onFailure: (error: Error, failures: number, delay: number) => void,
+  ): Promise<T> {
+    if (this.#connectedAt !== undefined) {
+      // A server that accepts and hangs up is a setback too.
+      this.#setbacks = now() - this.#connectedAt < STABLE_MS ? this.#setbacks + 1 : 0;
+      await sleep(this.#delay(), signal);
+    }
+    for (let failures = 1; ; failures++) {
+      try {
+        const result = await attempt(signal);
+        this.#connectedAt = now();
+        return result;
+      } catch (error) {
+        if (signal.aborted) throw error;
+        this.#setbacks++;
+        const delay = this.#delay();
+        onFailure(error as Error, failures, delay);
+        await sleep(delay, signal);
+      }
+    }
+  }
+
+  #delay(): number {
+    const { minDelay, maxDelay } = this.#delays;
+    const doublings = Math.min(Math.max(this.#setbacks - 1, 0), 32);
+    // Jitter keeps the clients of a restarted server from all returning at once.
+    return Math.ceil(Math.min(minDelay * 2 ** doublings, maxDelay) * (0.5 + Math.random() / 2));
+  }
+}
