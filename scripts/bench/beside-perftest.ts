@@ -28,6 +28,8 @@ const CASES: Case[] = [
   { name: 'the same, promises', kind: 'promiseRoundTrip', size: 64, atMost: 1.5 },
 ];
 
+const IN_ONE_PROCESS: Case = { ...CASES[3], name: 'WRITE 64 B, promises, in one process' };
+
 async function measureNode(peer: Peer, workload: Workload): Promise<number> {
   await using conn = await peer.connect(workload);
   return await drive(conn, workload);
@@ -67,6 +69,10 @@ async function main(): Promise<Table[]> {
   const path = await pathFrom(host);
   const rows = [];
   for (const each of CASES) rows.push(await compare(peer, path, each));
+  if (serverAddress(host) === host) {
+    using here = await startPeer(host, true);
+    rows.push(await compare(here, path, IN_ONE_PROCESS));
+  }
   const title = `B. Beside the stock tools on ${path.device} ${placement}, MTU ${path.mtu}: median (range) of ${ROUNDS}`;
   return [{ title, rows }];
 }

@@ -1,5 +1,5 @@
 /**
- * `npm run bench [-- A B ... --json --hosts 2]`. All but A, F and H run in the lab unless the machine has a
+ * `npm run bench [-- A B ... --json --hosts 2]`. All but A, F, H and I run in the lab unless the machine has a
  * device. With two hosts they always do.
  */
 import { execFileSync } from 'node:child_process';
@@ -64,6 +64,7 @@ const BENCHMARKS: Record<string, () => string | Promise<string>> = {
   F: () => runSimulated([...argumentsFor('channel-calls.js'), buildHelperAddon(STAND_IN)]),
   G: () => runOnDevice('channel-bulk.js'),
   H: () => runSimulated(argumentsFor('stream-calls.js')),
+  I: () => runSimulated(argumentsFor('connection-costs.js')),
 };
 
 async function main(): Promise<number> {

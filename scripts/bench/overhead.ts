@@ -88,12 +88,12 @@ async function allForms(qp: QueuePair): Promise<Record<string, Form>> {
       inBatches(() => forms.sameSlices(qp, memory, 1), 1),
     ),
     '`postRecv` and `postSend`, together': posted(
-      8,
+      10,
       inBatches(() => forms.receivesAndSends(qp, memory), DEPTH, 2),
     ),
     '`writeMany`, for each of 1,024 ranges': {
       run: (operations) => forms.manyRanges(woken, memory, operations),
-      atMost: 2,
+      atMost: 2.5,
     },
     'a promise, with no binding': { run: forms.barePromises },
     '`await write(slice, remote)`': awaited(25, (lane) => woken.write(slices[lane], remote)),

@@ -21,8 +21,8 @@ function workloadIn(privateData: Buffer): Workload | undefined {
   return { kind: kind as Workload['kind'], size: Number(size), operations: parseInt(operations) };
 }
 
-export async function startPeer(host: string): Promise<Peer> {
-  const server = await startNodeServer(__filename, host);
+export async function startPeer(host: string, isInThisProcess = false): Promise<Peer> {
+  const server = await (isInThisProcess ? startServer(host) : startNodeServer(__filename, host));
   return {
     connect: (workload) =>
       connect({
@@ -38,18 +38,20 @@ export async function startPeer(host: string): Promise<Peer> {
   };
 }
 
-async function main(host: string): Promise<void> {
+async function startServer(host: string): Promise<Disposable & { port: number }> {
   const listener = await listen({
     host,
     port: 0,
     timeout: TIMEOUT_MS,
     queuePair: ({ privateData }) => queuePairFor(workloadIn(privateData)),
   });
-  announce(listener.address().port);
-  for await (const conn of listener) {
-    const workload = workloadIn(conn.privateData);
-    void (workload ? serve(conn, workload) : conn.accept());
-  }
+  void (async () => {
+    for await (const conn of listener) {
+      const workload = workloadIn(conn.privateData);
+      void (workload ? serve(conn, workload) : conn.accept());
+    }
+  })();
+  return { port: listener.address().port, [Symbol.dispose]: () => listener.destroy() };
 }
 
-if (require.main === module) void main(process.argv[3]);
+if (require.main === module) void startServer(process.argv[3]).then(({ port }) => announce(port));

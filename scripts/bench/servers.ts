@@ -2,8 +2,10 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
+import type { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Child, spawnOnSecondHost } from '../second-host';
+import { ownCpu } from './cpu';
 
 const hasSecondHost = process.env.RDMA_BENCH_HOSTS === '2';
 
@@ -53,19 +55,27 @@ export async function startStockServer(
   };
 }
 
-/** Starts a script with the arguments `serve HOST`. It must call `announce`. */
-export async function startNodeServer(
-  script: string,
-  host: string,
-): Promise<Disposable & { port: number }> {
-  const child = launch(process.execPath, [script, 'serve', host]);
+export interface NodeServer extends Disposable {
+  port: number;
+  /** The nanoseconds of CPU that it has used. It must be on this host. */
+  cpu(): Promise<number>;
+}
+
+/** Starts a script with the arguments `serve HOST`, and any others. It must call `announce`. */
+export async function startNodeServer(script: string, ...args: string[]): Promise<NodeServer> {
+  const child = launch(process.execPath, [script, 'serve', ...args]);
   child.stderr.on('data', (chunk: Buffer) => process.stderr.write(chunk));
-  const [line] = (await once(createInterface(child.stdout), 'line')) as [string];
-  return { port: Number(line), [Symbol.dispose]: () => child.kill() };
+  const lines = createInterface(child.stdout);
+  const nextNumber = async (): Promise<number> => Number((await once(lines, 'line'))[0]);
+  return {
+    port: await nextNumber(),
+    cpu: () => ((child.stdin as Writable).write('\n'), nextNumber()),
+    [Symbol.dispose]: () => child.kill(),
+  };
 }
 
 /** For such a script, once it listens. It ends with its client. */
 export function announce(port: number): void {
   console.log(port);
-  process.stdin.on('end', () => process.exit()).resume();
+  process.stdin.on('data', () => console.log(ownCpu())).on('end', () => process.exit());
 }

@@ -1,10 +1,11 @@
-/** Benchmark H: the CPU of an echo and of an HTTP request at both ends, beside `node:net` on loopback. */
+/** Benchmark H: the CPU of an echo and of an HTTP request between two processes, beside `node:net` on loopback. */
 import { once } from 'node:events';
 import * as http from 'node:http';
 import * as tcp from 'node:net';
 import * as rdma from '../../lib/net';
 import { cpuEach } from './cpu';
 import { alternate, handOver, ratioOf, type Table } from './report';
+import { announce, type NodeServer, startNodeServer } from './servers';
 
 const ROUNDS = 21;
 const SIZE = 64;
@@ -13,7 +14,7 @@ const HOSTS = { tcp: '127.0.0.1', rdma: '192.0.2.1' };
 
 type Kind = keyof typeof HOSTS;
 
-interface Service {
+interface Client {
   /** Makes this many calls on one connection, each after the last. */
   run(connection: number, count: number): Promise<void>;
   close(): void;
@@ -21,15 +22,25 @@ interface Service {
 
 const payload = Buffer.alloc(SIZE);
 
-async function echoService(kind: Kind, connections: number): Promise<Service> {
-  const net = (kind === 'tcp' ? tcp : rdma) as typeof tcp;
-  const server = net.createServer({ noDelay: true }, (peer) =>
-    peer.on('data', (data) => peer.write(data)),
-  );
-  await once(server.listen(0, HOSTS[kind]), 'listening');
-  const { port } = server.address() as tcp.AddressInfo;
+const netFor = (kind: Kind): typeof tcp => (kind === 'tcp' ? tcp : rdma) as typeof tcp;
+
+async function serve(kind: Kind, work: string): Promise<void> {
+  const host = HOSTS[kind];
+  const server =
+    work === 'echo'
+      ? netFor(kind).createServer({ noDelay: true }, (peer) =>
+          peer.on('data', (data) => peer.write(data)),
+        )
+      : http.createServer({ keepAliveTimeout: 0 }, (_, response) => response.end(payload));
+  if (kind === 'rdma' && work === 'http')
+    await rdma.serve(server as http.Server, { host, port: 0 });
+  else await once(server.listen(0, host), 'listening');
+  announce((server.address() as tcp.AddressInfo).port);
+}
+
+function echoClient(kind: Kind, port: number, connections: number): Client {
   const sockets = Array.from({ length: connections }, () =>
-    net.connect({ host: HOSTS[kind], port, noDelay: true }),
+    netFor(kind).connect({ host: HOSTS[kind], port, noDelay: true }),
   );
   return {
     run: (connection, count) =>
@@ -42,20 +53,12 @@ async function echoService(kind: Kind, connections: number): Promise<Service> {
         };
         socket.on('data', onData).write(payload);
       }),
-    close() {
-      for (const socket of sockets) socket.end();
-      server.close();
-    },
+    close: () => sockets.forEach((socket) => socket.destroy()),
   };
 }
 
-async function httpService(kind: Kind): Promise<Service> {
+function httpClient(kind: Kind, port: number): Client {
   const host = HOSTS[kind];
-  const server = http.createServer({ keepAliveTimeout: 0 }, (_, response) => response.end(payload));
-  await (kind === 'tcp'
-    ? once(server.listen(0, host), 'listening')
-    : rdma.serve(server, { host, port: 0 }));
-  const { port } = server.address() as tcp.AddressInfo;
   const agent = new (kind === 'tcp' ? http.Agent : rdma.Agent)({ keepAlive: true });
   const get = (): Promise<void> =>
     new Promise((resolve) =>
@@ -65,30 +68,29 @@ async function httpService(kind: Kind): Promise<Service> {
     async run(_, count) {
       while (count-- > 0) await get();
     },
-    close() {
-      agent.destroy();
-      server.close();
-    },
+    close: () => agent.destroy(),
   };
 }
 
 async function compare(
-  open: typeof echoService,
+  work: 'echo' | 'http',
   calls: number,
   connections: number,
   atMost: number,
 ): Promise<Table['rows'][0]> {
-  const services = [await open('rdma', connections), await open('tcp', connections)];
-  const [overRdma, overTcp] = services.map((service) =>
-    cpuEach(calls, () =>
-      Promise.all(
-        Array.from({ length: connections }, (_, i) => service.run(i, calls / connections)),
-      ),
-    ),
-  );
+  using rdmaServer = await startNodeServer(__filename, 'rdma', work);
+  using tcpServer = await startNodeServer(__filename, 'tcp', work);
+  const clients: Client[] = [];
+  const contender = (kind: Kind, server: NodeServer): (() => Promise<number>) => {
+    const client = (work === 'echo' ? echoClient : httpClient)(kind, server.port, connections);
+    clients.push(client);
+    const run = (_: unknown, i: number): Promise<void> => client.run(i, calls / connections);
+    return cpuEach(calls, () => Promise.all(Array.from({ length: connections }, run)), server);
+  };
+  const [overRdma, overTcp] = [contender('rdma', rdmaServer), contender('tcp', tcpServer)];
   await alternate(3, { overRdma, overTcp }); // while V8 compiles
   const times = await alternate(ROUNDS, { overRdma, overTcp });
-  for (const service of services) service.close();
+  for (const client of clients) client.close();
   return {
     connections,
     'node-rdma/net': times.overRdma,
@@ -102,19 +104,20 @@ async function main(): Promise<Table[]> {
   for (const connections of [1, 32])
     rows.push({
       work: `${SIZE}-byte echo`,
-      ...(await compare(echoService, ECHOES, connections, 0.5)),
+      ...(await compare('echo', ECHOES, connections, 0.5)),
     });
   for (const connections of [1, 32])
     rows.push({
       work: 'keep-alive HTTP request',
-      ...(await compare(httpService, REQUESTS, connections, 1)),
+      ...(await compare('http', REQUESTS, connections, 1)),
     });
   return [
     {
-      title: `H. CPU ns at both ends, one call at a time on each connection: median (range) of ${ROUNDS}`,
+      title: `H. CPU ns of both processes, one call at a time on each connection: median (range) of ${ROUNDS}`,
       rows,
     },
   ];
 }
 
-handOver(main());
+if (process.argv[2] === 'serve') void serve(process.argv[3] as Kind, process.argv[4]);
+else handOver(main());

@@ -48,6 +48,9 @@ export function membersOf(symbol: ts.Symbol): ts.Symbol[] {
     .filter((member) => isOurs(member) && !/^(__|#|prototype$)/.test(member.name));
 }
 
+export const basesOf = (symbol: ts.Symbol): ts.Symbol[] =>
+  (checker.getDeclaredTypeOfSymbol(symbol).getBaseTypes() ?? []).map((base) => base.symbol);
+
 /** `name` is an export, or a member of one as in `Connection.accept`. */
 export function find(name: string): ts.Symbol {
   const [owner, member] = name.split('.');

@@ -9,6 +9,7 @@ import { format, resolveConfig } from 'prettier';
 import { exitWith } from '../devices';
 import { ROOT } from '../helper-addon';
 import {
+  basesOf,
   commentOf,
   exported,
   find,
@@ -54,7 +55,11 @@ function describeType(name: string): string {
   const elsewhere = named
     .filter((other) => other !== name)
     .flatMap((other) => find(other).declarations ?? []);
+  const inherited = basesOf(find(name))
+    .filter((base) => named.some((other) => find(other) === base))
+    .flatMap(membersOf);
   const rows = membersOf(find(name))
+    .filter((member) => !inherited.includes(member))
     .filter((member) => (isOptions || !isCallable(member)) && !COMMON.includes(member.name))
     .filter((member) => !elsewhere.some((other) => other === ownerOf(member)))
     .map((member) => {

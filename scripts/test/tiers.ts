@@ -42,6 +42,17 @@ const QUICK_FILES = { args: [`--testPathIgnorePatterns=${NOT_QUICK}`] };
 /** UBSan opens a pipe to check an object's type, and so fails a process that has no descriptors. */
 const SANITIZED_FILES = { args: ['--testPathIgnorePatterns=\\.lab\\.|device/diagnoses'] };
 
+/** Of the code that runs in jest's own processes. The lab's guests have no simulator. */
+const COVERAGE = {
+  args: [
+    '--coverage',
+    '--coverageProvider=v8',
+    '--coverageReporters=text-summary',
+    '--collectCoverageFrom=dist/lib/**/*.js',
+    '--coveragePathIgnorePatterns=dist/lib/lab',
+  ],
+};
+
 const buildSanitized: Step = {
   label: 'build',
   args: [script('test/sanitized-addon')],
@@ -61,7 +72,14 @@ const unit: Stage = { name: 'unit', steps: () => [jest(['unit', 'model'], { env:
 
 function simulatorStage(files?: Partial<Step>): Stage {
   const profile = process.env.RDMA_SIMULATOR_PROFILE ?? LAB_PROFILE;
-  return { name: 'simulator', steps: () => [simulated(simulatorEnvironment({ profile }), files)] };
+  const args = [
+    ...(files?.args ?? []),
+    ...(process.env.RDMA_TEST_COVERAGE === '1' ? COVERAGE.args : []),
+  ];
+  return {
+    name: 'simulator',
+    steps: () => [simulated(simulatorEnvironment({ profile }), { args })],
+  };
 }
 
 function quickTier(): Tier {
@@ -107,7 +125,7 @@ function fullHostStages(seed: number): Stage[] {
   const onProfile = (seed: number, profile: string, files = {}, env = {}): Step =>
     simulated({ ...seeded(seed, profile), ...env }, { ...files, label: `${profile} ${seed}` });
   const simulator = (): Step[] => [
-    onProfile(seed, LAB_PROFILE, {}, { RDMA_TEST_FULL: '1' }),
+    onProfile(seed, LAB_PROFILE, COVERAGE, { RDMA_TEST_FULL: '1' }),
     onProfile(seed + 1, STRICT_PROFILE),
     onProfile(seed + 2, LAB_PROFILE, QUICK_FILES),
     onProfile(seed + 3, STRICT_PROFILE, QUICK_FILES),

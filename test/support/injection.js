@@ -1,4 +1,4 @@
-/** Failures that no real fault provokes. No other test file reaches past the public API. */
+/** Watches the library's calls into the addon, and provokes failures that no real fault does. */
 const { native } = require('../../dist/lib/core/native');
 
 const restorers = new Set();
@@ -21,10 +21,10 @@ function intercept(name, replacement) {
   return restore;
 }
 
-/** Each change of state asks for one that the kernel refuses. */
+/** Each change of state names a port that the kernel refuses. */
 function refuseTransitions() {
-  const state = native().qpState.sqe;
-  return intercept('transition', (transition, id, qp) => transition(id, qp, { state }));
+  const state = native().qpState.init;
+  return intercept('transition', (transition, id, qp) => transition(id, qp, { state, port: 99 }));
 }
 
 /** As if the last message of each InfiniBand or RoCE handshake were lost. */
