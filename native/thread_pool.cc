@@ -123,7 +123,9 @@ struct ThreadPool::Shared : std::enable_shared_from_this<Shared> {
       queued.pop_front();
       ++started;
       ++running;
+      const bool has_more = !queued.empty();
       lock.unlock();
+      if (has_more) wake.notify_one();
       job.Execute();
       lock.lock();
       if (--running == 0) none_running.notify_one();
@@ -141,10 +143,12 @@ ThreadPool::ThreadPool(Napi::Env env, uv_loop_t* loop)
     : env_(env),
       shared_(std::make_shared<Shared>(&finished_signal_)),
       fork_generation_(fork_generation) {
-  finished_signal_.data = stall_timer_.data = this;
+  finished_signal_.data = stall_timer_.data = turn_end_.data = this;
   uv_async_init(loop, &finished_signal_, [](uv_async_t* handle) {
     static_cast<ThreadPool*>(handle->data)->SettleFinished();
   });
+  uv_prepare_init(loop, &turn_end_);
+  uv_unref(reinterpret_cast<uv_handle_t*>(&turn_end_));
   uv_timer_init(loop, &stall_timer_);
   uv_unref(reinterpret_cast<uv_handle_t*>(&stall_timer_));
   UpdateRef();
@@ -164,11 +168,25 @@ Napi::Promise ThreadPool::Run(Work work) {
       shared_->Fail(next_job_, {"pthread_create", EAGAIN});  // Only settling frees a deferred.
     }
   }
-  shared_->wake.notify_one();
+  WakeThread();
   promises_.emplace(next_job_++, deferred);
   UpdateRef();
   if (waits) WatchForStall();
   return deferred.Promise();
+}
+
+// Waking a thread costs more than most calls. So only the first job of a turn of the event loop
+// wakes one at once, and the rest share a wake-up at its end.
+void ThreadPool::WakeThread() {
+  owes_wake_ = uv_is_active(reinterpret_cast<uv_handle_t*>(&turn_end_));
+  if (owes_wake_) return;
+  shared_->wake.notify_one();
+  uv_prepare_start(&turn_end_, [](uv_prepare_t* handle) {
+    auto* pool = static_cast<ThreadPool*>(handle->data);
+    uv_prepare_stop(handle);
+    pool->AbandonIfForked();
+    if (pool->owes_wake_) pool->shared_->wake.notify_one();
+  });
 }
 
 void ThreadPool::RenewThreads() {
@@ -285,6 +303,7 @@ void ThreadPool::Close(std::function<void()> last, std::function<void()> closed)
   };
   uv_close(reinterpret_cast<uv_handle_t*>(&finished_signal_), count_closed);
   uv_close(reinterpret_cast<uv_handle_t*>(&stall_timer_), count_closed);
+  uv_close(reinterpret_cast<uv_handle_t*>(&turn_end_), count_closed);
 }
 
 }  // namespace rdma

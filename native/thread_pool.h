@@ -40,6 +40,7 @@ class ThreadPool {
   struct Shared;
 
   void AbandonIfForked();
+  void WakeThread();
   void WatchForStall();
   void GrowIfStalled();
   void SettleFinished();
@@ -48,12 +49,14 @@ class ThreadPool {
   Napi::Env env_;
   uv_async_t finished_signal_;
   uv_timer_t stall_timer_;
+  uv_prepare_t turn_end_;
+  bool owes_wake_ = false;
   std::shared_ptr<Shared> shared_;
   std::unordered_map<uint64_t, Napi::Promise::Deferred> promises_;
   uint64_t next_job_ = 0;
   uint64_t started_at_last_check_ = 0;
   uint32_t fork_generation_;
-  int open_handles_ = 2;
+  int open_handles_ = 3;
   std::function<void()> closed_;
 };
 

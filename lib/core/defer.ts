@@ -8,6 +8,8 @@ import { prepareForExit } from './exit';
 import { nextTick } from './realm';
 
 class TaskList {
+  /** Changes whenever the list has run. */
+  round = 1;
   private readonly tasks: (Task | undefined)[] = [];
   private next = 0;
   private end = 0;
@@ -31,12 +33,15 @@ class TaskList {
 
   /** Runs the tasks that are added meanwhile too. */
   run(): void {
-    while (this.next !== this.end) {
-      try {
-        this.take().run();
-      } catch (error) {
-        rethrowLater(error);
-      }
+    while (this.next !== this.end) this.runNext();
+    this.round = (this.round & 0x3fff_ffff) + 1;
+  }
+
+  private runNext(): void {
+    try {
+      this.take().run();
+    } catch (error) {
+      rethrowLater(error);
     }
   }
 }
@@ -48,6 +53,7 @@ const deliveryTasks = new TaskList();
 
 export class Task {
   isDeferred = false;
+  lastRound = 0;
 
   constructor(
     readonly run: () => void,
@@ -56,16 +62,33 @@ export class Task {
 }
 
 const state = { willRun: false };
-/** One tick serves many connections, so it must not have the async context of the first. */
+/** One tick serves many connections, so their handlers must not get the async context of the first. */
 const scope = new AsyncResource('RDMA');
-const onTick = (): void => scope.runInAsyncScope(runDeferred);
+
+function onTick(): void {
+  postingTasks.run();
+  if (deliveryTasks.isEmpty) state.willRun = false;
+  else scope.runInAsyncScope(runDeferred);
+}
+
+function requestTick(): void {
+  state.willRun = true;
+  nextTick(onTick);
+}
 
 export function defer(task: Task): void {
   if (task.isDeferred === true) return;
   task.list.add(task);
-  if (state.willRun === true) return;
-  state.willRun = true;
-  nextTick(onTick);
+  if (state.willRun === false) requestTick();
+}
+
+/** True the first time in a tick, when the caller does its work at once. After that it defers `task`. */
+export function isFirstElseDefer(task: Task): boolean {
+  const { round } = task.list;
+  if (task.lastRound === round) return (defer(task), false);
+  task.lastRound = round;
+  if (state.willRun === false) requestTick();
+  return true;
 }
 
 /** Spares the tick, for a caller that is about to call `runDeferred`. */

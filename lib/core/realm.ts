@@ -12,7 +12,8 @@ const main = runInThisContext('globalThis') as typeof globalThis;
 export const { setTimeout, setInterval, setImmediate } = timers;
 export const { clearTimeout, clearInterval, clearImmediate } = timers;
 export const { queueMicrotask } = main;
-export const nextTick = main.process.nextTick.bind(main.process);
+// eslint-disable-next-line @typescript-eslint/unbound-method -- it has no use for `this`
+export const { nextTick } = main.process;
 /** In milliseconds. */
 export const now = performance.now.bind(performance);
 

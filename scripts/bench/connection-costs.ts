@@ -9,7 +9,7 @@ import { cpuEach } from './cpu';
 import { alternate, handOver, ratioOf, type Table } from './report';
 
 const host = '192.0.2.1';
-const [ROUNDS, CONNECTIONS] = [15, 100];
+const [ROUNDS, CONNECTIONS] = [15, 128];
 const [CHANNELS, CHANNEL_ROUNDS] = [4000, 5];
 /** Longer than the default interval, so that every channel has begun to probe. */
 const IDLE_MS = 6000;
@@ -40,11 +40,15 @@ async function sockets(net: typeof tcp, host: string): Promise<Cycle> {
   return () => once(net.connect({ host, port }).end().resume(), 'close');
 }
 
-async function openAndClose(): Promise<Table> {
+async function openAndClose(atOnce: number): Promise<Table> {
   const each = (cycle: Cycle): (() => Promise<number>) =>
-    cpuEach(CONNECTIONS, async () => {
-      for (let i = 0; i < CONNECTIONS; i++) await cycle();
-    });
+    cpuEach(CONNECTIONS, () =>
+      Promise.all(
+        Array.from({ length: atOnce }, async () => {
+          for (let i = 0; i < CONNECTIONS / atOnce; i++) await cycle();
+        }),
+      ),
+    );
   const contenders = {
     '`node:net`': each(await sockets(tcp, '127.0.0.1')),
     verbs: each(await verbs()),
@@ -55,7 +59,7 @@ async function openAndClose(): Promise<Table> {
   await alternate(5, contenders); // while V8 compiles
   const times = await alternate(ROUNDS, contenders);
   return {
-    title: `I. CPU ns at both ends to open and close a connection: median (range) of ${ROUNDS}`,
+    title: `I. CPU ns at both ends to open and close a connection, ${atOnce} at a time: median (range) of ${ROUNDS}`,
     rows: Object.entries(times).map(([connection, ns]) => {
       const value = ratioOf(ns, times['`node:net`']);
       const atMost = targets[connection];
@@ -95,4 +99,4 @@ async function keepAliveCost(): Promise<Table> {
   };
 }
 
-handOver((async () => [await openAndClose(), await keepAliveCost()])());
+handOver((async () => [await openAndClose(1), await openAndClose(32), await keepAliveCost()])());

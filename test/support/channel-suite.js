@@ -252,7 +252,7 @@ function waiting(kit, testOnce) {
     const data = patternOf(MiB + 1);
     const [abandoned, outcomes] = [[], []];
     // Each call is aborted later than the one before, until one is answered first.
-    for (let turns = 1; !outcomes.includes(true); turns = Math.ceil(turns * sized(4, 1.3))) {
+    for (let turns = 0; !outcomes.includes(true); turns = Math.ceil(turns * sized(4, 1.3)) + 1) {
       const [into, controller] = [Buffer.alloc(data.length), new AbortController()];
       const call = client.request(data, { into, signal: controller.signal }).then(
         (reply) => outcomes.push(reply.equals(data)),

@@ -1,5 +1,5 @@
 import { Control, SendRecord, Shared } from '../../binding/layouts';
-import { defer, postingTasks, Task } from '../../core/defer';
+import { defer, isFirstElseDefer, postingTasks, Task } from '../../core/defer';
 import { ignore } from '../../core/errors';
 import { LinkedList } from '../../core/linked-list';
 import { watchAbort } from '../../core/waiting';
@@ -131,8 +131,9 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
 
   private onTickEnd(): void {
     this.flush();
-    if (this.outstanding === 0) this.onEmpty?.();
-    if (!this.owesDrain || !this.owner.permits.sends || this.outstanding >= this.depth) return;
+    if (this.onEmpty !== undefined && this.outstanding === 0) this.onEmpty();
+    if (this.owesDrain === false || !this.owner.permits.sends || this.outstanding >= this.depth)
+      return;
     this.owesDrain = false;
     this.owner.onDrain?.();
   }
@@ -249,9 +250,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
 
   /** Posts now if nothing has been posted in this tick, and otherwise at its end. */
   private schedule(): void {
-    if (this.tickEnd.isDeferred === true) return;
-    defer(this.tickEnd);
-    this.flush();
+    if (isFirstElseDefer(this.tickEnd)) this.flush();
   }
 
   private postBatch(): void {
