@@ -1,6 +1,7 @@
 import { RdmaError } from '..';
 import { integer, ipAddress, options, text } from '../core/arguments';
 import { formatHostPort } from '../core/format';
+import { ProcessHold } from '../core/process-hold';
 import { checkDelays, Retrier } from '../core/retry';
 import { AbortError, after, liveSignal, onAbort } from '../core/waiting';
 import { dial } from '../transport/dial';
@@ -32,6 +33,7 @@ async function connectFirst(
   const isTimed = retrier !== undefined || protocol.fallback === undefined;
   const cancelTimer = after(timeout * (isTimed ? 1 : 2), () => stop.abort());
   const unwatch = onAbort(signal, () => stop.abort());
+  const hold = new ProcessHold();
   let cause: Error | undefined;
   const onFailure = (error: Error): void => {
     if (!mayPass((cause = error))) throw error;
@@ -47,6 +49,7 @@ async function connectFirst(
   } finally {
     cancelTimer();
     unwatch();
+    hold.end();
   }
 }
 

@@ -49,6 +49,20 @@ function lifecycle(kit, testOnce) {
       expect(await inChild(scenario, { host: kit.host, ...kit.common })).toBe('reconnecting');
     },
   );
+
+  testOnce('the wait for a server that is not up yet keeps the process alive', async () => {
+    const scenario = async ({ rdmaChannel, failureOf }, to) => {
+      const server = await rdmaChannel.listenChannels({ ...to, port: 0 });
+      const { port } = server.address();
+      await server.close();
+      // The timer of this signal holds nothing.
+      const waits = { timeout: Infinity, signal: AbortSignal.timeout(1500) };
+      const reconnect = { minDelay: 3_600_000 };
+      return (await failureOf(rdmaChannel.connectChannel({ ...to, ...waits, port, reconnect })))
+        .name;
+    };
+    expect(await inChild(scenario, { host: kit.host, ...kit.common })).toBe('AbortError');
+  });
 }
 
 module.exports = { lifecycle };
