@@ -56,6 +56,30 @@ anyDevice(({ device, host }) => {
     expect(state).toBe('connected');
   });
 
+  test('a reconnecting client follows ref() and unref(), connected or waiting', async () => {
+    const states = await inChild(async ({ rdma, eventually }, host) => {
+      const listener = (await rdma.listen({ host, port: 0 })).unref();
+      const { port } = listener.address();
+      const setup = (conn) => conn.connect();
+      const client = rdma.reconnect({ host, port, setup, minDelay: 3_600_000 });
+      const server = await listener.getRequest();
+      await Promise.all([server.unref().accept(), client.get()]);
+      // This timer fires only if the client keeps the event loop running.
+      const heldState = async () => {
+        client.unref().ref();
+        await new Promise((resolve) => setTimeout(resolve, 100).unref());
+        return client.state;
+      };
+      const connected = await heldState();
+      await server.close();
+      await eventually(() => client.state === 'waiting');
+      const waiting = await heldState();
+      client.unref();
+      return [connected, waiting];
+    }, host);
+    expect(states).toEqual(['connected', 'waiting']);
+  });
+
   test('a listener, a connection and posted work each keep the process alive', async () => {
     const stages = await inChild(
       async ({ connectedPair, rdma }, { host, device }) => {
