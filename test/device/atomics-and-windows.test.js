@@ -99,7 +99,7 @@ for (const type of [1, 2]) {
       await refused(remote);
     });
 
-    onlyIf(!(type === 1), () => {
+    onlyIf(type === 2, () => {
       test('a send with invalidate hands the window back', async () => {
         const { client, server, window, remote, refused } = await lend();
         const messages = server.messages({ size: 8, count: 2 });

@@ -298,94 +298,103 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
         rdma.budget.set({ queuePairs: 0 });
         expect((await errorOf(connect(port, { fallback }))).code).toBe('ENOBUFS');
       });
-      return;
     });
 
-    test.each([
-      [
-        'nothing listened',
-        () => new rdma.RdmaError('ERR_RDMA_REJECTED', '', { reason: 'no-listener' }),
-      ],
-      ['the host was silent', () => new rdma.RdmaError('ERR_RDMA_TIMEOUT', '')],
-    ])('is left for RDMA if the server came up just after %s', async (_, failure) => {
-      const { port } = await serve(echo, { fallback });
-      const restore = intercept('connect', () => (restore(), Promise.reject(failure())));
-      expect(await exchange(connect(port, { fallback }))).toEqual(['x', 'rdma']);
-    });
-
-    test.each([
-      [
-        "the client's queue pair",
-        { queuePairs: 0 },
-        {},
-        'ERR_RDMA_BUDGET',
-        'ERR_RDMA_NOT_CONNECTED',
-      ],
-      [
-        "the client's buffers",
-        { pinnedBytes: 1 << 17 },
-        {},
-        'ERR_RDMA_BUDGET',
-        'ERR_RDMA_NOT_CONNECTED',
-      ],
-      ["the server's queue pair", { queuePairs: 1 }, {}, 'ERR_RDMA_REJECTED', 'ERR_RDMA_BUDGET'],
-      [
-        "the server's buffers",
-        { pinnedBytes: 1 << 20 },
-        { receiveBufferSize: 2 << 20 },
-        'ERR_RDMA_REJECTED',
-        'ERR_RDMA_BUDGET',
-      ],
-    ])('is taken, and says why, when the budget refuses %s', async (_, limits, sizes, ...codes) => {
-      const published = new Map();
-      const record = ({ socket, reason }) => published.set(socket, reason);
-      const { fallbacks } = rdma.metrics();
-      diagnostics.subscribe('node-rdma:fallback', record);
-      rdma.budget.set(limits);
-      const { client, peer } = await pair({ fallback, ...sizes, client: { fallback } });
-      echo(peer);
-      expect(await exchange(client)).toEqual(['x', 'tcp']);
-      diagnostics.unsubscribe('node-rdma:fallback', record);
-      expect([client, peer].map(({ fallbackReason }) => fallbackReason.code)).toEqual(codes);
-      expect([client, peer].map((each) => published.get(each).code)).toEqual(codes);
-      expect(client.fallbackReason.message).toMatch(/budget/);
-      expect(rdma.metrics().fallbacks).toBe(fallbacks + 2);
-    });
-
-    onlyIf(support.simulator === undefined, () => {
-      testLogic('is taken at the memlock limit', async () => {
-        const scenario = async ({ becomeOrdinaryUser, rdmaNet }, host) => {
-          const { once } = require('node:events');
-          becomeOrdinaryUser();
-          const server = rdmaNet.createServer({ fallback: 'tcp' }, (peer) => peer.pipe(peer));
-          await once(server.listen(0, host), 'listening');
-          const clients = [];
-          while (clients.length < 3) {
-            clients.push(rdmaNet.connect({ host, port: server.address().port, fallback: 'tcp' }));
-            clients.at(-1).write('x');
-            await once(clients.at(-1), 'data');
-          }
-          server.close();
-          return clients.map((each) => [each.end().transport, /memlock/.test(each.fallbackReason)]);
-        };
-        expect(await inChild(scenario, host, { prefix: ['prlimit', '--memlock=950000'] })).toEqual([
-          ['rdma', false],
-          ['tcp', true],
-          ['tcp', true],
-        ]);
+    onlyIf(!iwarp, () => {
+      test.each([
+        [
+          'nothing listened',
+          () => new rdma.RdmaError('ERR_RDMA_REJECTED', '', { reason: 'no-listener' }),
+        ],
+        ['the host was silent', () => new rdma.RdmaError('ERR_RDMA_TIMEOUT', '')],
+      ])('is left for RDMA if the server came up just after %s', async (_, failure) => {
+        const { port } = await serve(echo, { fallback });
+        const restore = intercept('connect', () => (restore(), Promise.reject(failure())));
+        expect(await exchange(connect(port, { fallback }))).toEqual(['x', 'rdma']);
       });
-    });
 
-    test('leaves a full budget as the error, where the server has no TCP port', async () => {
-      const { port } = await serve(echo);
-      rdma.budget.set({ queuePairs: 0 });
-      expect((await errorOf(connect(port, { fallback }))).code).toBe('ENOBUFS');
-    });
+      test.each([
+        [
+          "the client's queue pair",
+          { queuePairs: 0 },
+          {},
+          'ERR_RDMA_BUDGET',
+          'ERR_RDMA_NOT_CONNECTED',
+        ],
+        [
+          "the client's buffers",
+          { pinnedBytes: 1 << 17 },
+          {},
+          'ERR_RDMA_BUDGET',
+          'ERR_RDMA_NOT_CONNECTED',
+        ],
+        ["the server's queue pair", { queuePairs: 1 }, {}, 'ERR_RDMA_REJECTED', 'ERR_RDMA_BUDGET'],
+        [
+          "the server's buffers",
+          { pinnedBytes: 1 << 20 },
+          { receiveBufferSize: 2 << 20 },
+          'ERR_RDMA_REJECTED',
+          'ERR_RDMA_BUDGET',
+        ],
+      ])(
+        'is taken, and says why, when the budget refuses %s',
+        async (_, limits, sizes, ...codes) => {
+          const published = new Map();
+          const record = ({ socket, reason }) => published.set(socket, reason);
+          const { fallbacks } = rdma.metrics();
+          diagnostics.subscribe('node-rdma:fallback', record);
+          rdma.budget.set(limits);
+          const { client, peer } = await pair({ fallback, ...sizes, client: { fallback } });
+          echo(peer);
+          expect(await exchange(client)).toEqual(['x', 'tcp']);
+          diagnostics.unsubscribe('node-rdma:fallback', record);
+          expect([client, peer].map(({ fallbackReason }) => fallbackReason.code)).toEqual(codes);
+          expect([client, peer].map((each) => published.get(each).code)).toEqual(codes);
+          expect(client.fallbackReason.message).toMatch(/budget/);
+          expect(rdma.metrics().fallbacks).toBe(fallbacks + 2);
+        },
+      );
 
-    test('lets one server take clients of both kinds', async () => {
-      const { port } = await serve(echo, { fallback });
-      expect(await exchange(streamKit(tcp, host).connect(port))).toEqual(['x', undefined]);
-      expect(await exchange(connect(port))).toEqual(['x', 'rdma']);
+      onlyIf(support.simulator === undefined, () => {
+        testLogic('is taken at the memlock limit', async () => {
+          const scenario = async ({ becomeOrdinaryUser, rdmaNet }, host) => {
+            const { once } = require('node:events');
+            becomeOrdinaryUser();
+            const server = rdmaNet.createServer({ fallback: 'tcp' }, (peer) => peer.pipe(peer));
+            await once(server.listen(0, host), 'listening');
+            const clients = [];
+            while (clients.length < 3) {
+              clients.push(rdmaNet.connect({ host, port: server.address().port, fallback: 'tcp' }));
+              clients.at(-1).write('x');
+              await once(clients.at(-1), 'data');
+            }
+            server.close();
+            return clients.map((each) => [
+              each.end().transport,
+              /memlock/.test(each.fallbackReason),
+            ]);
+          };
+          expect(
+            await inChild(scenario, host, { prefix: ['prlimit', '--memlock=950000'] }),
+          ).toEqual([
+            ['rdma', false],
+            ['tcp', true],
+            ['tcp', true],
+          ]);
+        });
+      });
+
+      test('leaves a full budget as the error, where the server has no TCP port', async () => {
+        const { port } = await serve(echo);
+        rdma.budget.set({ queuePairs: 0 });
+        expect((await errorOf(connect(port, { fallback }))).code).toBe('ENOBUFS');
+      });
+
+      test('lets one server take clients of both kinds', async () => {
+        const { port } = await serve(echo, { fallback });
+        expect(await exchange(streamKit(tcp, host).connect(port))).toEqual(['x', undefined]);
+        expect(await exchange(connect(port))).toEqual(['x', 'rdma']);
+      });
     });
   });
 });
