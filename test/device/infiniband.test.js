@@ -15,7 +15,7 @@ const textOf = async (source) => String((await nextOf(source)).data);
 const endpointsAt = (...hosts) =>
   Promise.all(hosts.map(async (host) => own(await rdma.createDatagramEndpoint({ host }))));
 
-onFabric(({ device, host, partitions }) => {
+onFabric(({ device, host, partitions = [[], []] }) => {
   const { ports, transport } = rdma.listDevices().find(({ name }) => name === device);
   const [lids, gids] = [ports.map(({ lid }) => lid), ports.map(({ gids }) => gids[0].gid)];
   let context, pd;
