@@ -220,6 +220,7 @@ function noteClosing(end, target, { hasDeadline, withError }) {
   } else if (target in memory) {
     link.isDisturbed = true;
     end.losesLocalRegion ||= target === 'localRegion';
+    end.losesExposedRegion ||= target === 'exposedRegion';
     // Waiting for its work without a deadline is the one way to close memory that harms nothing.
     if (hasDeadline || target !== 'localRegion') link.excuse();
   }

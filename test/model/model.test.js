@@ -15,6 +15,12 @@ test('random programs break no rule of the model', () => {
   expect(count('messages')).toBeGreaterThan(count('connections'));
 });
 
+test('a message that comes after destroy() has stopped the reposting is no overrun', () => {
+  const args = [SCRIPT, '--replay', '2971', '--profile', 'mlx5,irdma-iwarp'];
+  const { status, stdout } = spawnSync(process.execPath, args, { encoding: 'utf8' });
+  expect([status, stdout]).toEqual([0, expect.stringMatching(/^\d+ scenarios/m)]);
+});
+
 test('a seed stands for one scenario', () => {
   const [first, again, next] = [7, 7, 8].map((seed) => describeScenario(generate(seed)));
   expect(again).toBe(first);

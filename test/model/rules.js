@@ -160,7 +160,9 @@ function mayMiss(end) {
   const isSilent = (each) => each.mayOverrun && !each.hasPool;
   const isReported = failure !== undefined || peer.failure !== undefined;
   const wasCut = end.isClosing || peer.hasDeadline || link.hasVanished;
-  return isReported || wasCut || isSilent(end) || isSilent(peer);
+  // A write to a closed region succeeds too, and siw then ends the connection without a reason.
+  const mayBeRefused = end.losesExposedRegion && link.usesRemoteMemory;
+  return isReported || wasCut || mayBeRefused || isSilent(end) || isSilent(peer);
 }
 
 function checkMessages(end) {

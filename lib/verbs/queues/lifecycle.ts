@@ -232,6 +232,8 @@ export abstract class Lifecycle
       this.poll(); // A failed completion says more than the event does.
       if (type === 'qpFatal' && this.#wasRefusedByTcp) return;
       const overrun = this.overrunCount();
+      // A close stops reposting, so a peer that keeps within the count can empty the queue then.
+      if (overrun !== undefined && this.#isStopping && this.#ending === undefined) return;
       this.destroy(overrun === undefined ? failure : failures.overrunError(overrun));
     } else if (type === 'communicationEstablished') {
       this.#link?.onEarlyPacket();
