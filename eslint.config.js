@@ -8,32 +8,32 @@ const plainHelpers =
   'arguments|async-queue|cluster|defer|diagnostics|dial|exit|format|free-port|ip|linked-list|process-hold|public-class|realm|ref-counted|resource|retry|summary|thrown|waiting';
 const verbsFolders = ['api', 'device', 'memory', 'engine', 'queues'];
 
-/** Forbids the files in `folder` the relative imports that begin with any of `paths`. */
-function forbid(folder, paths, allowTypeImports = false) {
-  const regex = `^(\\.\\./)+(${paths.join('|')})(/|$)`;
+const startingWith = (paths) => `^(\\.\\./)+(${paths.join('|')})(/|$)`;
+
+/**
+ * Forbids the files in `folder` the relative imports that begin with any of `paths`. From
+ * `typesOnly` they may import types, and nothing else.
+ */
+function forbid(folder, paths, typesOnly) {
+  const patterns = [{ regex: startingWith(paths) }];
+  if (typesOnly) patterns.push({ regex: startingWith(typesOnly), allowTypeImports: true });
   return {
     files: [`lib/${folder}/**`],
-    rules: { 'no-restricted-imports': ['error', { patterns: [{ regex, allowTypeImports }] }] },
+    rules: { 'no-restricted-imports': ['error', { patterns }] },
   };
 }
 
 /** Only the command line imports the lab. */
 const above = (layer) => [...layers.slice(layers.indexOf(layer) + 1), 'lab'];
 
-/** A folder imports only from those before it. Within verbs, types may come from anywhere. */
+/** A folder imports only from those before it. Those of verbs may name a context or domain as a type. */
 const importsGoOneWay = [
   ...['binding', 'core', 'drivers', 'verbs'].map((layer) => forbid(layer, above(layer))),
   ...verbsFolders.map((folder, index) =>
     forbid(
       `verbs/${folder}`,
-      [
-        ...verbsFolders.slice(index + 1),
-        'context',
-        'protection-domain',
-        'index',
-        ...above('verbs'),
-      ],
-      true,
+      [...verbsFolders.slice(index + 1), 'index', ...above('verbs')],
+      ['context', 'protection-domain'],
     ),
   ),
   // The connection manager sees verbs through its index and its public declarations.

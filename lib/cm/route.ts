@@ -151,9 +151,11 @@ export async function tryAddresses<T>(
 ): Promise<T> {
   liveSignal(signal);
   loadProviders();
+  const stop = new AbortController();
+  const explain = (error: Error): Error => (stop.signal.reason as Error | undefined) ?? error;
   const tryOne = async (address: string, overtaken: AbortSignal): Promise<[T, CmId]> => {
     const id = EventChannel.newId(datagrams);
-    const unwatch = onAbort(overtaken, (error) => id.destroy(failure ?? error));
+    const unwatch = onAbort(overtaken, (error) => id.destroy(explain(error)));
     const attempting = attempt(id, address);
     try {
       return [await abortable(attempting, overtaken), id];
@@ -166,10 +168,8 @@ export async function tryAddresses<T>(
   };
 
   const hold = new ProcessHold();
-  const stop = new AbortController();
-  let failure: Error | undefined;
   let addresses: string[] | undefined;
-  const giveUp = (error: Error): void => stop.abort((failure ??= error));
+  const giveUp = (error: Error): void => stop.abort(error);
   const action = `connect to ${formatHostPort(host, port)}`;
   const cancelTimer = after(timeout, () =>
     giveUp(
@@ -193,7 +193,7 @@ export async function tryAddresses<T>(
     });
     return result;
   } catch (error) {
-    throw failure ?? error;
+    throw explain(error as Error);
   } finally {
     cancelTimer();
     unwatch();

@@ -1,6 +1,7 @@
 /** Checks on what callers pass. Misuse is a TypeError or RangeError, with Node's usual codes. */
 import { isIP } from 'node:net';
 import { inspect } from 'node:util';
+import { withoutZone } from './ip';
 
 export const MAX_UINT32 = 0xffff_ffff;
 const MAX_TIMER_MS = 0x7fff_ffff;
@@ -150,6 +151,6 @@ export function hostName(name: string, value: unknown): string {
 
 export function ipAddress(name: string, value: unknown): string {
   const address = hostName(name, value);
-  if (isIP(address.split('%')[0]) !== 0) return address;
+  if (isIP(withoutZone(address)) !== 0) return address;
   throw wrongValue(`${name} must be an IP address, but is '${address}'.`);
 }

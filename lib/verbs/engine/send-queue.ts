@@ -203,7 +203,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
 
   /** For a `post*` call. After false, `onDrain` is called when there is room. */
   protected hasFreeSlot(): boolean {
-    if (this.size - this.hidden < this.depth) return true;
+    if (this.outstanding < this.depth) return true;
     this.owesDrain = true;
     return false;
   }
