@@ -38,10 +38,10 @@ const importsGoOneWay = [
   ),
   // The connection manager sees verbs through its index and its public declarations.
   forbid('cm', ['verbs/(?!api$).*', ...above('cm')]),
-  // Streams and channels use the public API, and the helpers that know nothing of RDMA.
+  // Streams and channels use the public API, the local domain, and the helpers that know nothing of RDMA.
   ...['transport', 'net', 'channel'].map((layer) =>
     forbid(layer, [
-      ...['binding', 'verbs', 'cm', 'net', ...above(layer)],
+      ...['binding', 'verbs(?!/local-domain$)', 'cm', 'net', ...above(layer)],
       ...[`core/(?!(${plainHelpers})$).*`, 'drivers/(?!tcp-table$).*'],
     ]),
   ),

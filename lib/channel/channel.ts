@@ -1,4 +1,5 @@
-import { RdmaError, type WaitOptions } from '..';
+import type { Duplex } from 'node:stream';
+import { type CloseOptions, RdmaError, type WaitOptions } from '..';
 import { duration, options } from '../core/arguments';
 import { noteFallback } from '../core/diagnostics';
 import { formatHostPort } from '../core/format';
@@ -9,28 +10,37 @@ import type { Retrier } from '../core/retry';
 import type { Summary } from '../core/summary';
 import { checkSignal, liveSignal, NEVER } from '../core/waiting';
 import type * as api from './api';
-import { closedError, lostMessagesError, missedMessagesError, warnOf } from './errors';
-import { greet } from './greeting';
-import { Inbox } from './inbox';
+import { fieldsOf, REQUEST_KEYS, SEND_KEYS } from './call-options';
+import { closedError, lostMessagesError, missedMessagesError, warnOf, withSent } from './errors';
+import { unlessInsideHandler } from './handlers';
+import type { Applicant } from './handshake';
+import { Limits } from './limits';
 import type { Link } from './link';
+import { Mailbox } from './mailbox';
 import { destinationOf, sourceOf } from './memory';
-import { Operation } from './operation';
+import { NO_BYTES, Operation } from './operation';
 import { Session, type SessionOwner } from './session';
 import type { Settings } from './settings';
+import { createStream } from './stream';
+import { isTraced, traceCaller } from './tracing';
+import { Refusal } from './wire';
 
-const SEND_KEYS = ['signal', 'timeout'] as const;
-const REQUEST_KEYS = [...SEND_KEYS, 'into'] as const;
-
-/** How a channel gets its connections. */
-export interface Connector {
-  /** The channel's parent, unless it is a client. */
-  server?: AnyResource;
+/** What a server gives each of its channels. */
+export interface Host {
+  readonly server: AnyResource;
+  readonly limits: Limits;
+  readonly isFull: boolean;
   /** Gives a client's identity, or something falsy to refuse it. It never rejects. */
-  admit?(signal: AbortSignal): Promise<unknown>;
+  readonly admit: ((applicant: Applicant) => Promise<unknown>) | undefined;
   /** False if nothing listens. */
-  onHandlerError?(error: Error, channel: Channel): boolean;
-  /** Called as each becomes ready, before its first request. */
-  onReady?(channel: Channel): void;
+  onHandlerError(error: Error, channel: Channel, method: string | undefined): boolean;
+  /** Called before the channel's first request. */
+  onReady(channel: Channel): void;
+}
+
+/** How a channel gets its connections. A client has no `host`. */
+export interface Connector {
+  host?: Host;
   reconnect?: { retrier: Retrier; openLink(signal: AbortSignal): Promise<Link> };
 }
 
@@ -40,6 +50,12 @@ interface Owner extends SessionOwner {
   identity?: unknown;
 }
 
+export function noStats(): api.ChannelStats {
+  const sent = { requestsSent: 0, messagesSent: 0, bytesSent: 0 };
+  const received = { requestsReceived: 0, messagesReceived: 0, bytesReceived: 0 };
+  return { ...sent, ...received, pending: 0, unanswered: 0, unread: 0, reconnects: 0 };
+}
+
 /** What outlives a connection: the unread messages, the counts, and the calls that wait for the next. */
 export class Channel extends RefCounted implements api.Channel {
   readonly #settings: Settings;
@@ -47,14 +63,18 @@ export class Channel extends RefCounted implements api.Channel {
   readonly #owner: Owner;
   readonly #waiting = new LinkedList<Operation>();
   readonly #stopReconnecting = new AbortController();
+  /** With the end of each. Beside the latest, those of servers that are closing finish their calls. */
+  readonly #sessions = new Map<Session, Promise<void>>();
   /** Settles when its last connection has ended. */
-  readonly #running: Promise<void>;
+  #running!: Promise<void>;
   /** The latest that was ready. */
   #session: Session;
+  /** Settles when no connection so far can bring another message. */
+  #messagesEnded: Promise<unknown> | undefined;
   #lastError: Error | undefined;
   /** Messages that were dropped, though the channel has not failed. */
   #loss: Error | undefined;
-  /** The next `send()` rejects with this. */
+  /** The next `send()` or `flush()` rejects with this. */
   #untoldLoss: Error | undefined;
 
   /** Greets the peer over `link`, which is closed if that fails. */
@@ -64,41 +84,44 @@ export class Channel extends RefCounted implements api.Channel {
     connector: Connector,
     signal: AbortSignal,
   ): Promise<Channel> {
-    const { maxMessageSize, onRequest, scope, timeout } = settings;
-    const sent = { requestsSent: 0, messagesSent: 0, bytesSent: 0 };
-    const received = { requestsReceived: 0, messagesReceived: 0, bytesReceived: 0 };
+    const { host } = connector;
+    const admit = host?.admit;
     const owner: Owner = {
+      ...settings,
       channel: undefined!,
-      maxMessageSize,
-      onRequest,
-      scope,
-      inbox: new Inbox(),
-      stats: { ...sent, ...received, pending: 0, unanswered: 0, unread: 0, reconnects: 0 },
-      admit:
-        connector.admit && (async (signal) => !!(owner.identity = await connector.admit!(signal))),
-      onHandlerError(error) {
-        if (!connector.onHandlerError?.(error, owner.channel)) warnOf('A request handler', error);
+      mailbox: new Mailbox(),
+      limits: host?.limits ?? new Limits(settings),
+      stats: noStats(),
+      gate: host && {
+        isFull: host.isFull,
+        admit: admit && (async (applicant) => !!(owner.identity = await admit(applicant))),
+      },
+      onHandlerError(error, method) {
+        if (!host?.onHandlerError(error, owner.channel, method)) warnOf('A request handler', error);
       },
       onReady(session) {
         owner.channel ??= new Channel(session, owner, settings, connector);
         owner.channel.#onReady(session);
       },
     };
-    await greet(new Session(link, owner, connector.server === undefined), timeout, signal);
+    await new Session(link, owner).start(settings.timeout, signal);
     return owner.channel;
   }
 
   private constructor(session: Session, owner: Owner, settings: Settings, connector: Connector) {
-    super('channel', connector.server ? [connector.server] : []);
+    super('channel', connector.host ? [connector.host.server] : []);
     this.#session = session;
     this.#owner = owner;
     this.#settings = settings;
     this.#connector = connector;
-    this.#running = this.#run();
   }
 
   get transport(): 'rdma' | 'tcp' {
     return this.#session.link.transport;
+  }
+
+  get device(): string | undefined {
+    return this.#session.link.path?.conn.device;
   }
 
   get fallbackReason(): RdmaError | undefined {
@@ -111,6 +134,14 @@ export class Channel extends RefCounted implements api.Channel {
 
   get identity(): unknown {
     return this.#owner.identity;
+  }
+
+  get localAddress(): string {
+    return this.#session.link.local.address;
+  }
+
+  get localPort(): number {
+    return this.#session.link.local.port;
   }
 
   get remoteAddress(): string {
@@ -131,16 +162,33 @@ export class Channel extends RefCounted implements api.Channel {
     return this.#connector.reconnect === undefined ? 'closing' : 'reconnecting';
   }
 
-  request(data: api.Data, given?: api.RequestOptions): Promise<Buffer> {
-    return this.#start('request', data, given) as Promise<Buffer>;
+  /** @internal The latest connection. */
+  get session(): Session {
+    return this.#session;
+  }
+
+  request(data: api.Data, given?: api.RequestOptions): Promise<Buffer>;
+  request(data: api.Data, given: api.ListRequestOptions): Promise<Buffer[]>;
+  request(data: api.Data, given?: api.RequestOptions | api.ListRequestOptions): Promise<unknown> {
+    return this.#start('request', data, given as api.RequestOptions);
   }
 
   send(data: api.Data, given?: api.SendOptions): Promise<void> {
     return this.#start('message', data, given) as Promise<void>;
   }
 
+  flush(given?: api.SendOptions): Promise<void> {
+    return this.#start('flush', NO_BYTES, given) as Promise<void>;
+  }
+
+  openStream(given?: api.StreamOptions): Duplex {
+    const [stream, call] = createStream(given);
+    this.submit(call);
+    return stream;
+  }
+
   messages(given?: WaitOptions): AsyncIterableIterator<Buffer> {
-    return this.#owner.inbox.iterator(checkSignal(options('options', given, ['signal']).signal));
+    return this.#owner.mailbox.iterator(checkSignal(options('options', given, ['signal']).signal));
   }
 
   [Symbol.asyncIterator](): AsyncIterator<Buffer> {
@@ -148,15 +196,40 @@ export class Channel extends RefCounted implements api.Channel {
   }
 
   stats(): api.ChannelStats {
-    const { stats, inbox } = this.#owner;
-    return { ...stats, unanswered: this.#session.unanswered, unread: inbox.unread };
+    const { stats, mailbox } = this.#owner;
+    let unanswered = 0;
+    for (const { responder } of this.#sessions.keys()) unanswered += responder.unanswered;
+    return { ...stats, unanswered, unread: mailbox.unread };
+  }
+
+  override close(given?: CloseOptions): Promise<void> {
+    const hasHandlers = this.stats().unanswered > 0;
+    return hasHandlers ? unlessInsideHandler(super.close(given)) : super.close(given);
   }
 
   override toJSON(): Summary {
-    const { state, transport } = this;
+    const { state, transport, device } = this;
     const { pending, unanswered, unread } = this.stats();
     const peer = formatHostPort(this.remoteAddress, this.remotePort);
-    return { ...super.toJSON(), state, transport, peer, pending, unanswered, unread };
+    return { ...super.toJSON(), state, transport, device, peer, pending, unanswered, unread };
+  }
+
+  /** @internal Tells the client that it is refused, and ends the channel with `error`. */
+  refuse(error: Error): void {
+    this.#session.refuse(Refusal.NotAdmitted, error);
+  }
+
+  /** @internal */
+  submit(operation: Operation): void {
+    if (operation.isOver) return;
+    const isCall = operation.kind === 'request' || operation.kind === 'stream';
+    (operation.stats = this.#owner.stats).pending++;
+    if (isCall && isTraced()) traceCaller(this, operation);
+    if (operation.isOver) return;
+    if (!isCall && this.#untoldLoss !== undefined) this.#tellOfLoss(operation);
+    else if (this.#session.isOpen) this.#session.submit(operation);
+    else if (this.state === 'reconnecting') operation.waitIn(this.#waiting);
+    else operation.fail(closedError(this.failure));
   }
 
   /** Misuse rejects. The options come first, since their getters may close anything. */
@@ -166,25 +239,32 @@ export class Channel extends RefCounted implements api.Channel {
       const checked = options('options', given, kind === 'request' ? REQUEST_KEYS : SEND_KEYS);
       const timeout = duration('timeout', checked.timeout, Infinity);
       const signal = liveSignal(checked.signal);
+      const fields = fieldsOf(checked);
       if (checked.into !== undefined) into = destinationOf(checked.into);
-      operation = new Operation(kind, sourceOf('data', data), into, this.#owner.stats);
+      operation = new Operation(kind, sourceOf('data', data), into);
+      operation.fields = fields;
       if (given !== undefined) operation.limitBy(signal, timeout);
     } catch (error) {
-      into?.slice?.release();
-      if (operation === undefined) return Promise.reject(error as Error);
-      operation.fail(error as Error);
-      return operation.promise;
+      if (operation !== undefined) return (operation.fail(error as Error), operation.promise);
+      into?.release();
+      const isCall = kind === 'request' && error instanceof Error;
+      return Promise.reject(isCall ? withSent(error, false) : (error as Error));
     }
-    if (kind === 'message' && this.#untoldLoss !== undefined) this.#tellOfLoss(operation);
-    else if (this.#session.isOpen) this.#session.submit(operation);
-    else if (this.state === 'reconnecting') operation.waitIn(this.#waiting);
-    else operation.fail(closedError(this.failure));
+    this.submit(operation);
     return operation.promise;
   }
 
   #onReady(session: Session): void {
     if (session !== this.#session) this.#owner.stats.reconnects++;
     this.#session = session;
+    const ended = this.#watch(session).finally(() => this.#sessions.delete(session));
+    this.#sessions.set(session, ended);
+    this.#running ??= this.#run();
+    const earlier = this.#messagesEnded;
+    if (earlier === undefined) session.inbox.open();
+    else void earlier.then(() => session.isOver || session.inbox.open());
+    const last = Promise.race([ended, session.peerDone.promise]);
+    this.#messagesEnded = Promise.all([earlier, last]).then(() => {});
     session.link.unref();
     const reason = this.fallbackReason;
     if (reason !== undefined) noteFallback({ channel: this, reason });
@@ -192,56 +272,62 @@ export class Channel extends RefCounted implements api.Channel {
       operation.stopWaiting();
       session.submit(operation);
     }
-    this.#connector.onReady?.(this);
+    this.#connector.host?.onReady(this);
+  }
+
+  /** Reports how a connection has ended. */
+  async #watch(session: Session): Promise<void> {
+    const failure = await session.closed;
+    this.#lastError = failure ?? this.#lastError;
+    this.#loss ??= session.cutOff;
+    if (!this.isOpen || this.#connector.reconnect === undefined) return this.noteFailure(failure);
+    if (failure !== undefined) this.publishError(failure);
+    if (session.lostOutgoing > 0) this.#onLoss(lostMessagesError(session.lostOutgoing, failure));
+    if (session.hasLostIncoming) this.#onGap(missedMessagesError(failure));
   }
 
   async #run(): Promise<void> {
     const { reconnect } = this.#connector;
-    for (let session; session !== this.#session;) {
+    for (let session; reconnect !== undefined && session !== this.#session;) {
       session = this.#session;
-      const failure = await session.closed;
-      this.#lastError = failure ?? this.#lastError;
-      this.#loss ??= session.cutOff;
-      if (!this.isOpen || reconnect === undefined) {
-        this.noteFailure(failure);
-        break;
-      }
-      if (failure !== undefined) this.publishError(failure);
-      if (session.hasLostOutgoing) this.#onLoss(lostMessagesError(failure));
-      if (session.hasLostIncoming) this.#onGap(missedMessagesError(failure));
+      await Promise.race([this.#sessions.get(session), session.peerClosing.promise]);
+      if (!this.isOpen) break;
+      if (!session.isOver) reconnect.retrier.expectReplacement();
       await this.#connectAgain(reconnect);
     }
+    await Promise.all(this.#sessions.values());
     this.startClosing(NEVER);
   }
 
   /** Calls wait meanwhile, each until its own signal or timeout. Only a close ends the attempts. */
   async #connectAgain(how: NonNullable<Connector['reconnect']>): Promise<void> {
-    const attempt = async (signal: AbortSignal): Promise<void> => {
-      const session = new Session(await how.openLink(signal), this.#owner, true);
-      await greet(session, this.#settings.timeout, signal);
-    };
+    const attempt = async (signal: AbortSignal): Promise<void> =>
+      new Session(await how.openLink(signal), this.#owner).start(this.#settings.timeout, signal);
     const { signal } = this.#stopReconnecting;
     await how.retrier.run(attempt, signal, (error) => (this.#lastError = error)).catch(() => {});
   }
 
   protected override async windDown(): Promise<void> {
-    const session = this.#session;
+    const sessions = [...this.#sessions.keys()];
     if (this.#connector.reconnect !== undefined) this.#stopReconnecting.abort();
-    if (this.isDestroyed) session.destroy(this.failure);
-    else session.close();
+    if (this.isDestroyed) this.onEarlierDeadline();
+    for (const session of sessions) session.close();
     // Calls that wait for a connection have not begun, and no new one will come for them.
     if (this.#waiting.length > 0) this.noteFailure(closedError());
     for (const operation of this.#waiting.toArray()) operation.flush(this.failure!);
     await this.untilDeadline(this.#running);
-    if (!session.isOver && session.isBusy) this.noteFailure(closeTimeout(this.deadline.timeout));
-    session.destroy(this.failure);
+    if (sessions.some((session) => !session.isOver && session.isBusy)) {
+      this.noteFailure(closeTimeout(this.deadline.timeout));
+    }
+    for (const session of sessions) session.destroy(this.failure);
     await this.#running;
-    this.#owner.inbox.end(this.failure);
+    this.#owner.mailbox.end(this.failure);
     this.noteFailure(this.#loss);
   }
 
   protected override onEarlierDeadline(): void {
-    if (this.isDestroyed) this.#session.destroy(this.failure);
+    if (this.isDestroyed)
+      for (const session of this.#sessions.keys()) session.destroy(this.failure);
   }
 
   /** A sender that awaits nothing more still gets the warning. */
@@ -250,7 +336,7 @@ export class Channel extends RefCounted implements api.Channel {
     this.#untoldLoss = error;
     process.emitWarning(error.message, { code: 'RDMA_MESSAGES_LOST' });
     for (const each of this.#waiting.toArray()) {
-      if (each.kind === 'message') this.#tellOfLoss(each, error);
+      if (each.kind === 'message' || each.kind === 'flush') this.#tellOfLoss(each, error);
     }
   }
 
@@ -261,7 +347,7 @@ export class Channel extends RefCounted implements api.Channel {
 
   #onGap(error: RdmaError): void {
     this.#loss ??= error;
-    this.#owner.inbox.markGap(error);
+    this.#owner.mailbox.markGap(error);
   }
 }
 

@@ -9,13 +9,13 @@ import type * as api from './api';
 import { Channel, type Connector } from './channel';
 import { RefusalError } from './errors';
 import type { Link } from './link';
-import { checkSettings, COMMON_KEYS, type Settings } from './settings';
+import { checkSettings, CLIENT_KEYS, type Settings } from './settings';
 
 /** No wait would mend these. */
 const LASTING_FAILURES = ['ERR_RDMA_NO_DEVICE', 'ERR_RDMA_PROTOCOL', 'ERR_RDMA_ADDRESS'];
 
 /** A name that is unknown now may be known once its service is up. */
-function mayPass(error: Error): boolean {
+export function mayPass(error: Error): boolean {
   if (!(error instanceof RdmaError) || error instanceof RefusalError) return false;
   return error.syscall === 'getaddrinfo' || !LASTING_FAILURES.includes(error.code);
 }
@@ -60,22 +60,39 @@ function checkReconnect(reconnect: api.ConnectChannelOptions['reconnect']): Retr
   return new Retrier(checkDelays(delays));
 }
 
+export const TARGET_KEYS = ['host', 'port', 'sourceAddress'] as const;
+
+export function checkTarget({ host, port, sourceAddress }: Partial<api.Target>): api.Target {
+  return {
+    host: text('host', host),
+    port: integer('port', port, 1, 65535),
+    sourceAddress:
+      sourceAddress === undefined ? undefined : ipAddress('sourceAddress', sourceAddress),
+  };
+}
+
+/** With a `retrier`, the channel connects again whenever its connection ends. */
+export function connectTo(
+  { host, port, sourceAddress }: api.Target,
+  settings: Settings,
+  signal: AbortSignal | undefined,
+  retrier?: Retrier,
+): Promise<Channel> {
+  const openLink = (signal: AbortSignal): Promise<Link> =>
+    dial({ host, port, localAddress: sourceAddress, signal }, settings.protocol);
+  const connector: Connector = { reconnect: retrier && { retrier, openLink } };
+  const attempt = async (signal: AbortSignal): Promise<Channel> =>
+    Channel.open(await openLink(signal), settings, connector, signal);
+  return connectFirst(formatHostPort(host, port), settings, retrier, signal, attempt);
+}
+
 /** Connects to a server of `listenChannels`. */
 export async function connectChannel(
   connectOptions: api.ConnectChannelOptions,
 ): Promise<api.Channel> {
-  const given = options('options', connectOptions, [...COMMON_KEYS, 'reconnect', 'sourceAddress']);
-  const host = text('host', given.host);
-  const port = integer('port', given.port, 1, 65535);
-  const source = given.sourceAddress;
-  const localAddress = source === undefined ? undefined : ipAddress('sourceAddress', source);
-  const settings = checkSettings(given);
+  const keys = [...TARGET_KEYS, ...CLIENT_KEYS, 'reconnect', 'signal'] as const;
+  const given = options('options', connectOptions, keys);
+  const [target, settings] = [checkTarget(given), checkSettings(given)];
   const retrier = checkReconnect(given.reconnect);
-  const openLink = (signal: AbortSignal): Promise<Link> =>
-    dial({ host, port, localAddress, signal }, settings.protocol);
-  const connector: Connector = { reconnect: retrier && { retrier, openLink } };
-  const attempt = async (signal: AbortSignal): Promise<Channel> =>
-    Channel.open(await openLink(signal), settings, connector, signal);
-  const signal = liveSignal(given.signal);
-  return connectFirst(formatHostPort(host, port), settings, retrier, signal, attempt);
+  return connectTo(target, settings, liveSignal(given.signal), retrier);
 }

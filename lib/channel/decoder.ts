@@ -1,46 +1,74 @@
 import { Buffer } from 'node:buffer';
-import { RemoteRegion } from '..';
-import { Frame, HEADER_BYTES, MAX_INLINE_BYTES, MAX_PIECE_BYTES, protocolError } from './wire';
+import { decodeFields, type Fields, NO_FIELDS } from './fields';
+import {
+  Flag,
+  Frame,
+  HEADER_BYTES,
+  MAGIC,
+  MAX_CHUNK_BYTES,
+  MAX_FIELDS_BYTES,
+  MAX_HANDSHAKE_BYTES,
+  MAX_INLINE_BYTES,
+  protocolError,
+} from './wire';
+
+/** The frame that is being handed over. Its bytes are valid only during that call. */
+export class Incoming {
+  type = Frame.Hello;
+  flags = 0;
+  id = 0;
+  length = 0;
+  fields = NO_FIELDS;
+  fieldsBytes = 0;
+  /** How many bytes of payload follow the fields. */
+  payloadBytes = 0;
+  /** Has the payload at `at`. */
+  bytes: Buffer = Buffer.alloc(0);
+  at = 0;
+  /** Whether `bytes` was allocated for this frame alone. */
+  isOwn = false;
+
+  get hasPayload(): boolean {
+    return (this.flags & Flag.Payload) !== 0;
+  }
+
+  view(): Uint8Array {
+    return new Uint8Array(this.bytes.buffer, this.bytes.byteOffset + this.at, this.payloadBytes);
+  }
+
+  /** The payload to keep. It is not from Node's shared pool, where a transfer would take its neighbours too. */
+  take(): Buffer {
+    if (this.isOwn && this.at === 0) return this.bytes;
+    const payload = Buffer.allocUnsafeSlow(this.payloadBytes);
+    payload.set(this.view());
+    return payload;
+  }
+}
 
 export interface FrameReader {
   /** No more frames are handed over once this is true. */
   readonly isOver: boolean;
-  /** `payload` is new memory, and undefined for a frame that has none. */
-  onFrame(type: Frame, id: number, length: number, payload: Buffer | undefined): void;
-}
-
-const NONE = -1;
-
-/** How many bytes follow the header. Each bound holds before anything is allocated. */
-function payloadBytes(type: Frame, length: number): number {
-  if (type >= Frame.Message && type <= Frame.Reply)
-    return length > MAX_INLINE_BYTES ? NONE : length;
-  if (type === Frame.Grant) return RemoteRegion.BYTES;
-  if (type === Frame.Error || type === Frame.Data) {
-    const most = type === Frame.Error ? MAX_INLINE_BYTES : MAX_PIECE_BYTES;
-    if (length > most) throw protocolError(`a frame of type ${type} has ${length} bytes`);
-    return length;
-  }
-  if ((type >= Frame.Cancel && type <= Frame.Done) || type === Frame.Hello) return NONE;
-  throw protocolError(`there is no frame of type ${type}`);
+  /** Until this is true, frames must be small. */
+  readonly isReady: boolean;
+  /** A Data frame comes in as many parts as it arrived in. */
+  onFrame(frame: Incoming): void;
 }
 
 /** Buffer's own methods spend more on their checks than a small call can spare. */
-function wordAt(bytes: Buffer, at: number): number {
+export function wordAt(bytes: Buffer, at: number): number {
   return (bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24)) >>> 0;
 }
 
 /** Cuts a stream of bytes into frames, wherever its chunks end. */
 export class Decoder {
   readonly #reader: FrameReader;
+  readonly #frame = new Incoming();
   readonly #header = Buffer.alloc(HEADER_BYTES);
-  /** What is being filled: the header, or the payload that follows it. */
-  #partial: Buffer = this.#header;
+  #hasGreeting = false;
+  /** What is being filled: the header, or what follows it. Data is passed on instead. */
+  #partial = this.#header;
   #filled = 0;
-  #type = 0;
-  #id = 0;
-  #length = 0;
-  #payloadBytes = 0;
+  #dataLeft = 0;
 
   constructor(reader: FrameReader) {
     this.#reader = reader;
@@ -48,42 +76,84 @@ export class Decoder {
 
   /** Whether a one-way message has begun to arrive, and is not whole. */
   get isWithinMessage(): boolean {
-    return this.#partial !== this.#header && this.#type === Frame.Message;
+    return this.#partial !== this.#header && this.#frame.type === Frame.Message;
   }
 
-  /** It keeps nothing of `bytes`. Throws ERR_RDMA_PROTOCOL. */
+  /** Throws ERR_RDMA_PROTOCOL. */
   push(bytes: Buffer, at: number, end: number): void {
-    const { buffer, byteOffset } = bytes;
     while (at < end && !this.#reader.isOver) {
-      const partial = this.#partial;
-      if (partial === this.#header && this.#filled === 0 && end - at >= HEADER_BYTES) {
-        this.#onHeader(bytes, at);
-        at += HEADER_BYTES;
-        continue;
+      if (this.#dataLeft > 0) at = this.#passData(bytes, at, end);
+      else if (this.#partial !== this.#header || this.#filled > 0 || end - at < HEADER_BYTES) {
+        at = this.#fill(bytes, at, end);
+      } else {
+        this.#readHeader(bytes, at);
+        at = this.#startBody(bytes, at + HEADER_BYTES, end);
       }
-      const size = partial === this.#header ? HEADER_BYTES : this.#payloadBytes;
-      const count = Math.min(end - at, size - this.#filled);
-      partial.set(new Uint8Array(buffer, byteOffset + at, count), this.#filled);
-      at += count;
-      if ((this.#filled += count) < size) return;
-      this.#filled = 0;
-      if (partial === this.#header) this.#onHeader(partial, 0);
-      else this.#deliver(partial);
+    }
+    this.#frame.bytes = this.#header;
+    this.#frame.fields = NO_FIELDS;
+  }
+
+  #fill(bytes: Buffer, at: number, end: number): number {
+    const partial = this.#partial;
+    const count = bytes.copy(partial, this.#filled, at, end);
+    if ((this.#filled += count) < partial.length) return end;
+    this.#filled = 0;
+    if (partial === this.#header) {
+      this.#readHeader(partial, 0);
+      return this.#startBody(bytes, at + count, end);
+    }
+    this.#partial = this.#header;
+    this.#deliver(partial, 0, true);
+    return at + count;
+  }
+
+  /** Each bound holds before anything is allocated. */
+  #readHeader(bytes: Buffer, at: number): void {
+    const frame = this.#frame;
+    frame.id = wordAt(bytes, at + 4);
+    frame.length = wordAt(bytes, at + 8);
+    if (!this.#hasGreeting) {
+      this.#hasGreeting = true;
+      if (bytes.toString('latin1', at, at + MAGIC.length) === MAGIC) return;
+      throw protocolError('it did not begin with a greeting');
+    }
+    const type: Frame = (frame.type = bytes[at]);
+    frame.flags = bytes[at + 1];
+    const fields = (frame.fieldsBytes = bytes[at + 2] | (bytes[at + 3] << 8));
+    const payload = (frame.payloadBytes = frame.hasPayload ? frame.length : 0);
+    const most = type === Frame.Data || type === Frame.Chunk ? MAX_CHUNK_BYTES : MAX_INLINE_BYTES;
+    const isTooEarly = !this.#reader.isReady && fields + payload > MAX_HANDSHAKE_BYTES;
+    if (payload > most || fields > MAX_FIELDS_BYTES || isTooEarly) {
+      throw protocolError(`a frame of type ${type} has ${fields + payload} bytes`);
     }
   }
 
-  #onHeader(bytes: Buffer, at: number): void {
-    this.#type = wordAt(bytes, at);
-    this.#id = wordAt(bytes, at + 4);
-    this.#length = wordAt(bytes, at + 8);
-    const size = (this.#payloadBytes = payloadBytes(this.#type, this.#length));
-    // Not from Node's shared pool, where transferring one message would take its neighbours too.
-    if (size > 0) this.#partial = Buffer.allocUnsafeSlow(size);
-    else this.#deliver(size === 0 ? Buffer.alloc(0) : undefined);
+  #startBody(bytes: Buffer, at: number, end: number): number {
+    const { type, fieldsBytes, payloadBytes } = this.#frame;
+    const size = fieldsBytes + payloadBytes;
+    if (size <= end - at) {
+      this.#deliver(bytes, at, false);
+      return at + size;
+    }
+    if (type === Frame.Data && fieldsBytes === 0) this.#dataLeft = size;
+    else this.#partial = Buffer.allocUnsafeSlow(size);
+    return at;
   }
 
-  #deliver(payload: Buffer | undefined): void {
-    this.#partial = this.#header;
-    this.#reader.onFrame(this.#type, this.#id, this.#length, payload);
+  #passData(bytes: Buffer, at: number, end: number): number {
+    const count = (this.#frame.payloadBytes = Math.min(end - at, this.#dataLeft));
+    this.#dataLeft -= count;
+    this.#deliver(bytes, at, false);
+    return at + count;
+  }
+
+  #deliver(bytes: Buffer, at: number, isOwn: boolean): void {
+    const frame = this.#frame;
+    frame.bytes = bytes;
+    frame.at = at + frame.fieldsBytes;
+    frame.isOwn = isOwn;
+    frame.fields = frame.fieldsBytes === 0 ? NO_FIELDS : decodeFields(bytes, at, frame.at);
+    this.#reader.onFrame(frame);
   }
 }

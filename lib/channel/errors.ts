@@ -2,7 +2,8 @@
 import { RdmaError } from '..';
 import { options, text, wrongValue } from '../core/arguments';
 import { escapeControls } from '../core/format';
-import { MAX_INLINE_BYTES } from './wire';
+import type { Incoming } from './decoder';
+import { Flag, MAX_INLINE_BYTES, Refusal } from './wire';
 
 export interface ReplyErrorOptions {
   /** The caller gets it as `error.remoteCode`. At most 64 bytes. */
@@ -12,8 +13,6 @@ export interface ReplyErrorOptions {
 }
 
 const MAX_CODE_BYTES = 64;
-/** No UTF-8 text has this byte, so it can set a code apart from its message. */
-const BEFORE_CODE = 0xff;
 // Lets a handler throw the ReplyError of another realm, or of another copy of this package.
 const BRAND = Symbol.for('node-rdma.ReplyError');
 
@@ -36,29 +35,50 @@ Object.defineProperties(ReplyError.prototype, {
   [BRAND]: { value: true },
 });
 
-/** The payload of an Error frame. */
-export function encodeError(message: string, code?: string): Buffer {
-  const tail = code === undefined ? [] : [BEFORE_CODE, ...Buffer.from(code)];
-  const head = Buffer.from(message).subarray(0, MAX_INLINE_BYTES - tail.length);
-  return Buffer.concat([head, Buffer.from(tail)]).subarray(0, MAX_INLINE_BYTES);
+/** What an Error frame carries. */
+export interface Failure {
+  readonly text: Buffer;
+  readonly code?: string;
+}
+
+/** The code with which a side answers a request that had no time left. */
+export const EXPIRED = 'DEADLINE_EXCEEDED';
+
+export function failureOf(message: string, code?: string): Failure {
+  return { text: Buffer.from(message).subarray(0, MAX_INLINE_BYTES), code };
 }
 
 /** Undefined for anything that the peer must not see. */
-export function encodeReplyError(thrown: unknown): Buffer | undefined {
+export function failureMeantForPeer(thrown: unknown): Failure | undefined {
   try {
     const { message, code } = thrown as ReplyError;
-    return BRAND in (thrown as object) ? encodeError(message, code) : undefined;
+    if (!(BRAND in (thrown as object))) return undefined;
+    return failureOf(message, code === undefined ? code : String(code).slice(0, MAX_CODE_BYTES));
   } catch {
     return undefined; // A handler can throw anything, even an object that cannot be read.
   }
 }
 
-export function decodeError(payload: Buffer): RdmaError {
-  const at = payload.indexOf(BEFORE_CODE);
-  const textOf = (start: number, end?: number): string =>
-    escapeControls(payload.toString('utf8', start, end));
-  if (at < 0) return new RdmaError('ERR_RDMA_REMOTE', textOf(0));
-  return new RdmaError('ERR_RDMA_REMOTE', textOf(0, at), { remoteCode: textOf(at + 1) });
+export function decodeError(frame: Incoming): RdmaError {
+  const { code } = frame.fields;
+  const message = escapeControls(frame.take().toString());
+  if (code === EXPIRED && frame.flags & Flag.Unstarted)
+    return new RdmaError('ERR_RDMA_TIMEOUT', message);
+  return new RdmaError('ERR_RDMA_REMOTE', message, { remoteCode: code && escapeControls(code) });
+}
+
+/** Gives `error` with that `sent`, or a copy if another call has given it the other value. */
+export function withSent(error: Error, sent: boolean): Error {
+  const known = Object.getOwnPropertyDescriptor(error, 'sent');
+  if (known?.value === sent) return error;
+  if (known === undefined && Object.isExtensible(error)) return Object.assign(error, { sent });
+  const { name, message, stack, cause, code } = error as RdmaError;
+  const copy = Object.assign(new Error(message, cause === undefined ? {} : { cause }), error, {
+    stack,
+    sent,
+  });
+  if (error instanceof DOMException) return Object.assign(copy, { name, code });
+  return Object.setPrototypeOf(copy, Object.getPrototypeOf(error) as object) as Error;
 }
 
 /** Shows a fault of the program's own function, for which nothing listens. */
@@ -81,22 +101,31 @@ export function closedError(cause?: Error): RdmaError {
   return new RdmaError('ERR_RDMA_CLOSED', message, { cause });
 }
 
-/** The server's `admit` has said no. Unlike other rejections, this one does not pass with time. */
+/** The server has said no to this client. Unlike other rejections, this one does not pass with time. */
 export class RefusalError extends RdmaError {
   constructor() {
     super('ERR_RDMA_REJECTED', 'The server has refused this client.', {
       reason: 'rejected',
-      hint: "The server's admit function decides who may connect.",
+      hint: "The server's admit and onChannel functions decide who may connect.",
     });
   }
 }
 
-export function lostMessagesError(cause: Error | undefined): RdmaError {
+export function refusalError(refusal: Refusal): RdmaError {
+  if (refusal !== Refusal.Full) return new RefusalError();
+  return new RdmaError('ERR_RDMA_REJECTED', 'The server has as many channels as it allows.', {
+    reason: 'rejected',
+    hint: "Try again later, or raise the server's maxChannels.",
+  });
+}
+
+export function lostMessagesError(lostMessages: number, cause: Error | undefined): RdmaError {
+  const last = lostMessages === 1 ? 'message' : `${lostMessages} messages`;
   const message =
-    'The connection ended before the peer had confirmed reading every message. ' +
-    'The last ones that send() accepted may be lost.';
+    'The connection ended before the peer had confirmed every message. ' +
+    `The last ${last} that send() accepted may be lost.`;
   const hint = 'Send them again if they matter.';
-  return new RdmaError('ERR_RDMA_DISCONNECTED', message, { cause, hint });
+  return new RdmaError('ERR_RDMA_DISCONNECTED', message, { cause, hint, lostMessages });
 }
 
 export function missedMessagesError(cause: Error | undefined): RdmaError {

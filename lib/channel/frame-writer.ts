@@ -1,16 +1,18 @@
 import { defer, type Task } from '../core/defer';
 import type { Link } from './link';
-import { type Frame, HEADER_BYTES } from './wire';
+import { Flag, type Frame, HEADER_BYTES, MAGIC } from './wire';
 
 const MIN_BYTES = 4096;
 /** A buffer that a burst has grown past this is given up once it is empty. */
-const KEPT_BYTES = 64 << 10;
-/** With more than this unsent, whatever can wait does. */
-const CONGESTED_BYTES = 256 << 10;
+const KEPT_BYTES = 32 << 10;
+/** With more than this that the link has no room for, whatever can wait does. */
+const CONGESTED_BYTES = 16 << 10;
+/** A payload of this size goes straight to the link, which spares it a copy. */
+const DIRECT_BYTES = 1024;
 
 /** The frames that the link has not yet taken. A tick's first goes at once, and the rest at its end. */
 export class FrameWriter {
-  /** While it is set, nothing goes until `flush`. */
+  /** While it is set, the link is not flushed. */
   corked = false;
   /** How many bytes of the stream the link has taken. */
   taken = 0;
@@ -21,6 +23,8 @@ export class FrameWriter {
   #words = new DataView(this.#bytes.buffer);
   #start = 0;
   #end = 0;
+  #flushed = 0;
+  #isStopped = false;
 
   /** `tickEnd` must call `flush`. */
   constructor(link: Link, tickEnd: Task) {
@@ -28,8 +32,9 @@ export class FrameWriter {
     this.#tickEnd = tickEnd;
   }
 
-  get isEmpty(): boolean {
-    return this.#start === this.#end;
+  /** How many bytes wait for the link. */
+  get backlog(): number {
+    return this.#end - this.#start;
   }
 
   /** How many bytes the stream has so far. */
@@ -42,33 +47,85 @@ export class FrameWriter {
     return this.taken + this.#link.room;
   }
 
+  /** Whether the next `flush` sends a packet in any case. */
+  get hasUnflushed(): boolean {
+    return this.written > this.#flushed;
+  }
+
   get isCongested(): boolean {
     return this.#end - this.#start > CONGESTED_BYTES;
   }
 
-  write(type: Frame, id: number, length: number, payload?: Uint8Array): void {
-    const size = HEADER_BYTES + (payload === undefined ? 0 : payload.length);
-    if (this.#end + size > this.#bytes.length) this.#makeRoom(size);
-    const bytes = this.#bytes;
-    const at = this.#end;
-    this.#words.setUint32(at, type, true);
-    this.#words.setUint32(at + 4, id, true);
-    this.#words.setUint32(at + 8, length, true);
-    if (size > HEADER_BYTES) bytes.set(payload!, at + HEADER_BYTES);
-    this.#end = at + size;
-    if (this.corked || this.#tickEnd.isDeferred) return;
-    defer(this.#tickEnd);
-    this.flush();
+  writeHello(version: number, maxMessageSize: number): void {
+    const magic = Buffer.from(MAGIC).readUInt32LE();
+    this.#writeHeader(magic, version, maxMessageSize, 0);
+    this.#schedule();
+  }
+
+  /** `type` may have flags in its second byte, from `withFlags`. A payload sets the length. */
+  write(type: Frame, id = 0, length = 0, fields?: Uint8Array, payload?: Uint8Array): void {
+    if (this.#isStopped) return;
+    const fieldsBytes = fields === undefined ? 0 : fields.length;
+    let first = type | (fieldsBytes << 16);
+    if (payload !== undefined) {
+      first |= Flag.Payload << 8;
+      length = payload.length;
+    }
+    this.#writeHeader(first, id, length, fieldsBytes);
+    if (fieldsBytes > 0) this.#append(fields!);
+    if (payload !== undefined && length > 0) this.#writePayload(payload);
+    if (this.#end - this.#start > CONGESTED_BYTES) this.#offer();
+    this.#schedule();
+  }
+
+  /** The link gets nothing more. */
+  stop(): void {
+    this.#isStopped = true;
   }
 
   flush(): void {
-    if (this.isEmpty) return;
-    const count = this.#link.send(this.#bytes, this.#start, this.#end);
-    this.#start += count;
+    this.#offer();
+    this.#link.flush();
+    this.#flushed = this.taken;
+    if (this.#end === 0 && this.#bytes.length > KEPT_BYTES) this.#allocate(MIN_BYTES);
+  }
+
+  #writeHeader(first: number, id: number, length: number, more: number): void {
+    this.#makeRoom(HEADER_BYTES + more);
+    const at = this.#end;
+    this.#words.setUint32(at, first, true);
+    this.#words.setUint32(at + 4, id, true);
+    this.#words.setUint32(at + 8, length, true);
+    this.#end = at + HEADER_BYTES;
+  }
+
+  #writePayload(payload: Uint8Array): void {
+    if (payload.length < DIRECT_BYTES || !this.#offer()) return this.#append(payload);
+    const count = this.#link.put(payload, 0, payload.length);
     this.taken += count;
-    if (!this.isEmpty) return;
+    if (count < payload.length) this.#append(payload.subarray(count));
+  }
+
+  #append(bytes: Uint8Array): void {
+    this.#makeRoom(bytes.length);
+    this.#bytes.set(bytes, this.#end);
+    this.#end += bytes.length;
+  }
+
+  /** Gives the link what it has room for, and returns whether that was everything. */
+  #offer(): boolean {
+    if (this.#end === 0) return true;
+    const count = this.#link.put(this.#bytes, this.#start, this.#end);
+    this.taken += count;
+    if ((this.#start += count) < this.#end) return false;
     this.#start = this.#end = 0;
-    if (this.#bytes.length > KEPT_BYTES) this.#allocate(MIN_BYTES);
+    return true;
+  }
+
+  #schedule(): void {
+    if (this.corked || this.#tickEnd.isDeferred) return;
+    defer(this.#tickEnd);
+    this.flush();
   }
 
   #allocate(size: number): void {
@@ -77,6 +134,7 @@ export class FrameWriter {
   }
 
   #makeRoom(size: number): void {
+    if (this.#end + size <= this.#bytes.length) return;
     const unsent = this.#bytes.subarray(this.#start, this.#end);
     // Twice what is needed, so that moving the bytes is rare.
     const wanted = 2 * unsent.length + size;
@@ -85,4 +143,8 @@ export class FrameWriter {
     this.#start = 0;
     this.#end = unsent.length;
   }
+}
+
+export function withFlags(type: Frame, flags: number): Frame {
+  return type | (flags << 8);
 }

@@ -1,167 +1,188 @@
 import { RdmaError } from '..';
-import { AsyncQueue } from '../core/async-queue';
 import { type Linked, LinkedList } from '../core/linked-list';
 import { setTimeout } from '../core/realm';
+import type { Incoming } from './decoder';
 import type { IncomingTransfer } from './incoming-transfers';
+import type { Claim } from './limits';
+import type { Letter, Mailbox } from './mailbox';
 import type { Peer } from './peer';
-import { costOf, Frame, MAX_INLINE_BYTES, MESSAGE_WINDOW, protocolError } from './wire';
+import { costOf, Frame, protocolError } from './wire';
 
+const MAX_WINDOW = 1 << 20;
 /** Large messages are fetched while those unread have less in all, or there is none. */
 const LARGE_UNREAD_BYTES = 32 << 20;
-const CREDIT_WORTH_A_FRAME = MESSAGE_WINDOW / 4;
-/** Less credit goes back after this long, since it tells the sender that its messages were read. */
-const CREDIT_DELAY_MS = 5;
+/** The sender hears that its messages were read after this long, if no other frame goes sooner. */
+const CONFIRM_DELAY_MS = 5;
+/** What is still unread this long after the connection's end no longer counts against the limits. */
+const LINGER_MS = 10_000;
 
-interface Arrival extends Linked<Arrival> {
-  readonly size: number;
+class Arrival implements Letter, Linked<Arrival> {
+  next: Arrival | undefined;
+  previous: Arrival | undefined;
   /** Undefined while it is on its way, and if it was withdrawn. */
-  data: Buffer | undefined;
+  data!: Buffer;
   transfer: IncomingTransfer | undefined;
-  isCounted: boolean;
+  claim: Claim | undefined;
+
+  constructor(
+    readonly inbox: Inbox,
+    readonly number: number,
+    readonly cost: number,
+    readonly isLarge: boolean,
+  ) {}
+
+  onTaken(): void {
+    this.inbox.onTaken(this);
+  }
 }
 
-/**
- * The peer's one-way messages, on their way to readers. It outlives a connection, and what is unread
- * counts against the next one's window.
- */
+/** The peer's one-way messages on one connection, on their way to the mailbox. */
 export class Inbox {
-  /** An error stands for messages that a connection lost before the next one began. */
-  readonly #unread = new AsyncQueue<Buffer | RdmaError>();
+  readonly #peer: Peer;
+  readonly #mailbox: Mailbox;
   /** From the oldest large message that is not yet whole. */
   readonly #arrivals = new LinkedList<Arrival>();
   readonly #unfetched = new Set<Arrival>();
-  #peer: Peer | undefined;
-  #onFailure: ((error: Error) => void) | undefined;
-  /** The parts of the window that the peer has, and that it has yet to be given. */
+  readonly #claimed = new Set<Arrival>();
+  /** What the peer has, and what the arrivals have taken. */
   #credit = 0;
-  #owed = MESSAGE_WINDOW;
-  #largeBytes = 0;
-  #unreadCount = 0;
+  #arrivingCost = 0;
+  #fetchingBytes = 0;
+  #nextNumber = 0;
+  /** How many messages the reader has come past, and how many of those the peer has been told of. */
+  #taken = 0;
+  #told = 0;
+  #isOpen = false;
   #awaitsTimer = false;
-  #isCreditDue = false;
-  /** Once one message has been refused, no later one is taken. */
-  #isRefusing = false;
+  #isDue = false;
+  /** Once one message has been declined, no later one is taken. */
+  #isDeclining = false;
 
-  get unread(): number {
-    return this.#unreadCount;
+  constructor(peer: Peer, mailbox: Mailbox) {
+    this.#peer = peer;
+    this.#mailbox = mailbox;
   }
 
-  /** Whether a message has been announced, and has not reached the readers' queue. */
+  /** Whether a message has been announced, and has not reached the mailbox. */
   get isBusy(): boolean {
     return this.#arrivals.length > 0;
   }
 
-  /** `onFailure` is called if there is no memory for a message, which must not pass as a gap. */
-  attach(peer: Peer, onFailure: (error: Error) => void): void {
-    this.#peer = peer;
-    this.#onFailure = onFailure;
-    this.#isCreditDue = true;
+  get hasUnfetched(): boolean {
+    return this.#unfetched.size > 0 && this.#mailbox.readers > 0;
+  }
+
+  /** Gives the peer its first credit. No earlier connection may still bring messages. */
+  open(): void {
+    this.#isOpen = this.#isDue = true;
+    this.#mailbox.onReader = () => this.#unfetched.size > 0 && this.#peer.resume();
+    this.#peer.resume();
   }
 
   /** Readers get no message that came after one which was cut short. */
-  detach(): void {
-    this.#peer = undefined;
+  stop(): void {
+    this.#isOpen = false;
     for (const arrival of this.#arrivals.toArray()) this.#drop(arrival);
-    this.#unfetched.clear();
-    this.#owed += this.#credit;
-    this.#credit = 0;
+    if (this.#claimed.size === 0) return;
+    const releaseAll = (): void => this.#claimed.forEach((arrival) => this.#release(arrival));
+    if (this.#mailbox.readers === 0) releaseAll();
+    else setTimeout(releaseAll, LINGER_MS).unref();
   }
 
-  /** The reader that comes to this point gets `error`, and so cannot take what follows for the next. */
-  markGap(error: RdmaError): void {
-    this.#unread.push(error);
-  }
-
-  end(error: Error | undefined): void {
-    this.#unread.end(error);
-  }
-
-  iterator(signal: AbortSignal | undefined): AsyncIterableIterator<Buffer> {
-    const messages = this.#unread.iterator(signal);
-    const iterator: AsyncIterableIterator<Buffer> = {
-      ...(messages as AsyncIterableIterator<Buffer>),
-      [Symbol.asyncIterator]: () => iterator,
-      next: () => messages.next().then(this.#onTaken),
-    };
-    return iterator;
-  }
-
-  /** Without `payload`, it announces a transfer. */
-  onMessage(size: number, payload: Buffer | undefined): void {
-    if (costOf(size) > this.#credit) throw protocolError('it sent a message without credit');
-    this.#credit -= costOf(size);
-    if (this.#isRefusing) return this.#turnAway(size);
-    if (payload !== undefined && this.#arrivals.length === 0) return this.#deliver(payload);
-    const links = { next: undefined, previous: undefined };
-    const arrival: Arrival = {
-      size,
-      data: payload,
-      transfer: undefined,
-      isCounted: false,
-      ...links,
-    };
+  onMessage(frame: Incoming): void {
+    const { incoming } = this.#peer;
+    const cost = costOf(frame.fieldsBytes + frame.payloadBytes);
+    if ((this.#credit -= cost) < 0) throw protocolError('it sent a message without credit');
+    const arrival = new Arrival(this, this.#nextNumber++, cost, !frame.hasPayload);
+    if (this.#isDeclining) {
+      if (arrival.isLarge) incoming.decline(incoming.onAnnounced(frame, { onEnd() {} }));
+      return;
+    }
+    if (!arrival.isLarge) arrival.data = frame.take();
+    if (!arrival.isLarge && this.#arrivals.length === 0) return this.#deliver(arrival);
     this.#arrivals.push(arrival);
-    if (payload !== undefined) return;
+    this.#arrivingCost += cost;
+    if (!arrival.isLarge) return;
     this.#unfetched.add(arrival);
-    arrival.transfer = this.#peer!.incoming.onAnnounced(size, {
-      onEnd: (data, error) => {
-        arrival.data = data;
+    arrival.transfer = incoming.onAnnounced(frame, {
+      onEnd: (memory, error) => {
+        if (memory !== undefined) arrival.data = memory.views(memory.size) as Buffer;
         this.#unfetched.delete(arrival);
-        if (error !== undefined) this.#onFailure!(error);
+        // A message that there is no memory for must not pass as a gap.
+        if (error !== undefined) this.#peer.destroy(error);
         else this.#deliverInOrder();
       },
     });
   }
 
-  /** Gives credit, and starts transfers. Once closing, it refuses those that it has no room for. */
+  /** Gives credit, and starts transfers. Once closing, it declines those that it has no room for. */
   advance(isClosing: boolean): void {
-    const { writer, incoming } = this.#peer!;
-    const isDue = this.#owesCredit || (this.#owed > 0 && (this.#isCreditDue || !writer.isEmpty));
-    if (isDue && !writer.isCongested) {
-      this.#isCreditDue = false;
-      writer.write(Frame.Credit, 0, this.#owed);
-      this.#credit += this.#owed;
-      this.#owed = 0;
-    }
+    if (!this.#isOpen) return;
+    this.giveCredit();
     if (this.#unfetched.size === 0) return;
-    for (const arrival of this.#unfetched) {
-      if (this.#largeBytes > 0 && this.#largeBytes + arrival.size > LARGE_UNREAD_BYTES) break;
-      this.#unfetched.delete(arrival);
-      this.#largeBytes += arrival.size;
-      arrival.isCounted = true;
-      incoming.start(arrival.transfer!);
-    }
+    for (const arrival of this.#unfetched) if (!this.#fetch(arrival)) break;
     const [homeless] = this.#unfetched;
-    if (isClosing && homeless !== undefined) this.#refuseFrom(homeless);
+    if (isClosing && homeless !== undefined) this.#declineFrom(homeless);
   }
 
-  #refuseFrom(first: Arrival): void {
-    const peer = this.#peer!;
+  onTaken(arrival: Arrival): void {
+    this.#taken = arrival.number + 1;
+    this.#release(arrival);
+    if (arrival.isLarge || this.#credit < this.#peer.share.limits.window(MAX_WINDOW) * 0.75) {
+      this.#peer.resume();
+    }
+    if (!this.#awaitsTimer) setTimeout(this.#onTimer, CONFIRM_DELAY_MS).unref();
+    this.#awaitsTimer = true;
+  }
+
+  readonly #onTimer = (): void => {
+    this.#awaitsTimer = false;
+    this.#isDue = true;
+    this.#peer.resume();
+  };
+
+  giveCredit(): void {
+    if (!this.#isOpen) return;
+    const { writer, share } = this.#peer;
+    const window = share.limits.window(MAX_WINDOW);
+    const owed = Math.max(window - this.#credit - this.#arrivingCost - this.#mailbox.cost, 0);
+    const hasNews = this.#taken > this.#told;
+    const isDue = this.#isDue || (hasNews && writer.hasUnflushed);
+    this.#isDue = false;
+    if (owed < window / 4 && !(isDue && (hasNews || owed > 0))) return;
+    writer.write(Frame.MessageCredit, (this.#told = this.#taken) >>> 0, owed);
+    this.#credit += owed;
+  }
+
+  /** False if it must wait. */
+  #fetch(arrival: Arrival): boolean {
+    const { size } = arrival.transfer!;
+    const held = this.#fetchingBytes + this.#mailbox.largeBytes;
+    if (this.#mailbox.readers === 0 || (held > 0 && held + size > LARGE_UNREAD_BYTES)) return false;
+    arrival.claim = this.#peer.share.claim(size);
+    if (arrival.claim === undefined) return false;
+    this.#unfetched.delete(arrival);
+    this.#claimed.add(arrival);
+    this.#fetchingBytes += size;
+    this.#peer.incoming.start(arrival.transfer!);
+    return true;
+  }
+
+  #declineFrom(first: Arrival): void {
     const all = this.#arrivals.toArray();
-    const refused = all.slice(all.indexOf(first));
-    this.#isRefusing = true;
-    for (const arrival of refused) this.#drop(arrival);
-    for (const { transfer } of refused) if (transfer) peer.incoming.refuse(transfer);
+    const declined = all.slice(all.indexOf(first));
+    this.#isDeclining = true;
+    for (const arrival of declined) this.#drop(arrival);
+    for (const { transfer } of declined) if (transfer) this.#peer.incoming.decline(transfer);
     const message = 'The channel was closed before it had room for all the messages of its peer.';
     const hint = 'Read its messages until the loop ends.';
-    peer.noteCutOff(new RdmaError('ERR_RDMA_CLOSED', message, { hint }));
+    this.#peer.noteCutOff(new RdmaError('ERR_RDMA_CLOSED', message, { hint }));
   }
 
-  #turnAway(size: number): void {
-    const { incoming } = this.#peer!;
-    this.#owed += costOf(size);
-    if (size > MAX_INLINE_BYTES) incoming.refuse(incoming.onAnnounced(size, { onEnd() {} }));
-  }
-
-  get #owesCredit(): boolean {
-    return this.#owed >= CREDIT_WORTH_A_FRAME;
-  }
-
-  #deliver(data: Buffer): void {
-    this.#peer!.stats.messagesReceived++;
-    this.#peer!.stats.bytesReceived += data.length;
-    this.#unreadCount++;
-    this.#unread.push(data);
+  #deliver(arrival: Arrival): void {
+    this.#peer.stats.messagesReceived++;
+    this.#peer.stats.bytesReceived += arrival.data.length;
+    this.#mailbox.push(arrival);
   }
 
   #deliverInOrder(): void {
@@ -169,34 +190,26 @@ export class Inbox {
       if (first.data === undefined) {
         this.#drop(first);
       } else {
-        this.#arrivals.remove(first);
-        this.#deliver(first.data);
+        this.#remove(first);
+        this.#deliver(first);
       }
     }
   }
 
-  #drop(arrival: Arrival): void {
+  #remove(arrival: Arrival): void {
     this.#arrivals.remove(arrival);
-    this.#owed += costOf(arrival.size);
-    if (arrival.isCounted) this.#largeBytes -= arrival.size;
+    this.#unfetched.delete(arrival);
+    this.#arrivingCost -= arrival.cost;
+    this.#fetchingBytes -= arrival.claim?.bytes ?? 0;
   }
 
-  readonly #onTaken = (result: IteratorResult<Buffer | RdmaError>): IteratorResult<Buffer> => {
-    if (result.done) return result;
-    if (result.value instanceof RdmaError) throw result.value;
-    const { length } = result.value;
-    this.#unreadCount--;
-    this.#owed += costOf(length);
-    if (length > MAX_INLINE_BYTES) this.#largeBytes -= length;
-    if (this.#owesCredit || length > MAX_INLINE_BYTES) this.#peer?.resume();
-    if (!this.#awaitsTimer) setTimeout(this.#onCreditDue, CREDIT_DELAY_MS).unref();
-    this.#awaitsTimer = true;
-    return result as IteratorResult<Buffer>;
-  };
+  #drop(arrival: Arrival): void {
+    this.#remove(arrival);
+    this.#release(arrival);
+    this.#isDue = true;
+  }
 
-  readonly #onCreditDue = (): void => {
-    this.#awaitsTimer = false;
-    this.#isCreditDue = true;
-    this.#peer?.resume();
-  };
+  #release(arrival: Arrival): void {
+    if (arrival.isLarge && this.#claimed.delete(arrival)) this.#peer.share.release(arrival.claim!);
+  }
 }

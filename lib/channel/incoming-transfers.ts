@@ -1,220 +1,300 @@
-/** The receiving end of large messages: it grants room for one piece after another. */
-import { type MemoryRegion, type ProtectionDomain, RemoteRegion } from '..';
+/** The receiving end of large payloads: it grants room for one piece after another. */
+import { LinkedList, type Linked } from '../core/linked-list';
 import { clearTimeout, setTimeout } from '../core/realm';
-import { Assembly } from './assembly';
+import type { Bulk } from './bulk';
+import { type BulkConnection, Piece, STAGED_PIECE_BYTES, TAKE_BACK_MS } from './bulk-connection';
+import type { Incoming } from './decoder';
+import { encodeWords } from './fields';
 import type { FrameWriter } from './frame-writer';
-import type { Memory } from './memory';
-import { hasHeadroom, isWorthRegistering, PIECE_BYTES, registerAgain, Staging } from './pinning';
-import { Frame, MAX_GRANTS, MAX_PIECE_BYTES, protocolError } from './wire';
+import { Memory, NO_CUTS } from './memory';
+import { Flag, Frame, MAX_SEGMENTS, protocolError } from './wire';
 
 /** Transfers up to each size queue apart and take turns, so that none waits for a far larger one. */
 const LANE_SIZES = [1 << 20, 32 << 20, Infinity];
-/**
- * Taking back memory that the peer is about to write would fail the connection. So a transfer that
- * is given up waits this long for the answers to its grants.
- */
-const REVOKE_AFTER_MS = 10_000;
-/** Above this size a transfer has the largest pieces, unless pinned memory is scarce. */
-const LONG_TRANSFER_BYTES = 8 << 20;
-/** A small call can wait behind those, and the other grants are left for shorter transfers. */
-const MAX_LARGE_GRANTS = 2;
-const THROUGH_STREAM = Buffer.alloc(RemoteRegion.BYTES);
+/** Small calls share the stream with these bytes, and can wait behind them. */
+const STREAM_WINDOW = 1 << 20;
+const BULK_WINDOW = 4 << 20;
+/** Of a piece that goes from one registered range into another. */
+const DIRECT_PIECE_BYTES = 1 << 20;
+const MAX_PIECE_SEGMENTS = 32;
 
 export interface IncomingListener {
-  /** Without `message`, it was withdrawn or refused. `error` is a failure on this side. */
-  onEnd(message: Buffer | undefined, error?: Error): void;
+  /** Without `memory`, the transfer was withdrawn or declined. `error` is a failure on this side. */
+  onEnd(memory: Memory | undefined, error?: Error): void;
   /** Follows `onEnd`, when no device can touch the destination. */
   onRelease?(): void;
 }
 
-export class IncomingTransfer {
+export class IncomingTransfer implements Linked<IncomingTransfer> {
+  next: IncomingTransfer | undefined;
+  previous: IncomingTransfer | undefined;
+  /** The lane that it waits in, while it has more to grant. */
+  lane: LinkedList<IncomingTransfer> | undefined;
+  readonly size: number;
+  readonly isSourceRegistered: boolean;
+  /** Where its segments must end, in order. */
+  cuts: readonly number[];
+  nextCut = 0;
   granted = 0;
+  arrived = 0;
   isOver = false;
-  /** These two are set when it starts. */
-  assembly: Assembly | undefined;
-  pieceBytes = PIECE_BYTES;
-  /** The caller's own memory, while the peer may write there. */
-  region: MemoryRegion | undefined;
-  /** The unanswered grants of that region, and a registration that is under way. */
+  /** Once a transfer has gone over to the stream, it stays there. */
+  isInStream = false;
+  /** The caller's, or a Buffer that is allocated when the first bytes arrive. */
+  memory: Memory | undefined;
+  /** The pieces that the device puts straight into that memory. */
   holds = 0;
   timer: NodeJS.Timeout | undefined;
 
   constructor(
     readonly number: number,
-    readonly size: number,
+    announcement: Incoming,
     readonly listener: IncomingListener,
-  ) {}
+  ) {
+    this.size = announcement.length;
+    this.isSourceRegistered = (announcement.flags & Flag.Registered) !== 0;
+    this.cuts = announcement.fields.cuts ?? NO_CUTS;
+  }
 }
 
-interface Grant {
-  transfer: IncomingTransfer;
-  length: number;
-  /** Where the peer may write it. */
-  place: 'destination' | MemoryRegion | undefined;
+/** The transfers of one route that have more to grant, and the bytes that are granted there. */
+class Route {
+  readonly lanes = LANE_SIZES.map(() => new LinkedList<IncomingTransfer>());
+  turn = 0;
+  waiting = 0;
+  bytes = 0;
 }
 
 export class IncomingTransfers {
-  readonly #writer: FrameWriter;
-  readonly #pd: ProtectionDomain | undefined;
-  readonly #staging: Staging | undefined;
-  readonly #resume: () => void;
-  readonly #transfers = new Map<number, IncomingTransfer>();
-  /** Those that have started and have more to grant. */
-  readonly #lanes = LANE_SIZES.map(() => new Set<IncomingTransfer>());
-  readonly #grants: Grant[] = [];
-  #announced = 0;
-  #ungranted = 0;
-  #nextLane = 0;
+  /** How many bytes have arrived so far. */
+  moved = 0;
 
-  /** `resume` must lead to a call of `grant`. */
-  constructor(writer: FrameWriter, pd: ProtectionDomain | undefined, resume: () => void) {
+  readonly #writer: FrameWriter;
+  readonly #bulk: Bulk;
+  readonly #transfers = new Map<number, IncomingTransfer>();
+  readonly #byStream = new Route();
+  readonly #byBulk = new Route();
+  #segments = 0;
+  #announced = 0;
+
+  constructor(writer: FrameWriter, bulk: Bulk) {
     this.#writer = writer;
-    this.#pd = pd;
-    this.#staging = pd && new Staging(pd, { remoteWrite: true });
-    this.#resume = resume;
+    this.#bulk = bulk;
   }
 
-  /** For a frame that announces one. Nothing moves, and nothing is allocated, until `start`. */
-  onAnnounced(size: number, listener: IncomingListener): IncomingTransfer {
-    const transfer = new IncomingTransfer(this.#announced++ >>> 0, size, listener);
+  get awaitsPeer(): boolean {
+    return this.#byStream.bytes + this.#byBulk.bytes > 0;
+  }
+
+  /** Nothing moves, and nothing is allocated, until `start`. */
+  onAnnounced(frame: Incoming, listener: IncomingListener): IncomingTransfer {
+    const transfer = new IncomingTransfer(this.#announced++ >>> 0, frame, listener);
     this.#transfers.set(transfer.number, transfer);
     return transfer;
   }
 
   /** `into` must have room for it. */
   start(transfer: IncomingTransfer, into?: Memory): void {
-    const { size } = transfer;
-    transfer.assembly = new Assembly(size, into);
-    const isLong = size > LONG_TRANSFER_BYTES && this.#pd && hasHeadroom(LONG_TRANSFER_BYTES);
-    if (isLong) transfer.pieceBytes = MAX_PIECE_BYTES;
-    if (!into?.slice || !this.#pd || !isWorthRegistering(size)) return this.#enqueue(transfer);
-    transfer.holds++;
-    void registerAgain(this.#pd, into.slice.slice(0, size), { remoteWrite: true }).then(
-      (region) => {
-        transfer.region = region;
-        if (!transfer.isOver) this.#enqueue(transfer);
-        this.#dropHold(transfer);
-        this.#resume();
-      },
-    );
+    transfer.memory = into;
+    const own = into?.cuts() ?? NO_CUTS;
+    if (own.length > 0) transfer.cuts = [...own, ...transfer.cuts].sort((a, b) => a - b);
+    const isRegistered = transfer.isSourceRegistered || into?.isRegistered === true;
+    const isLong = transfer.size >= STAGED_PIECE_BYTES;
+    // A short transfer is over sooner than an idle channel's bulk connection is open again.
+    const canUseBulk = (isRegistered || isLong) && this.#bulk.want();
+    const isWorthWaiting = isLong || !this.#bulk.hasBeenOpen || this.#bulk.connection !== undefined;
+    transfer.isInStream = !canUseBulk || !isWorthWaiting;
+    this.#enqueue(transfer);
   }
 
-  refuse(transfer: IncomingTransfer, error?: Error): void {
+  decline(transfer: IncomingTransfer, error?: Error): void {
     if (transfer.isOver) return;
-    this.#writer.write(Frame.Refuse, transfer.number, 0);
-    this.#end(transfer, undefined, error);
+    this.#writer.write(Frame.Decline, transfer.number);
+    this.#end(transfer, false, error);
   }
 
   onWithdraw(number: number): void {
-    if (number >= this.#announced) throw protocolError(`there is no transfer ${number}`);
-    const transfer = this.#transfers.get(number);
-    if (transfer !== undefined) this.#end(transfer, undefined);
+    const transfer = this.#find(number);
+    if (transfer !== undefined) this.#end(transfer, false);
   }
 
-  /** For Written, Data and Skipped, which answer the oldest grant. */
-  onAnswer(type: Frame, length: number, payload: Buffer | undefined): void {
-    const grant = this.#grants.at(0);
-    if (grant === undefined) throw protocolError('it answered a grant that was never made');
-    const { transfer, place } = grant;
-    const isRight =
-      type === Frame.Skipped
-        ? transfer.isOver
-        : length === grant.length && (type === Frame.Data || place !== undefined);
-    if (!isRight) throw protocolError(`its answer does not fit a grant of ${grant.length} bytes`);
-    this.#grants.shift();
-    const buffer = place === 'destination' ? undefined : place;
-    if (!transfer.isOver) this.#addPiece(transfer, length, payload ?? buffer?.buffer);
-    if (buffer !== undefined) this.#staging!.giveBack(buffer);
-    if (place === 'destination') this.#dropHold(transfer);
+  onData({ id, payloadBytes, bytes, at }: Incoming): void {
+    const transfer = this.#find(id);
+    if (transfer === undefined) return;
+    if (!transfer.isInStream || transfer.arrived + payloadBytes > transfer.granted) {
+      throw protocolError(`it sent more of transfer ${id} than was granted`);
+    }
+    try {
+      this.#memoryOf(transfer).write(transfer.arrived, payloadBytes, bytes, at);
+    } catch (error) {
+      return this.decline(transfer, error as Error);
+    }
+    this.#byStream.bytes -= payloadBytes;
+    this.#onArrived(transfer, payloadBytes);
   }
 
   /** Makes as many grants as it may. */
   grant(): void {
-    if (this.#ungranted === 0) return;
-    for (let idleLanes = 0; idleLanes < this.#lanes.length;) {
-      if (this.#grants.length === MAX_GRANTS || this.#writer.isCongested) return;
-      const [transfer] = this.#lanes[this.#nextLane];
-      this.#nextLane = (this.#nextLane + 1) % this.#lanes.length;
-      idleLanes = transfer !== undefined && this.#grantPiece(transfer) ? 0 : idleLanes + 1;
-    }
+    if (this.#byBulk.waiting > 0) this.#takeTurns(this.#byBulk);
+    if (this.#byStream.waiting > 0) this.#takeTurns(this.#byStream);
   }
 
   /** The link has ended. */
   stop(): void {
-    for (const transfer of this.#transfers.values()) this.#end(transfer, undefined);
-    for (const { transfer, place } of this.#grants.splice(0)) {
-      if (place === 'destination') this.#dropHold(transfer);
-    }
+    for (const transfer of this.#transfers.values()) this.#end(transfer, false);
   }
 
-  #laneOf({ size }: IncomingTransfer): Set<IncomingTransfer> {
-    return this.#lanes[LANE_SIZES.findIndex((most) => size <= most)];
+  /** Undefined for one that has ended. */
+  #find(number: number): IncomingTransfer | undefined {
+    if (number >= this.#announced) throw protocolError(`there is no transfer ${number}`);
+    return this.#transfers.get(number);
+  }
+
+  #routeOf(transfer: IncomingTransfer): Route {
+    return transfer.isInStream ? this.#byStream : this.#byBulk;
   }
 
   #enqueue(transfer: IncomingTransfer): void {
-    this.#laneOf(transfer).add(transfer);
-    this.#ungranted++;
+    const route = this.#routeOf(transfer);
+    transfer.lane = route.lanes[LANE_SIZES.findIndex((most) => transfer.size <= most)];
+    transfer.lane.push(transfer);
+    route.waiting++;
   }
 
   #dequeue(transfer: IncomingTransfer): void {
-    if (this.#laneOf(transfer).delete(transfer)) this.#ungranted--;
+    if (transfer.lane === undefined) return;
+    transfer.lane.remove(transfer);
+    transfer.lane = undefined;
+    this.#routeOf(transfer).waiting--;
+  }
+
+  /** A lane that must wait keeps its turn. */
+  #takeTurns(route: Route): void {
+    for (; route.waiting > 0; route.turn = (route.turn + 1) % LANE_SIZES.length) {
+      const transfer = route.lanes[route.turn].first;
+      if (transfer === undefined) continue;
+      if (!(transfer.isInStream ? this.#grantInStream(transfer) : this.#grantInBulk(transfer)))
+        return;
+    }
   }
 
   /** False if it must wait. */
-  #grantPiece(transfer: IncomingTransfer): boolean {
-    const { region, granted } = transfer;
-    const length = Math.min(transfer.size - granted, transfer.pieceBytes);
-    const isLarge = (grant: Pick<Grant, 'length'>): boolean => grant.length > PIECE_BYTES;
-    if (isLarge({ length }) && this.#grants.filter(isLarge).length === MAX_LARGE_GRANTS)
-      return false;
-    const buffer = region === undefined ? this.#staging?.take(length) : undefined;
-    if (isLarge({ length }) && region === undefined && buffer === undefined) {
-      transfer.pieceBytes = PIECE_BYTES;
-      return this.#grantPiece(transfer);
-    }
-    const remote = region?.remote.slice(granted, length) ?? buffer?.remote.slice(0, length);
-    if (region !== undefined) {
-      transfer.holds++;
-      // Nothing shows whether the peer has written it, and a reply must not hold older bytes.
-      region.buffer.fill(0, granted, granted + length);
-    }
-    if ((transfer.granted += length) === transfer.size) this.#dequeue(transfer);
-    this.#grants.push({ transfer, length, place: region === undefined ? buffer : 'destination' });
-    this.#writer.write(Frame.Grant, transfer.number, length, remote?.toBytes() ?? THROUGH_STREAM);
+  #grantInStream(transfer: IncomingTransfer): boolean {
+    const length = Math.min(transfer.size - transfer.granted, STAGED_PIECE_BYTES);
+    if (this.#byStream.bytes + length > STREAM_WINDOW) return false;
+    this.#writeGrant(transfer, 0, [length], length);
     return true;
   }
 
-  #addPiece(transfer: IncomingTransfer, length: number, piece: Buffer | undefined): void {
-    const assembly = transfer.assembly!;
+  #grantInBulk(transfer: IncomingTransfer): boolean {
+    const { connection } = this.#bulk;
+    if (!this.#bulk.want()) return this.#moveToStream(transfer);
+    if (!connection?.isOpen || this.#byBulk.bytes >= BULK_WINDOW) return false;
+    const most = Math.min(this.#bulk.maxSegments, MAX_SEGMENTS);
+    const piece = this.#nextPiece(transfer, connection, Math.min(most, MAX_PIECE_SEGMENTS));
+    if (this.#segments + piece.segments.length > most) return false;
+    let when;
     try {
-      assembly.add(length, piece);
+      when = connection.place(piece, transfer.memory, true);
     } catch (error) {
-      return this.refuse(transfer, error as Error);
+      return (this.decline(transfer, error as Error), true);
     }
-    if (assembly.message !== undefined) this.#end(transfer, assembly.message);
+    if (when !== 'now') return when === 'never' && this.#moveToStream(transfer);
+    connection.post(piece, true);
+    this.#segments += piece.segments.length;
+    if (piece.isDirect) transfer.holds++;
+    this.#writeGrant(transfer, connection.number, piece.segments, piece.length);
+    return true;
   }
 
-  #end(transfer: IncomingTransfer, message: Buffer | undefined, error?: Error): void {
+  #nextPiece(transfer: IncomingTransfer, connection: BulkConnection, maxSegments: number): Piece {
+    const { cuts, granted, memory } = transfer;
+    const isDirect = transfer.isSourceRegistered && memory?.isRegistered && cuts.length === 0;
+    const end = Math.min(
+      transfer.size,
+      granted + (isDirect ? DIRECT_PIECE_BYTES : STAGED_PIECE_BYTES),
+    );
+    while (transfer.nextCut < cuts.length && cuts[transfer.nextCut] <= granted) transfer.nextCut++;
+    const segments = [];
+    for (let at = granted, cut = transfer.nextCut; at < end && segments.length < maxSegments;) {
+      const stop = cut < cuts.length ? Math.min(cuts[cut++], end) : end;
+      if (stop > at) segments.push(stop - at);
+      at = Math.max(at, stop);
+    }
+    return new Piece(granted, segments, (piece) => this.#onPiece(transfer, piece, connection));
+  }
+
+  #writeGrant(
+    transfer: IncomingTransfer,
+    connection: number,
+    segments: readonly number[],
+    length: number,
+  ): void {
+    const payload = encodeWords([transfer.granted, connection, ...segments]);
+    this.#writer.write(Frame.Grant, transfer.number, 0, undefined, payload);
+    this.#routeOf(transfer).bytes += length;
+    if ((transfer.granted += length) === transfer.size) this.#dequeue(transfer);
+  }
+
+  /** What has not arrived is asked for again. */
+  #moveToStream(transfer: IncomingTransfer): true {
+    this.#dequeue(transfer);
+    transfer.isInStream = true;
+    transfer.granted = transfer.arrived;
+    this.#enqueue(transfer);
+    return true;
+  }
+
+  #onPiece(transfer: IncomingTransfer, piece: Piece, connection: BulkConnection): void {
+    this.#byBulk.bytes -= piece.length;
+    this.#segments -= piece.segments.length;
+    const isWanted = !transfer.isOver && !transfer.isInStream;
+    if (isWanted && (!piece.isWhole || piece.offset !== transfer.arrived)) {
+      this.#moveToStream(transfer);
+    } else if (isWanted) {
+      try {
+        connection.copy(piece, this.#memoryOf(transfer), true);
+        this.#onArrived(transfer, piece.length);
+      } catch (error) {
+        this.decline(transfer, error as Error);
+      }
+    }
+    if (piece.isDirect) this.#dropHold(transfer);
+  }
+
+  /** The system gives a new Buffer its pages only as they are filled. */
+  #memoryOf(transfer: IncomingTransfer): Memory {
+    if (transfer.memory !== undefined) return transfer.memory;
+    const bytes = Buffer.allocUnsafeSlow(transfer.size);
+    const whole = { bytes, slice: undefined, start: 0, end: bytes.length };
+    return (transfer.memory = new Memory([whole], false));
+  }
+
+  #onArrived(transfer: IncomingTransfer, length: number): void {
+    this.moved += length;
+    if ((transfer.arrived += length) < transfer.size) return;
+    if (!transfer.isInStream) this.#writer.write(Frame.Taken, transfer.number);
+    this.#end(transfer, true);
+  }
+
+  #end(transfer: IncomingTransfer, isWhole: boolean, error?: Error): void {
+    const { memory } = transfer;
+    const { connection } = this.#bulk;
     this.#transfers.delete(transfer.number);
     this.#dequeue(transfer);
+    if (transfer.isInStream) this.#byStream.bytes -= transfer.granted - transfer.arrived;
     transfer.isOver = true;
-    transfer.assembly = undefined;
-    if (transfer.holds++ > 0 && transfer.region !== undefined && message === undefined) {
-      transfer.timer = setTimeout(() => this.#release(transfer), REVOKE_AFTER_MS).unref();
+    transfer.memory = undefined;
+    if (transfer.holds++ > 0 && (!isWhole || transfer.isInStream)) {
+      transfer.timer = setTimeout(() => connection?.discard(), TAKE_BACK_MS).unref();
     }
-    transfer.listener.onEnd(message, error);
+    transfer.listener.onEnd(isWhole ? memory : undefined, error);
     this.#dropHold(transfer);
   }
 
   #dropHold(transfer: IncomingTransfer): void {
-    if (--transfer.holds === 0 && transfer.isOver) this.#release(transfer);
-  }
-
-  #release(transfer: IncomingTransfer): void {
-    const { region, listener } = transfer;
-    clearTimeout(transfer.timer);
-    transfer.holds = Infinity; // Late answers must not release it again.
-    if (region === undefined) listener.onRelease?.();
-    else void region.close().then(() => listener.onRelease?.());
+    if (--transfer.holds > 0 || !transfer.isOver) return;
+    if (transfer.timer !== undefined) clearTimeout(transfer.timer);
+    transfer.listener.onRelease?.();
   }
 }

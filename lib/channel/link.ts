@@ -1,26 +1,26 @@
-/** What a channel needs of whatever carries it: a stream of bytes, and one-sided writes if it can. */
-import type { MemorySlice, ProtectionDomain, RemoteRegion } from '..';
-import type { Carrier } from '../transport/protocol';
+/** What a channel needs of whatever carries it: a stream of bytes. */
+import type { Connection, HandshakeOptions } from '..';
+import type { Carrier, PathOptions } from '../transport/protocol';
 
 export interface LinkReader {
+  /** Until this is true, the link must take no more memory than it starts with. */
+  readonly isReady: boolean;
   /** The bytes are valid only during the call. */
   onBytes(bytes: Buffer, start: number, end: number): void;
-  /** Follows each `onBytes`, and whatever else may have made room to send. */
-  onWritable(): void;
+  /** Follows each `onBytes`, and whatever else may have made room to send. It must lead to a `flush`. */
+  resume(): void;
 }
 
-export interface OneSided {
-  /** No other peer is in it. It closes with the link. */
-  readonly pd: ProtectionDomain;
-  /**
-   * It lands before any bytes that are sent afterwards. `done` is called when the device has let go
-   * of `local`, whether or not it succeeded. At most `MAX_GRANTS` may be outstanding.
-   */
-  write(local: MemorySlice, offset: number, remote: RemoteRegion, done: () => void): void;
+/** What a second connection to the same peer needs. */
+export interface RdmaPath {
+  readonly conn: Connection;
+  readonly options: PathOptions & Pick<HandshakeOptions, 'keepAlive' | 'retryCount' | 'timeout'>;
+  readonly spin: number;
 }
 
 export interface Link extends Carrier {
-  readonly oneSided: OneSided | undefined;
+  /** Undefined on TCP. */
+  readonly path: RdmaPath | undefined;
   /** Settles after the last `onBytes`, with the failure, if any. */
   readonly closed: Promise<Error | undefined>;
   /**
@@ -33,8 +33,9 @@ export interface Link extends Carrier {
   /** Whether what it has sent is known to be at the peer, and so outlives this process. */
   readonly confirmsDelivery: boolean;
   attach(reader: LinkReader): void;
-  /** Copies what it has room for, and returns how many bytes that was. */
-  send(bytes: Buffer, start: number, end: number): number;
+  /** Copies what it has room for, and returns how many bytes that was. They may wait for `flush`. */
+  put(bytes: Uint8Array, start: number, end: number): number;
+  flush(): void;
   /** Hands over what has arrived, without the event loop. False once the peer has gone. */
   poll(): boolean;
   /** What it has taken is still delivered. */

@@ -1,79 +1,94 @@
 import { RdmaError } from '..';
 import type { Linked, LinkedList } from '../core/linked-list';
-import { clearTimeout, setTimeout } from '../core/realm';
+import { clearTimeout, now, setTimeout } from '../core/realm';
 import { type Abortable, type AbortWatch, watchAbort } from '../core/waiting';
 import type { ChannelStats } from './api';
+import { withSent } from './errors';
+import type { Fields } from './fields';
 import type { IncomingTransfer } from './incoming-transfers';
-import type { Memory } from './memory';
+import { Memory, sizeOf, type Source } from './memory';
 import type { OutgoingTransfer } from './outgoing-transfers';
-import { MAX_INLINE_BYTES } from './wire';
+import type { StreamFlow } from './stream-flow';
+
+export const NO_BYTES = new Uint8Array(0);
 
 export interface OperationOwner {
-  /** An operation that had begun has been aborted. */
-  abandon(operation: Operation): void;
+  /** An operation that is the owner's has been aborted. The owner must end it. */
+  abort(operation: Operation, error: Error): void;
 }
 
-/** One call of `request` or `send`. It settles when it has ended and its memory is free. */
+/** One request, stream, message or flush. It settles when it has ended and its memory is free. */
 export class Operation implements Abortable, Linked<Operation> {
-  readonly promise: Promise<Buffer | undefined>;
+  readonly promise: Promise<unknown>;
   readonly size: number;
-  source: Memory;
+  /** These two are dropped when it settles, since its id may stay in use for much longer. */
+  source: Source;
+  into: Memory | undefined;
+  fields: Fields | undefined;
+  /** On the clock of `now`. */
+  deadline: number | undefined;
+  flow: StreamFlow | undefined;
+  /** Whether it has a signal or a timeout. */
+  canAbort = false;
   isOver = false;
+  /** Whether a handler may have seen it. */
+  isSent = false;
+  /** Whether it has failed because its connection ended. */
+  hasLostPeer = false;
   next: Operation | undefined;
   previous: Operation | undefined;
-  /** These are set once it has begun. */
+  /** These are set once a session has it. */
+  stats: ChannelStats | undefined;
   owner: OperationOwner | undefined;
-  id = 0;
-  /** For a message that is wholly in the stream, and so cannot be recalled: where it ends. */
+  id = -1;
+  /** Once it is wholly in the stream, and so cannot be recalled: where it ends. */
   end = Infinity;
   outgoing: OutgoingTransfer | undefined;
   incoming: IncomingTransfer | undefined;
+  onSettled: ((error: Error | undefined) => void) | undefined;
 
-  readonly #stats: ChannelStats;
-  #resolve!: (reply: Buffer | undefined) => void;
+  #resolve!: (result: unknown) => void;
   #reject!: (error: Error) => void;
   #queue: LinkedList<Operation> | undefined;
   #watch: AbortWatch | undefined;
   #timer: NodeJS.Timeout | undefined;
   /** The transfers that may still touch its memory. */
   #holds = 0;
-  #reply: Buffer | undefined;
+  #result: unknown;
   #error: Error | undefined;
+  #isCopied = false;
 
   constructor(
-    readonly kind: 'request' | 'message',
-    source: Memory,
-    readonly into: Memory | undefined,
-    stats: ChannelStats,
+    readonly kind: 'request' | 'stream' | 'message' | 'flush',
+    source: Source,
+    into?: Memory,
   ) {
     this.source = source;
-    this.size = source.bytes.length;
+    this.into = into;
+    this.size = sizeOf(source);
     this.promise = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
     });
-    this.#stats = stats;
-    stats.pending++;
-  }
-
-  get canAbort(): boolean {
-    return this.#watch !== undefined || this.#timer !== undefined;
   }
 
   limitBy(signal: AbortSignal | undefined, timeout: number): void {
+    this.canAbort = signal !== undefined || timeout < Infinity;
     if (signal !== undefined) this.#watch = watchAbort(signal, this);
     if (timeout === Infinity) return;
-    const message = `The ${this.kind} timed out after ${timeout} ms.`;
-    const expire = (): void => this.onAbort(new RdmaError('ERR_RDMA_TIMEOUT', message));
-    this.#timer = setTimeout(expire, timeout);
+    this.deadline = now() + timeout;
+    this.#timer = setTimeout(() => this.onAbort(timeoutError(this.kind, timeout)), timeout);
   }
 
-  /** A small message is copied, as it would have been had it gone at once. */
+  /** Bytes that fit in a frame are copied, as they would have been had they gone at once. */
+  copySource(): void {
+    if (this.source instanceof Memory || this.#isCopied) return;
+    this.source = new Uint8Array(this.source);
+    this.#isCopied = true;
+  }
+
   waitIn(queue: LinkedList<Operation>): void {
-    if (this.size <= MAX_INLINE_BYTES) {
-      this.source.slice?.release();
-      this.source = { bytes: new Uint8Array(this.source.bytes), slice: undefined };
-    }
+    this.copySource();
     this.joinQueue(queue);
   }
 
@@ -97,27 +112,31 @@ export class Operation implements Abortable, Linked<Operation> {
   }
 
   onAbort(error: Error): void {
-    if (this.end < Infinity) return this.succeed();
-    this.fail(error);
-    this.owner?.abandon(this);
+    if (this.isOver) return;
+    if (this.owner === undefined) this.fail(error);
+    else this.owner.abort(this, error);
   }
 
   /** Only the first of these three counts. */
-  succeed(reply?: Buffer): void {
+  succeed(result?: unknown): void {
     if (this.isOver) return;
-    this.#reply = reply;
+    this.#result = result;
     this.#end();
   }
 
   fail(error: Error): void {
     if (this.isOver) return;
-    this.#error = error;
+    const isCall = this.kind === 'request' || this.kind === 'stream';
+    const isSent = this.isSent || this.outgoing?.isPastRecall === true;
+    this.#error = isCall ? withSent(error, isSent) : error;
     this.#end();
   }
 
   /** The end of a channel is reported once, through `closed`. Its echoes need no handler. */
   flush(error: Error): void {
-    if (!this.isOver) this.promise.catch(() => {});
+    if (this.isOver) return;
+    this.promise.catch(() => {});
+    this.hasLostPeer = true;
     this.fail(error);
   }
 
@@ -130,10 +149,17 @@ export class Operation implements Abortable, Linked<Operation> {
   }
 
   #settle(): void {
-    this.source.slice?.release();
-    this.into?.slice?.release();
-    this.#stats.pending--;
-    if (this.#error === undefined) this.#resolve(this.#reply);
+    if (this.source instanceof Memory) this.source.release();
+    this.into?.release();
+    if (this.stats !== undefined) this.stats.pending--;
+    if (this.#error === undefined) this.#resolve(this.#result);
     else this.#reject(this.#error);
+    this.onSettled?.(this.#error);
+    this.source = NO_BYTES;
+    this.into = this.fields = this.#result = undefined;
   }
+}
+
+export function timeoutError(kind: string, timeout: number): RdmaError {
+  return new RdmaError('ERR_RDMA_TIMEOUT', `The ${kind} timed out after ${timeout} ms.`);
 }

@@ -1,22 +1,29 @@
 import { RdmaError } from '..';
 import { LinkedList } from '../core/linked-list';
+import { Memory } from './memory';
 import type { Operation, OperationOwner } from './operation';
+import { OutgoingTransfers } from './outgoing-transfers';
 import type { Peer } from './peer';
-import { costOf, Frame, MAX_INLINE_BYTES, MESSAGE_WINDOW, protocolError } from './wire';
+import { addCredit, costOf, Frame, protocolError } from './wire';
 
 /**
- * This side's one-way messages, which go in order as the peer's reader gives credit. A message is
- * confirmed, and its `send()` resolves, once it and all before it need nothing more from the peer's
- * program. So an exit can deliver them.
+ * This side's one-way messages, which go in order as the peer's reader gives credit. A message's
+ * `send()` resolves once it and all before it need nothing more from the peer's program. So an exit
+ * can deliver them.
  */
 export class Outbox implements OperationOwner {
-  /** Whether the peer has yet to give back the credit of a message that has gone. */
-  awaitsCredit = false;
-
   readonly #peer: Peer;
   readonly #waiting = new LinkedList<Operation>();
-  readonly #unconfirmed = new LinkedList<Operation>();
+  /** The messages that have begun and not resolved, and the flushes that wait for them. */
+  readonly #begun = new LinkedList<Operation>();
+  readonly #flushes = new LinkedList<Operation>();
   #credit = 0;
+  /** Messages are numbered from 0. These count those that have begun, resolved, and been confirmed. */
+  #nextNumber = 0;
+  #resolved = 0;
+  #confirmed = 0;
+  /** The numbers of the unconfirmed messages that were withdrawn. */
+  #withdrawn: number[] = [];
   /** Where in the stream the latest message ends. */
   #lastEnd = 0;
 
@@ -25,43 +32,53 @@ export class Outbox implements OperationOwner {
   }
 
   get isBusy(): boolean {
-    return this.#waiting.length > 0 || this.#unconfirmed.length > 0;
+    return this.#waiting.length + this.#begun.length + this.#flushes.length > 0;
+  }
+
+  /** How many messages have resolved that the peer has not confirmed. */
+  get unconfirmed(): number {
+    const withdrawn = this.#withdrawn.filter((number) => number < this.#resolved).length;
+    return Math.max(this.#resolved - this.#confirmed - withdrawn, 0);
   }
 
   submit(message: Operation): void {
     message.owner = this;
-    if (this.#waiting.length === 0 && this.#mayBegin(message)) this.#begin(message);
-    else message.waitIn(this.#waiting);
+    if (this.#waiting.length > 0 || !this.#begin(message)) message.waitIn(this.#waiting);
   }
 
-  advance(): void {
-    this.confirm();
-    for (let message; (message = this.#waiting.first) !== undefined && this.#mayBegin(message);) {
-      message.stopWaiting();
-      this.#begin(message);
-    }
+  advance(): boolean {
+    for (let message; (message = this.#waiting.first) !== undefined && this.#begin(message););
+    return false;
   }
 
   /** Resolves the messages that end at or before `position` in the stream. Returns whether any did. */
-  confirm(position?: number): boolean {
-    const { length } = this.#unconfirmed;
+  resolve(position?: number): boolean {
+    const { length } = this.#begun;
     if (length === 0) return false;
     position ??= this.#peer.writer.assured;
-    for (let first; (first = this.#unconfirmed.first) !== undefined && first.end <= position;) {
-      first.succeed();
+    for (let first; (first = this.#begun.first) !== undefined && first.end <= position;) {
+      if (first.kind === 'flush') this.#ping(first);
+      else this.#accept(first);
     }
-    return this.#unconfirmed.length < length;
+    return this.#begun.length < length;
   }
 
-  abandon(message: Operation): void {
-    if (message.outgoing !== undefined) this.#peer.outgoing.withdraw(message.outgoing);
+  /** A message that rejects must not be delivered, so one that is past recall resolves instead. */
+  abort(message: Operation, error: Error): void {
+    const { outgoing } = this.#peer;
+    if (message.outgoing?.isPastRecall) outgoing.letGo(message.outgoing);
+    if (message.kind === 'message' && message.end < Infinity) return this.#accept(message);
+    message.fail(error);
+    if (message.outgoing !== undefined) outgoing.withdraw(message.outgoing);
     this.#peer.resume();
   }
 
-  onCredit(credit: number): void {
-    this.#credit += credit;
-    if (this.#credit > MESSAGE_WINDOW) throw protocolError('it gave more credit than the window');
-    if (this.#credit === MESSAGE_WINDOW) this.awaitsCredit = false;
+  /** The peer's reader has taken the messages before number `taken`, modulo 2³². */
+  onCredit(taken: number, credit: number): void {
+    this.#credit = addCredit(this.#credit, credit);
+    const count = this.#nextNumber - ((this.#nextNumber - taken) >>> 0);
+    if (count < 0) throw protocolError('it confirmed a message that was never sent');
+    this.#confirm(count);
   }
 
   /** Those that wait could wait for good, since the peer may have stopped reading. */
@@ -72,52 +89,86 @@ export class Outbox implements OperationOwner {
 
   stop(error: Error): void {
     // What the link has taken may arrive, and a message that rejects must not.
-    this.confirm(this.#peer.writer.taken);
-    const left = [...this.#unconfirmed.toArray(), ...this.#waiting.toArray()];
-    for (const message of left) message.flush(error);
+    for (const each of this.#begun.toArray()) {
+      if (each.outgoing?.isPastRecall && each.end === Infinity) each.end = 0;
+    }
+    this.resolve(this.#peer.writer.taken);
+    for (const list of [this.#begun, this.#waiting, this.#flushes]) {
+      for (const each of list.toArray()) each.flush(error);
+    }
   }
 
-  #mayBegin(message: Operation): boolean {
-    const { writer } = this.#peer;
-    if (costOf(message.size) > this.#credit || writer.isCongested) return false;
-    if (!message.canAbort || message.size > MAX_INLINE_BYTES) return true;
-    // Once it is in the stream it cannot be recalled, so it does not queue there behind others.
-    return this.#unconfirmed.length === 0 && this.#lastEnd <= writer.assured;
-  }
-
-  #begin(message: Operation): void {
+  /** False if it must wait. */
+  #begin(message: Operation): boolean {
     const { writer, outgoing } = this.#peer;
-    const { size } = message;
-    this.#credit -= costOf(size);
-    message.joinQueue(this.#unconfirmed);
-    if (size <= MAX_INLINE_BYTES) {
-      writer.write(Frame.Message, 0, size, message.source.bytes);
-      return this.#onWhole(message);
+    const { size, source } = message;
+    const isLarge = source instanceof Memory;
+    const fields = isLarge ? OutgoingTransfers.fieldsFor(source) : undefined;
+    const cost = message.kind === 'flush' ? 0 : costOf(isLarge ? (fields?.length ?? 0) : size);
+    if (cost > this.#credit || writer.isCongested) return false;
+    if (message.canAbort && !isLarge && cost > 0) {
+      // Once it is in the stream it cannot be recalled, so it does not queue there behind others.
+      if (this.#begun.length > 0 || this.#lastEnd > writer.assured) return false;
+    }
+    this.#credit -= cost;
+    message.stopWaiting();
+    message.joinQueue(this.#begun);
+    if (message.kind === 'flush') {
+      message.end = -Infinity;
+      return (this.resolve(), true);
+    }
+    message.id = this.#nextNumber++;
+    if (!isLarge) {
+      writer.write(Frame.Message, 0, 0, undefined, source);
+      return (this.#onWhole(message), true);
     }
     message.addHold();
-    message.outgoing = outgoing.announce(Frame.Message, 0, message, {
+    message.outgoing = outgoing.announce(Frame.Message, 0, fields, source, {
       onEnd: (isComplete, error) => {
-        if (isComplete) this.#onWhole(message);
-        else if (error !== undefined) message.fail(error);
-        else if (!message.isOver) this.#onRefused(message);
+        if (isComplete) return this.#onWhole(message);
+        if (message.id >= this.#resolved) this.#withdrawn.push(message.id);
+        if (error !== undefined) message.fail(error);
+        else if (!message.isOver) this.#onDeclined(message);
       },
       onRelease: () => message.dropHold(),
     });
+    return true;
   }
 
   /** Its last frame has been written. */
   #onWhole(message: Operation): void {
     const { writer, stats } = this.#peer;
-    this.awaitsCredit = true;
     this.#lastEnd = message.end = writer.written;
     stats.messagesSent++;
     stats.bytesSent += message.size;
-    this.confirm();
+    this.resolve();
   }
 
-  /** The peer takes no message after one that it has refused. */
-  #onRefused(message: Operation): void {
-    const all = this.#unconfirmed.toArray();
+  #accept(message: Operation): void {
+    this.#resolved = Math.max(this.#resolved, message.id + 1);
+    message.succeed();
+  }
+
+  #ping(flush: Operation): void {
+    const count = this.#resolved;
+    flush.stopWaiting();
+    flush.joinQueue(this.#flushes);
+    this.#peer.pings.send(() => {
+      this.#confirm(count);
+      flush.succeed();
+    });
+  }
+
+  #confirm(count: number): void {
+    if (count <= this.#confirmed) return;
+    this.#confirmed = count;
+    if (this.#withdrawn.length > 0)
+      this.#withdrawn = this.#withdrawn.filter((each) => each >= count);
+  }
+
+  /** The peer takes no message after one that it has declined. */
+  #onDeclined(message: Operation): void {
+    const all = this.#begun.toArray();
     this.#giveUp(all.slice(all.indexOf(message)));
   }
 
@@ -126,9 +177,8 @@ export class Outbox implements OperationOwner {
     const text = 'The peer closed the channel before it took this message.';
     const error = new RdmaError('ERR_RDMA_CLOSED', text);
     this.#peer.noteCutOff(error);
-    for (const message of messages) {
-      message.flush(error);
-      this.abandon(message);
-    }
+    for (const message of messages) message.flush(error);
+    for (const { outgoing } of messages) if (outgoing) this.#peer.outgoing.withdraw(outgoing);
+    this.#peer.resume();
   }
 }

@@ -1,138 +1,177 @@
-/** The sending end of large messages: it answers each grant with a piece. */
-import { type MemoryRegion, RemoteRegion } from '..';
-import type { FrameWriter } from './frame-writer';
-import type { OneSided } from './link';
-import { detachedError, type Memory } from './memory';
-import { isWorthRegistering, registerAgain, Staging } from './pinning';
-import { Frame, MAX_GRANTS, MAX_PIECE_BYTES, protocolError } from './wire';
+/** The sending end of large payloads: it sends what each grant asks for. */
+import { clearTimeout, setTimeout } from '../core/realm';
+import type { Bulk } from './bulk';
+import { type BulkConnection, Piece, TAKE_BACK_MS } from './bulk-connection';
+import type { Incoming } from './decoder';
+import { decodeWords, encodeFields, type Fields } from './fields';
+import { type FrameWriter, withFlags } from './frame-writer';
+import type { Memory } from './memory';
+import { Flag, Frame, MAX_CHUNK_BYTES, MAX_SEGMENTS, protocolError } from './wire';
 
-/** So many are registered as they are announced, to be ready. The rest wait for their first grant. */
-const MAX_REGISTERED_AHEAD = 4;
+/** How much goes into the stream before other traffic has its turn. */
+export const TURN_BYTES = 256 << 10;
 
 export interface OutgoingListener {
-  /** The last piece has gone, or the transfer has ended without. `error` is the source's own. */
+  /** The peer can have all of it, or the transfer has ended without. `error` is the source's own. */
   onEnd(isComplete: boolean, error?: Error): void;
   /** Follows `onEnd`, when no device can touch the source. */
   onRelease(): void;
 }
 
-/** `size` is what the source had when it was given. */
-export interface Message {
-  readonly source: Memory;
-  readonly size: number;
-}
-
 export class OutgoingTransfer {
-  readonly source: Memory;
   readonly size: number;
+  /** Undefined once it has ended. */
+  memory: Memory | undefined;
   granted = 0;
-  isOver = false;
-  /** The writes that read the source itself, and a registration that is under way. */
+  sent = 0;
+  isInStream = false;
+  /** Whether its last byte has ever gone, so that the peer may have it all. */
+  isPastRecall = false;
+  /** The pieces that the device reads straight from that memory. */
   holds = 0;
-  registration: 'none' | 'wanted' | 'pending' | 'done';
-  region: MemoryRegion | undefined;
+  timer: NodeJS.Timeout | undefined;
 
   constructor(
     readonly number: number,
-    { source, size }: Message,
+    memory: Memory,
     readonly listener: OutgoingListener,
   ) {
-    this.source = source;
-    this.size = size;
-    this.registration = source.slice && isWorthRegistering(this.size) ? 'wanted' : 'none';
+    this.size = memory.size;
+    this.memory = memory;
+  }
+
+  get isOver(): boolean {
+    return this.memory === undefined;
   }
 }
 
-interface Grant {
+interface BulkGrant {
   /** Undefined if it had ended when the grant came. */
-  transfer: OutgoingTransfer | undefined;
-  offset: number;
-  length: number;
-  /** Undefined where the piece is to go through the stream. */
-  remote: RemoteRegion | undefined;
+  readonly transfer: OutgoingTransfer | undefined;
+  readonly piece: Piece;
+  readonly connection: BulkConnection;
 }
 
 export class OutgoingTransfers {
-  readonly #writer: FrameWriter;
-  readonly #oneSided: OneSided | undefined;
-  readonly #staging: Staging | undefined;
-  readonly #resume: () => void;
-  readonly #transfers = new Map<number, OutgoingTransfer>();
-  readonly #grants: Grant[] = [];
-  #announced = 0;
-  #writes = 0;
+  /** How many bytes have gone so far. */
+  moved = 0;
 
-  /** `resume` must lead to a call of `serve`. */
-  constructor(writer: FrameWriter, oneSided: OneSided | undefined, resume: () => void) {
+  readonly #writer: FrameWriter;
+  readonly #bulk: Bulk;
+  readonly #transfers = new Map<number, OutgoingTransfer>();
+  /** Those that have bytes granted in the stream. They take turns. */
+  readonly #inStream = new Set<OutgoingTransfer>();
+  #bulkGrants: BulkGrant[] = [];
+  #grantedSegments = 0;
+  #announced = 0;
+
+  constructor(writer: FrameWriter, bulk: Bulk) {
     this.#writer = writer;
-    this.#oneSided = oneSided;
-    this.#staging = oneSided && new Staging(oneSided.pd, {});
-    this.#resume = resume;
+    this.#bulk = bulk;
   }
 
-  /** Writes the frame that announces it. */
+  /** The fields of the frame that announces `memory`, which has `fields` of its own. */
+  static fieldsFor(memory: Memory, fields?: Fields): Uint8Array | undefined {
+    if (memory.parts.length < 2) return fields && encodeFields(fields);
+    return encodeFields({ ...fields, cuts: memory.announcedCuts() });
+  }
+
   announce(
     type: Frame,
     id: number,
-    message: Message,
+    fields: Uint8Array | undefined,
+    memory: Memory,
     listener: OutgoingListener,
   ): OutgoingTransfer {
-    const transfer = new OutgoingTransfer(this.#announced++ >>> 0, message, listener);
+    const transfer = new OutgoingTransfer(this.#announced++ >>> 0, memory, listener);
     this.#transfers.set(transfer.number, transfer);
-    this.#writer.write(type, id, transfer.size);
-    if (this.#transfers.size <= MAX_REGISTERED_AHEAD) this.#register(transfer);
+    const flags = memory.isRegistered ? Flag.Registered : 0;
+    this.#writer.write(withFlags(type, flags), id, memory.size, fields);
     return transfer;
   }
 
   withdraw(transfer: OutgoingTransfer, error?: Error): void {
     if (transfer.isOver) return;
-    this.#writer.write(Frame.Withdraw, transfer.number, 0);
+    this.#writer.write(Frame.Withdraw, transfer.number);
     this.#end(transfer, false, error);
   }
 
-  onGrant(number: number, length: number, payload: Buffer): void {
-    const transfer = this.#find(number);
-    const left = transfer === undefined ? Infinity : transfer.size - transfer.granted;
-    if (length === 0 || length > Math.min(left, MAX_PIECE_BYTES)) {
-      throw protocolError(`it granted ${length} bytes of transfer ${number}`);
-    }
-    if (this.#grants.length === MAX_GRANTS) throw protocolError('it made too many grants');
-    const remote = this.#remoteIn(payload, length);
-    this.#grants.push({ transfer, offset: transfer?.granted ?? 0, length, remote });
-    if (transfer !== undefined) transfer.granted += length;
+  /** Counts a transfer that is past recall as complete, without waiting for the peer's word. */
+  letGo(transfer: OutgoingTransfer): void {
+    if (transfer.isOver) return;
+    this.#end(transfer, true);
+    this.#transfers.set(transfer.number, transfer);
   }
 
-  onRefuse(number: number): void {
-    const transfer = this.#find(number);
-    if (transfer !== undefined) this.#end(transfer, false);
+  onGrant({ id, bytes, at, payloadBytes }: Incoming): void {
+    const [offset, number, ...segments] = decodeWords(bytes, at, at + payloadBytes);
+    const transfer = this.#find(id);
+    if (segments.length === 0 || segments.includes(0)) throw protocolError('a grant is empty');
+    const piece = new Piece(offset, segments, (done) => this.#onPiece(transfer, done));
+    if (transfer !== undefined) this.#extend(transfer, piece, number === 0);
+    const { connection } = this.#bulk;
+    // A grant for a bulk connection that has closed is void, and the peer will ask again.
+    if (connection?.number !== number) return;
+    this.#bulkGrants.push({ transfer, piece, connection });
+    this.#grantedSegments += segments.length;
+    if (this.#grantedSegments > 2 * MAX_SEGMENTS || segments.length > MAX_SEGMENTS) {
+      throw protocolError('it made too many grants');
+    }
   }
 
-  /** Answers the grants, in order, as far as it can now. */
-  serve(): void {
-    while (this.#grants.length > 0 && !this.#writer.isCongested) {
-      const grant = this.#grants[0];
-      const { transfer, remote } = grant;
-      if (transfer !== undefined && transfer.source.bytes.length !== transfer.size) {
-        this.withdraw(transfer, detachedError());
-      }
-      let buffer;
-      if (transfer?.isOver === false && remote !== undefined) {
-        this.#register(transfer);
-        if (transfer.registration === 'pending' || this.#writes === MAX_GRANTS) return;
-        buffer = transfer.region ? undefined : this.#staging!.take(grant.length);
-        // The write in flight may give a buffer back, which is quicker than the stream.
-        if (!transfer.region && !buffer && this.#writes > 0) return;
-      }
-      this.#grants.shift();
-      if (transfer?.isOver === false) this.#sendPiece(transfer, grant, buffer);
-      else this.#writer.write(Frame.Skipped, 0, 0);
+  onTaken(number: number): void {
+    const transfer = this.#find(number);
+    if (transfer === undefined) return;
+    if (!transfer.isPastRecall) throw protocolError(`it cannot have all of transfer ${number}`);
+    this.#transfers.delete(number);
+    if (!transfer.isOver) this.#end(transfer, true);
+  }
+
+  onDecline(number: number): void {
+    const transfer = this.#find(number);
+    this.#transfers.delete(number);
+    if (transfer?.isOver === false) this.#end(transfer, false);
+  }
+
+  /** Posts the pieces of the bulk connection, in the order of their grants, as far as it can now. */
+  post(): void {
+    let count = 0;
+    for (const grant of this.#bulkGrants) {
+      if (grant.connection.isOpen && !this.#postPiece(grant)) break;
+      this.#grantedSegments -= grant.piece.segments.length;
+      count++;
     }
+    if (count > 0) this.#bulkGrants = this.#bulkGrants.slice(count);
+  }
+
+  /** Writes one turn's worth of Data. Returns whether more is left. */
+  advance(): boolean {
+    if (this.#inStream.size === 0) return false;
+    const end = this.moved + TURN_BYTES;
+    for (const transfer of this.#inStream) {
+      if (this.#writer.isCongested || this.moved >= end) return true;
+      this.#inStream.delete(transfer);
+      const length = Math.min(transfer.granted - transfer.sent, MAX_CHUNK_BYTES);
+      let bytes;
+      try {
+        bytes = transfer.memory!.range(transfer.sent, length);
+      } catch (error) {
+        this.withdraw(transfer, error as Error);
+        continue;
+      }
+      this.#writer.write(Frame.Data, transfer.number, 0, undefined, bytes);
+      this.#onSent(transfer, length);
+      if (transfer.sent === transfer.size) this.#end(transfer, true);
+      else if (transfer.sent < transfer.granted) this.#inStream.add(transfer);
+    }
+    return false;
   }
 
   /** The link has ended. */
   stop(): void {
-    this.#grants.length = 0;
-    for (const transfer of this.#transfers.values()) this.#end(transfer, false);
+    this.#bulkGrants = [];
+    for (const transfer of this.#transfers.values())
+      if (!transfer.isOver) this.#end(transfer, false);
   }
 
   /** Undefined for one that has ended. */
@@ -141,70 +180,65 @@ export class OutgoingTransfers {
     return this.#transfers.get(number);
   }
 
-  #remoteIn(payload: Buffer, length: number): RemoteRegion | undefined {
-    if (payload.every((byte) => byte === 0)) return undefined;
+  #extend(transfer: OutgoingTransfer, { offset, length }: Piece, isInStream: boolean): void {
+    if (transfer.isOver) throw new Error('A message was lost after its send() had resolved.');
+    if (isInStream && !transfer.isInStream && offset <= transfer.granted) {
+      transfer.isInStream = true;
+      transfer.granted = transfer.sent = offset;
+    }
+    const fits = offset === transfer.granted && offset + length <= transfer.size;
+    if (!fits || isInStream !== transfer.isInStream) {
+      throw protocolError(`it granted ${length} bytes at ${offset} of transfer ${transfer.number}`);
+    }
+    transfer.granted += length;
+    if (isInStream) this.#inStream.add(transfer);
+  }
+
+  /** False if it must wait. A piece that cannot go is answered with empty sends. */
+  #postPiece({ transfer, piece, connection }: BulkGrant): boolean {
+    if (piece.segments.length > connection.sendRoom) return false;
+    const memory =
+      transfer?.isInStream === false && transfer.sent === piece.offset && transfer.memory;
+    let when = 'never';
     try {
-      const remote = RemoteRegion.fromBytes(payload);
-      if (remote.length === length && this.#oneSided !== undefined) return remote;
-    } catch {
-      // It is reported below.
+      if (memory) when = connection.place(piece, memory, false);
+      if (memory && when === 'now') connection.copy(piece, memory, false);
+    } catch (error) {
+      this.withdraw(transfer!, error as Error);
+      when = 'never';
     }
-    throw protocolError('a grant names memory that cannot take its piece');
+    if (when === 'later') return false;
+    if (when === 'never') connection.empty(piece);
+    connection.post(piece, false);
+    if (piece.isDirect) transfer!.holds++;
+    if (when === 'now') this.#onSent(transfer!, piece.length);
+    return true;
   }
 
-  #register(transfer: OutgoingTransfer): void {
-    if (transfer.registration !== 'wanted' || this.#oneSided === undefined) return;
-    transfer.registration = 'pending';
-    transfer.holds++;
-    const { pd } = this.#oneSided;
-    void registerAgain(pd, transfer.source.slice!, { localWrite: false }).then((region) => {
-      transfer.region = region;
-      transfer.registration = 'done';
-      this.#dropHold(transfer);
-      this.#resume();
-    });
+  #onSent(transfer: OutgoingTransfer, length: number): void {
+    this.moved += length;
+    if ((transfer.sent += length) === transfer.size) transfer.isPastRecall = true;
   }
 
-  #sendPiece(
-    transfer: OutgoingTransfer,
-    { offset, length, remote }: Grant,
-    buffer?: MemoryRegion,
-  ): void {
-    const piece = transfer.source.bytes.subarray(offset, offset + length);
-    if (remote !== undefined && transfer.region !== undefined) {
-      this.#write(transfer.region, offset, remote, () => this.#dropHold(transfer));
-      transfer.holds++;
-    } else if (buffer !== undefined) {
-      buffer.buffer.set(piece);
-      this.#write(buffer, 0, remote!, () => this.#staging!.giveBack(buffer));
-    } else {
-      this.#writer.write(Frame.Data, 0, length, piece);
-    }
-    if (offset + length === transfer.size) this.#end(transfer, true);
-  }
-
-  #write(local: MemoryRegion, offset: number, remote: RemoteRegion, done: () => void): void {
-    this.#oneSided!.write(local, offset, remote, () => {
-      this.#writes--;
-      done();
-      this.#resume();
-    });
-    this.#writes++;
-    this.#writer.write(Frame.Written, 0, remote.length);
+  #onPiece(transfer: OutgoingTransfer | undefined, piece: Piece): void {
+    if (piece.isDirect) this.#dropHold(transfer!);
   }
 
   #end(transfer: OutgoingTransfer, isComplete: boolean, error?: Error): void {
+    const { connection } = this.#bulk;
     this.#transfers.delete(transfer.number);
-    transfer.isOver = true;
-    transfer.holds++;
+    if (transfer.isInStream) this.#inStream.delete(transfer);
+    transfer.memory = undefined;
+    if (transfer.holds++ > 0 && !isComplete) {
+      transfer.timer = setTimeout(() => connection?.discard(), TAKE_BACK_MS).unref();
+    }
     transfer.listener.onEnd(isComplete, error);
     this.#dropHold(transfer);
   }
 
   #dropHold(transfer: OutgoingTransfer): void {
     if (--transfer.holds > 0 || !transfer.isOver) return;
-    // No peer can reach that region, so the source is free before it has closed.
-    void transfer.region?.close();
+    if (transfer.timer !== undefined) clearTimeout(transfer.timer);
     transfer.listener.onRelease();
   }
 }

@@ -3,19 +3,26 @@ import { formatBytes } from '../core/format';
 import type { ChannelStats } from './api';
 import type { FrameWriter } from './frame-writer';
 import type { IncomingTransfers } from './incoming-transfers';
+import type { Share } from './limits';
 import type { OutgoingTransfers } from './outgoing-transfers';
+import type { Pings } from './pings';
+import type { StreamWriters } from './stream-flow';
 
 /** One connection, as the parts that make calls and messages see it. */
 export interface Peer {
   readonly writer: FrameWriter;
   readonly outgoing: OutgoingTransfers;
   readonly incoming: IncomingTransfers;
+  readonly streams: StreamWriters;
+  readonly pings: Pings;
+  readonly share: Share;
   readonly stats: ChannelStats;
   readonly maxMessageSize: number;
   /** Retries blocked work on the next tick. */
   resume(): void;
   /** An orderly close has dropped messages, which `closed` must show. */
   noteCutOff(error: Error): void;
+  destroy(failure: Error): void;
 }
 
 export function tooLarge(what: string, size: number, limit: number): RangeError {

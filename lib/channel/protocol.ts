@@ -2,7 +2,7 @@
 import { RdmaError } from '..';
 import type { Protocol } from '../transport/protocol';
 import type { Link } from './link';
-import { checkMagic, QUEUE_SIZES, RdmaLink } from './rdma-link';
+import { checkPrivateData, QUEUE_SIZES, RdmaLink } from './rdma-link';
 import { TcpLink } from './tcp-link';
 
 export interface LinkSettings extends Pick<Protocol<Link>, 'fallback' | 'timeout' | 'path'> {
@@ -12,11 +12,14 @@ export interface LinkSettings extends Pick<Protocol<Link>, 'fallback' | 'timeout
 }
 
 export function channelProtocol({ keepAlive, spin, ...common }: LinkSettings): Protocol<Link> {
+  // Under loss a long send can use up 6 retries. 7 is forever on rxe, so it needs keep-alive.
+  const retryCount = keepAlive > 0 ? 7 : undefined;
+  const options = { ...common.path, timeout: common.timeout, keepAlive, retryCount };
   return {
     ...common,
     queuePair: { ...QUEUE_SIZES, spin },
-    checkRequest: checkMagic,
-    overRdma: (conn, signal) => RdmaLink.open(conn, keepAlive, signal),
+    checkRequest: checkPrivateData,
+    overRdma: (conn, signal) => RdmaLink.open({ conn, options, spin }, signal),
     overTcp: (socket, reason) => new TcpLink(socket, keepAlive, reason),
     explain: (_, error) => asRdmaError(error),
   };

@@ -1,96 +1,118 @@
-import {
-  type AddressInfo,
-  type Connection,
-  type MemoryRegion,
-  type MemorySlice,
-  Opcode,
-  type ProtectionDomain,
-  type RemoteRegion,
-} from '..';
-import { defer, Task } from '../core/defer';
+import { type AddressInfo, type Connection, type MemoryRegion, Opcode } from '..';
 import { addressInfo } from '../core/ip';
-import type { Link, LinkReader, OneSided } from './link';
-import { MAGIC, MAX_GRANTS, protocolError } from './wire';
+import { wordAt } from './decoder';
+import type { Link, LinkReader, RdmaPath } from './link';
+import { copyBytes } from './memory';
+import { cutIntoBuffers, Staging, type StagingBuffer } from './staging';
+import { MAGIC, protocolError, VERSION, versionError } from './wire';
 
-const PACKET_BYTES = 4096;
-/** A packet begins with the credits that it returns. */
-const CREDIT_BYTES = 4;
-const RECEIVES = 8;
-/** The last credit is kept for a packet that only returns credits, so they cannot deadlock. */
-const SENDS = RECEIVES - 1;
-const CREDITS_WORTH_A_PACKET = RECEIVES / 2;
-/** The ids of receives are their buffers' numbers. */
-const [SEND_ID, WRITE_ID] = [RECEIVES, RECEIVES + 1];
+const SMALL_BYTES = 4096;
+const LARGE_BYTES = 64 << 10;
+/** A u8 count of new receives, a u8 of flags, two spare bytes, and a u32 with a bit for each large one. */
+const HEADER_BYTES = 8;
+/** The small buffers, which an idle channel has. One credit is kept back, so that credits cannot deadlock. */
+const [RECEIVES, SENDS] = [8, 7];
+/** With the completion queue, this depth still fits the pages that a NIC's smallest queues have. */
+const DEPTH = 31;
+const LARGE_BUFFERS = { bufferBytes: LARGE_BYTES, buffersPerRegion: 8, maxRegions: 3 };
+/** Receives are announced in a packet of their own once the peer has this few, or this many are new. */
+const [FEW_CREDITS, MANY_NEW] = [4, 8];
+const [SEND_ID, RECEIVE_ID] = [0, 1];
 
-export const QUEUE_SIZES = { maxSendWr: SENDS + MAX_GRANTS, maxRecvWr: RECEIVES };
-
-export function checkMagic(privateData: Buffer): void {
-  if (privateData.toString('latin1', 0, MAGIC.length) === MAGIC) return;
-  throw protocolError(`its private data does not begin with "${MAGIC}"`);
+const enum PacketFlag {
+  /** The sender has had to wait for credit. */
+  Starved = 1,
+  /** The sender wants back the receives that it has announced so far. */
+  UseUp = 2,
 }
 
-/** The stream as packets, each of which has a receive waiting for it. */
-export class RdmaLink implements Link, OneSided {
+export const QUEUE_SIZES = { maxSendWr: DEPTH, maxRecvWr: DEPTH };
+
+export function checkPrivateData(privateData: Buffer): void {
+  if (privateData.toString('latin1', 0, MAGIC.length) !== MAGIC) {
+    throw protocolError(`its private data does not begin with "${MAGIC}"`);
+  }
+  const version = privateData[MAGIC.length] || 1;
+  if (version < VERSION) throw versionError(version);
+}
+
+/** The stream as packets, each of which has a receive waiting for it. The window grows with the traffic. */
+export class RdmaLink implements Link {
   readonly transport = 'rdma';
   readonly fallbackReason = undefined;
   readonly local: AddressInfo;
   readonly remote: AddressInfo;
   readonly closed: Promise<Error | undefined>;
+  readonly path: RdmaPath;
 
   readonly #conn: Connection;
-  /** The receive buffers, and then those for sends. */
-  readonly #packets: MemoryRegion;
-  readonly #writes: (() => void)[] = [];
-  /** The packets that came before there was a reader. */
-  readonly #early: [buffer: number, length: number][] = [];
+  /** The lengths of the packets that came before there was a reader. */
+  readonly #early: number[] = [];
   #reader: LinkReader | undefined;
-  #credits = RECEIVES;
-  #owed = 0;
-  #sending = 0;
-  #nextSend = 0;
-  readonly #roomTask = new Task(() => this.#useRoom());
 
-  /** Connects or accepts `conn`. `keepAlive` is in milliseconds, or 0 for never. */
-  static async open(conn: Connection, keepAlive: number, signal?: AbortSignal): Promise<RdmaLink> {
-    const link = new RdmaLink(conn, await conn.pd.allocateAsync((RECEIVES + SENDS) * PACKET_BYTES));
-    // Under loss a long write can use up 6 retries. 7 is forever on rxe, so it needs keep-alive.
-    const retryCount = keepAlive > 0 ? 7 : undefined;
-    const privateData = Buffer.from(MAGIC);
+  readonly #smallReceives: StagingBuffer[];
+  readonly #largeReceives: Staging;
+  readonly #posted: StagingBuffer[] = [];
+  /** The receives that the peer has yet to be told of, and a bit for each large one. */
+  #owed = 0;
+  #owedSizes = 0;
+  #flags = 0;
+
+  readonly #smallSends: StagingBuffer[];
+  readonly #largeSends: Staging;
+  readonly #sending: StagingBuffer[] = [];
+  /** The peer's receives, and a bit for each large one, the oldest lowest. */
+  #credits = RECEIVES;
+  #creditSizes = 0;
+  #toUseUp = 0;
+  /** The packet that is being filled, up to `#limit` in its region. */
+  #packet: StagingBuffer | undefined;
+  #at = 0;
+  #limit = 0;
+
+  /** Connects or accepts the connection of `path`. */
+  static async open(path: RdmaPath, signal?: AbortSignal): Promise<RdmaLink> {
+    const { conn, options } = path;
+    const link = new RdmaLink(path, await conn.pd.allocateAsync((RECEIVES + SENDS) * SMALL_BYTES));
+    const privateData = Buffer.from([...Buffer.from(MAGIC), VERSION]);
+    const { keepAlive, retryCount } = options;
     const handshake = { privateData, keepAlive, retryCount, signal };
     await (conn.state === 'requested' ? conn.accept(handshake) : conn.connect(handshake));
-    checkMagic(conn.privateData);
+    checkPrivateData(conn.privateData);
     return link;
   }
 
-  private constructor(conn: Connection, packets: MemoryRegion) {
+  private constructor(path: RdmaPath, packets: MemoryRegion) {
+    const { conn } = path;
     this.local = addressInfo(conn.localAddress, conn.localPort);
     this.remote = addressInfo(conn.remoteAddress, conn.remotePort);
     this.closed = conn.closed;
+    this.path = path;
     this.#conn = conn;
-    this.#packets = packets;
+    this.#smallReceives = cutIntoBuffers(packets, SMALL_BYTES);
+    this.#smallSends = this.#smallReceives.splice(RECEIVES);
+    this.#largeSends = new Staging(conn.pd, LARGE_BUFFERS);
+    this.#largeReceives = new Staging(conn.pd, LARGE_BUFFERS, () => {
+      this.#flags |= PacketFlag.UseUp;
+      this.#reader!.resume();
+    });
     conn.qp.onCompletion = (id, status, length, _, opcode) => {
-      if (id === WRITE_ID) this.#writes.shift()!();
-      else if (status === 0 && id === SEND_ID) this.#onSent();
-      else if (status === 0) this.#onPacket(id, opcode === Opcode.RECV ? length : 0);
+      if (status !== 0) return;
+      if (id === SEND_ID) this.#onSent();
+      else this.#onPacket(opcode === Opcode.RECV ? length : 0);
     };
-    for (let buffer = 0; buffer < RECEIVES; buffer++) this.#postReceive(buffer);
-  }
-
-  get oneSided(): OneSided {
-    return this;
-  }
-
-  get pd(): ProtectionDomain {
-    return this.#conn.pd;
+    this.#postReceives();
+    this.#owed = 0;
   }
 
   get room(): number {
-    const packets = Math.min(this.#credits - 1, SENDS - this.#sending);
-    return Math.max(packets, 0) * (PACKET_BYTES - CREDIT_BYTES);
+    const buffers = this.#smallSends.length + this.#largeSends.available;
+    const packets = Math.max(Math.min(this.#credits - 1, buffers), 0);
+    return this.#limit - this.#at + packets * (SMALL_BYTES - HEADER_BYTES);
   }
 
   get isSending(): boolean {
-    return this.#sending > 0;
+    return this.#sending.length > 0;
   }
 
   /** On iWARP a send can complete as soon as TCP has it. */
@@ -100,30 +122,29 @@ export class RdmaLink implements Link, OneSided {
 
   attach(reader: LinkReader): void {
     this.#reader = reader;
-    for (const [buffer, length] of this.#early.splice(0)) this.#onPacket(buffer, length);
+    for (const length of this.#early.splice(0)) this.#onPacket(length);
   }
 
-  send(bytes: Buffer, start: number, end: number): number {
+  put(bytes: Uint8Array, start: number, end: number): number {
     let at = start;
-    while (at < end && this.#credits > 1 && this.#sending < SENDS) {
-      const length = Math.min(end - at, PACKET_BYTES - CREDIT_BYTES);
-      bytes.copy(this.#packets.buffer, this.#sendOffset + CREDIT_BYTES, at, at + length);
-      this.#postPacket(length);
-      at += length;
+    while (at < end && (this.#packet !== undefined || this.#beginData())) {
+      const count = Math.min(end - at, this.#limit - this.#at);
+      copyBytes(bytes, at, count, this.#packet!.bytes, this.#at);
+      at += count;
+      if ((this.#at += count) === this.#limit) this.#post();
     }
     return at - start;
   }
 
-  write(local: MemorySlice, offset: number, remote: RemoteRegion, done: () => void): void {
-    const posted = this.#conn.qp.postWrite(WRITE_ID, local, offset, remote.length, remote, 0);
-    if (posted) this.#writes.push(done);
-    else void this.closed.then(done);
+  flush(): void {
+    if (this.#packet !== undefined) this.#post();
+    while (this.#needsEmptyPacket && this.#begin(false)) this.#post();
   }
 
   poll(): boolean {
     const { qp } = this.#conn;
     qp.poll();
-    this.#useRoom();
+    this.flush();
     qp.flush();
     // A connection that is closing still completes the sends that it has.
     return qp.state === 'connected' || qp.stats().outstandingSends > 0;
@@ -142,52 +163,98 @@ export class RdmaLink implements Link, OneSided {
     this.#conn.unref();
   }
 
-  get #sendOffset(): number {
-    return (RECEIVES + this.#nextSend) * PACKET_BYTES;
+  get #needsEmptyPacket(): boolean {
+    if (this.#credits > 1 && (this.#toUseUp > 0 || this.#flags & PacketFlag.UseUp)) return true;
+    if (this.#credits === 0 || this.#owed === 0) return false;
+    return this.#posted.length - this.#owed <= FEW_CREDITS || this.#owed >= MANY_NEW;
   }
 
-  #postReceive(buffer: number): void {
-    this.#conn.qp.postRecv(buffer, this.#packets, buffer * PACKET_BYTES, PACKET_BYTES);
+  #beginData(): boolean {
+    if (this.#credits <= 1) {
+      this.#flags |= PacketFlag.Starved;
+      return false;
+    }
+    const isLarge = (this.#creditSizes & 1) === 1;
+    if (isLarge && this.#largeSends.available === 0) this.#grow(this.#largeSends);
+    return this.#begin(isLarge);
   }
 
-  /** A queue pair that refuses it is closing, and `closed` will say why. */
-  #postPacket(length: number): void {
-    const offset = this.#sendOffset;
-    this.#packets.buffer.writeUInt32LE(this.#owed, offset);
-    this.#owed = 0;
+  #begin(isLarge: boolean): boolean {
+    if (this.#sending.length === DEPTH) return false;
+    const packet = isLarge
+      ? (this.#largeSends.take() ?? this.#smallSends.pop())
+      : (this.#smallSends.pop() ?? this.#largeSends.take());
+    if (packet === undefined) return false;
+    this.#packet = packet;
+    this.#at = packet.offset + HEADER_BYTES;
+    this.#limit = packet.offset + (isLarge ? packet.length : SMALL_BYTES);
+    return true;
+  }
+
+  /** A queue pair that refuses the packet is closing, and `closed` will say why. */
+  #post(): void {
+    const packet = this.#packet!;
+    const { bytes, offset } = packet;
+    const length = this.#at - offset;
+    bytes.writeInt32LE(this.#owed | (this.#flags << 8), offset);
+    bytes.writeInt32LE(this.#owedSizes, offset + 4);
+    this.#owed = this.#owedSizes = this.#flags = this.#at = this.#limit = 0;
+    this.#packet = undefined;
     this.#credits--;
-    this.#sending++;
-    this.#nextSend = (this.#nextSend + 1) % SENDS;
-    this.#conn.qp.postSend(SEND_ID, this.#packets, offset, CREDIT_BYTES + length);
+    this.#creditSizes >>= 1;
+    if (this.#toUseUp > 0) this.#toUseUp--;
+    this.#largeSends.traffic += length;
+    this.#sending.push(packet);
+    this.#conn.qp.postSend(SEND_ID, packet.region, offset, length);
   }
 
   #onSent(): void {
-    if (this.#sending-- === SENDS) this.#useRoomSoon();
+    const wasFull = this.#smallSends.length === 0 || this.#sending.length === DEPTH;
+    const packet = this.#sending.shift()!;
+    if (packet.block === undefined) this.#smallSends.push(packet);
+    else this.#largeSends.giveBack(packet);
+    if (wasFull) this.#reader!.resume();
   }
 
-  #onPacket(buffer: number, length: number): void {
-    if (this.#reader === undefined) return void this.#early.push([buffer, length]);
-    const start = buffer * PACKET_BYTES;
-    const bytes = this.#packets.buffer;
-    if (length < CREDIT_BYTES) return this.#fail('a packet is too short, or is no send');
-    this.#credits += bytes.readUInt32LE(start);
-    if (this.#credits > RECEIVES) return this.#fail('it returned credits that were never used');
-    if (this.#owed === RECEIVES) return this.#fail('it sent a packet without credit');
-    this.#reader.onBytes(bytes, start + CREDIT_BYTES, start + length);
-    this.#postReceive(buffer);
-    this.#owed++;
-    this.#useRoomSoon();
+  #postReceives(): void {
+    while (this.#posted.length < DEPTH) {
+      const needsSmall = this.#posted.length < RECEIVES;
+      const buffer = this.#largeReceives.take() ?? (needsSmall && this.#smallReceives.pop());
+      if (!buffer) return;
+      if (buffer.block !== undefined) this.#owedSizes |= 1 << this.#owed;
+      this.#owed++;
+      this.#posted.push(buffer);
+      this.#conn.qp.postRecv(RECEIVE_ID, buffer.region, buffer.offset, buffer.length);
+    }
   }
 
-  /** Handlers start from there, and must not run while completions are being handed out. */
-  #useRoomSoon(): void {
-    defer(this.#roomTask);
+  #onPacket(length: number): void {
+    const reader = this.#reader;
+    if (reader === undefined) return void this.#early.push(length);
+    if (this.#posted.length === this.#owed) return this.#fail('it sent a packet without credit');
+    if (length < HEADER_BYTES) return this.#fail('a packet is too short, or is no send');
+    const buffer = this.#posted.shift()!;
+    const { bytes, offset } = buffer;
+    const [count, flags] = [bytes[offset], bytes[offset + 1]];
+    if (this.#credits + count > DEPTH) return this.#fail('it announced too many receives');
+    this.#creditSizes |= (wordAt(bytes, offset + 4) & (2 ** count - 1)) << this.#credits;
+    this.#credits += count;
+    if (flags & PacketFlag.UseUp) this.#toUseUp = 32 - Math.clz32(this.#creditSizes);
+    if (flags & PacketFlag.Starved) this.#grow(this.#largeReceives);
+    reader.onBytes(bytes, offset + HEADER_BYTES, offset + length);
+    this.#largeReceives.traffic += length;
+    if (buffer.block === undefined) this.#smallReceives.push(buffer);
+    else this.#largeReceives.giveBack(buffer);
+    this.#postReceives();
+    reader.resume();
   }
 
-  #useRoom(): void {
-    this.#reader!.onWritable();
-    const hasRoom = this.#credits > 0 && this.#sending < SENDS;
-    if (hasRoom && this.#owed >= CREDITS_WORTH_A_PACKET) this.#postPacket(0);
+  #grow(staging: Staging): void {
+    if (staging.growth !== undefined || !this.#reader!.isReady) return;
+    void staging.grow()?.then(() => {
+      this.#postReceives();
+      this.#reader!.resume();
+    });
   }
 
   #fail(what: string): void {

@@ -1,25 +1,71 @@
-import { queueMicrotask } from '../core/realm';
+import { now, queueMicrotask } from '../core/realm';
 import { isError } from '../core/thrown';
 import type { Channel, RequestContext } from './api';
+import type { Fields } from './fields';
 
-/** The parts are made on demand: an AbortSignal costs more than a whole small call. */
-export class Context implements RequestContext {
-  readonly channel: Channel;
+/** A signal that is made on demand: an AbortSignal costs more than a whole small call. */
+export class LazySignal {
+  reason: Error | undefined;
 
   #controller: AbortController | undefined;
-  #reason: Error | undefined;
+
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController();
+    if (this.reason !== undefined) this.#controller.abort(this.reason);
+    return this.#controller.signal;
+  }
+
+  /** Listeners run later, since they could call back into what is half done. */
+  abort(reason: Error): void {
+    this.reason ??= reason;
+    if (this.#controller !== undefined) queueMicrotask(() => this.signal);
+  }
+
+  /** Whether a handler has thrown only because this signal told it to stop. */
+  isEcho(thrown: unknown): boolean {
+    const { reason } = this;
+    if (reason === undefined) return false;
+    if (thrown === reason) return true;
+    return isError(thrown) && Object.getOwnPropertyDescriptor(thrown, 'cause')?.value === reason;
+  }
+}
+
+export class Context implements RequestContext {
+  readonly channel: Channel;
+  readonly method: string | undefined;
+
+  readonly #closing: LazySignal;
+  /** On the clock of `now`. */
+  readonly #deadline: number | undefined;
+  #headers: Record<string, string> | undefined;
+  #abort: LazySignal | undefined;
   #finished: Promise<void> | undefined;
   #onFinished: (() => void) | undefined;
   #isFinished = false;
 
-  constructor(channel: Channel) {
+  constructor(channel: Channel, fields: Fields, deadline: number | undefined, closing: LazySignal) {
     this.channel = channel;
+    this.method = fields.method;
+    this.#headers = fields.headers;
+    this.#deadline = deadline;
+    this.#closing = closing;
+  }
+
+  get headers(): Record<string, string> {
+    return (this.#headers ??= {});
+  }
+
+  get deadline(): number | undefined {
+    // eslint-disable-next-line no-restricted-globals -- the handler compares it with its own Date
+    return this.#deadline && Math.round(Date.now() + this.#deadline - now());
+  }
+
+  get closing(): AbortSignal {
+    return this.#closing.signal;
   }
 
   get signal(): AbortSignal {
-    this.#controller ??= new AbortController();
-    if (this.#reason !== undefined) this.#controller.abort(this.#reason);
-    return this.#controller.signal;
+    return (this.#abort ??= new LazySignal()).signal;
   }
 
   get finished(): Promise<void> {
@@ -29,17 +75,12 @@ export class Context implements RequestContext {
     }));
   }
 
-  /** Listeners run later, since they could call back into what is half done. */
   static abort(context: Context, reason: Error): void {
-    context.#reason ??= reason;
-    if (context.#controller !== undefined) queueMicrotask(() => context.signal);
+    (context.#abort ??= new LazySignal()).abort(reason);
   }
 
-  /** Whether a handler has thrown only because its signal told it to stop. */
   static isEchoOfAbort(context: Context, thrown: unknown): boolean {
-    const reason = context.#reason;
-    if (reason === undefined || !isError(thrown)) return false;
-    return thrown === reason || Object.getOwnPropertyDescriptor(thrown, 'cause')?.value === reason;
+    return context.#abort?.isEcho(thrown) === true;
   }
 
   static finish(context: Context): void {

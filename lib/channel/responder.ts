@@ -1,84 +1,74 @@
 import { AsyncResource } from 'node:async_hooks';
 import { isUint8Array } from 'node:util/types';
-import { type Linked, LinkedList } from '../core/linked-list';
+import { type MemoryPool, RdmaError } from '..';
+import { LinkedList } from '../core/linked-list';
+import { now } from '../core/realm';
 import { asError } from '../core/thrown';
-import type { Channel, RequestHandler } from './api';
-import { encodeError, encodeReplyError } from './errors';
-import type { IncomingTransfer } from './incoming-transfers';
-import { type Memory, sourceOf } from './memory';
+import type { Channel, RequestHandler, StreamHandler } from './api';
+import type { Incoming } from './decoder';
+import { EXPIRED, type Failure, failureMeantForPeer, failureOf } from './errors';
+import { Exchange } from './exchange';
+import { encodeFields } from './fields';
+import { withFlags } from './frame-writer';
+import { type Awaiter, awaitChannelHandler, handlerCalls, type Handlers } from './handlers';
+import { LargeRequests } from './large-requests';
+import { Memory, sizeOf, sourceOf } from './memory';
+import { NO_BYTES } from './operation';
+import { OutgoingTransfers } from './outgoing-transfers';
 import { type Peer, tooLarge } from './peer';
-import { Context } from './request-context';
-import {
-  costOf,
-  Frame,
-  MAX_INLINE_BYTES,
-  MAX_REQUESTS,
-  protocolError,
-  REQUEST_WINDOW,
-} from './wire';
+import { Context, LazySignal } from './request-context';
+import { CUT_SHORT, HandlerStream } from './stream';
+import { StreamFlow } from './stream-flow';
+import { isTraced, traceEnd, traceStart } from './tracing';
+import { costOf, Flag, Frame, MAX_REQUESTS, MIN_WINDOW, protocolError } from './wire';
 
-/** Large requests are fetched while those unanswered have less in all. One larger goes beside them. */
-const LARGE_REQUEST_BYTES = 64 << 20;
-/** No handler starts while the replies that the peer has yet to fetch have more. */
-const UNSENT_REPLY_BYTES = 256 << 20;
-/** A reply counts for no more, so that a few huge ones hold nobody up. */
-const MAX_COUNTED_REPLY_BYTES = UNSENT_REPLY_BYTES / 4;
+/** For requests whose handlers have not started. At a round trip of 1 ms this carries 2 GB a second. */
+const MAX_WINDOW = 2 << 20;
 
-const NO_HANDLER = encodeError('The peer has no onRequest handler.');
-const CANCELLED = encodeError('The request was cancelled.');
-const FAILED = encodeError("The peer's handler failed. The peer has the error.");
+const CANCELLED = failureOf('The request was cancelled.');
+const FAILED = failureOf("The peer's handler failed. The peer has the error.");
+const TOO_LATE = failureOf('The request had no time left when its turn came.', EXPIRED);
 
 export interface Handling {
   readonly channel: Channel;
-  readonly onRequest: RequestHandler | undefined;
+  readonly onRequest: Handlers<RequestHandler> | undefined;
+  readonly onStream: Handlers<StreamHandler> | undefined;
+  readonly pool: MemoryPool | undefined;
   /** The async context in which handlers run. */
   readonly scope: AsyncResource;
   /** Takes an error that the peer is not shown. */
-  onHandlerError(error: Error): void;
+  onHandlerError(error: Error, method: string | undefined): void;
 }
 
-/** The large requests of one range of sizes. */
-class Allowance {
-  readonly unfetched = new LinkedList<Exchange>();
-  bytes = 0;
-}
-
-class Exchange implements Linked<Exchange> {
-  next: Exchange | undefined;
-  previous: Exchange | undefined;
-  data: Buffer | undefined;
-  /** The answer, where no handler is to give one. */
-  refusal: Buffer | undefined;
-  transfer: IncomingTransfer | undefined;
-  /** Set once its transfer has started. */
-  allowance: Allowance | undefined;
-  /** Set once its handler has started. */
-  context: Context | undefined;
-
-  constructor(
-    readonly id: number,
-    readonly size: number,
-  ) {}
-}
-
-/** The peer's requests. Each gets one answer, and keeps its credit until its handler has ended. */
-export class Responder {
+/** The peer's requests and streams. Each gets one answer, and gives back its credit when its turn comes. */
+export class Responder implements Awaiter<Exchange> {
   unanswered = 0;
+  /** How many replies the peer has yet to fetch. */
+  unfetchedReplies = 0;
+  readonly closing = new LazySignal();
+  readonly large: LargeRequests;
 
   readonly #peer: Peer;
   readonly #handling: Handling;
   /** By id, all that are unanswered. */
   readonly #exchanges: (Exchange | undefined)[] = [];
-  /** Those that have arrived or been refused, and wait for room for their answer. */
+  /** Those that have arrived or been refused, and wait for their turn. */
   readonly #ready = new LinkedList<Exchange>();
-  readonly #allowances = [new Allowance(), new Allowance()];
-  #credit = REQUEST_WINDOW;
-  #unsentReplyBytes = 0;
+  /** What the peer has, and what the requests that wait have taken. */
+  #credit = 0;
+  #waitingCost = 0;
   #isStopped = false;
 
   constructor(peer: Peer, handling: Handling) {
     this.#peer = peer;
     this.#handling = handling;
+    this.large = new LargeRequests(peer, handling.pool, (exchange, error) => {
+      if (error !== undefined) handling.onHandlerError(error, exchange.fields.method);
+      if (exchange.data === undefined)
+        exchange.refusal ??= error === undefined ? CANCELLED : FAILED;
+      this.#onArrived(exchange);
+      peer.resume();
+    });
   }
 
   /** Whether a caller still waits for an answer. */
@@ -86,168 +76,289 @@ export class Responder {
     return this.#exchanges.some((each) => each !== undefined && each.refusal === undefined);
   }
 
-  /** Without `payload`, it announces a transfer. */
-  onRequest(id: number, size: number, payload: Buffer | undefined): void {
+  /** For Request and Open. */
+  onRequest(frame: Incoming): void {
+    const { id } = frame;
     if (id >= MAX_REQUESTS || this.#exchanges[id] !== undefined) {
       throw protocolError(`the id of request ${id} is in use, or too high`);
     }
-    if ((this.#credit -= costOf(size)) < 0) throw protocolError('it sent a request without credit');
-    const exchange = new Exchange(id, size);
-    this.#exchanges[id] = exchange;
+    const cost = costOf(frame.fieldsBytes + frame.payloadBytes);
+    if ((this.#credit -= cost) < 0) throw protocolError('it sent a request without credit');
+    const fields = frame.fields;
+    const exchange = (this.#exchanges[id] = new Exchange(id, cost, fields));
+    this.#waitingCost += cost;
     this.unanswered++;
     this.#peer.stats.requestsReceived++;
-    if (this.#handling.onRequest === undefined) exchange.refusal = NO_HANDLER;
-    if (payload !== undefined) return this.#onArrived(exchange, payload);
-    const { unfetched } = this.#allowances[Number(size > LARGE_REQUEST_BYTES)];
-    unfetched.push(exchange);
-    exchange.transfer = this.#peer.incoming.onAnnounced(size, {
-      onEnd: (data, error) => {
-        if (exchange.allowance === undefined) unfetched.remove(exchange);
-        if (error !== undefined) this.#handling.onHandlerError(error);
-        if (data === undefined) exchange.refusal ??= error === undefined ? CANCELLED : FAILED;
-        this.#onArrived(exchange, data);
-      },
-    });
-    if (exchange.refusal !== undefined) this.#peer.incoming.refuse(exchange.transfer);
+    if (fields.clock !== undefined) exchange.checks = this.#peer.pings.noteClock(fields.clock);
+    const isStream = frame.type === Frame.Open;
+    const handlers = isStream ? this.#handling.onStream : this.#handling.onRequest;
+    exchange.handler = handlers?.(fields.method);
+    if (exchange.handler === undefined)
+      exchange.refusal = noHandler(isStream, !handlers, fields.method);
+    if (isStream) (exchange.flow = new StreamFlow(true)).attach(this.#peer, id);
+    else if (frame.hasPayload) exchange.data = frame.take();
+    else return this.large.onAnnounced(exchange, frame);
+    this.#onArrived(exchange);
+  }
+
+  flowOf(id: number): StreamFlow | undefined {
+    return this.#exchanges.at(id)?.flow;
   }
 
   /** One that is unknown has been answered meanwhile. */
   onCancel(id: number): void {
     const exchange = this.#exchanges.at(id);
-    if (exchange !== undefined) this.#cancel(exchange);
+    if (exchange !== undefined) this.#cancel(exchange, gaveUp);
   }
 
-  /** Starts the handlers and the transfers that there is room for. */
-  advance(): void {
+  giveCredit(): void {
+    const window = this.#peer.share.limits.window(MAX_WINDOW);
+    const owed = window - this.#credit - this.#waitingCost;
+    if (owed <= 0 || (owed < window / 4 && this.#credit >= MIN_WINDOW)) return;
+    this.#peer.writer.write(Frame.RequestCredit, 0, owed);
+    this.#credit += owed;
+  }
+
+  /** Starts the handlers that there is room for. */
+  advance(): boolean {
     if (this.#ready.length > 0) this.#handling.scope.runInAsyncScope(this.#startHandlers, this);
-    for (const allowance of this.#allowances) {
-      for (let exchange; (exchange = allowance.unfetched.first) !== undefined;) {
-        if (allowance.bytes > 0 && allowance.bytes + exchange.size > LARGE_REQUEST_BYTES) break;
-        allowance.unfetched.remove(exchange);
-        allowance.bytes += exchange.size;
-        exchange.allowance = allowance;
-        this.#peer.incoming.start(exchange.transfer!);
-      }
-    }
+    return false;
   }
 
   stop(error: Error): void {
     this.#isStopped = true;
-    for (const each of this.#exchanges.splice(0))
-      if (each?.context) Context.abort(each.context, error);
+    this.closing.abort(error);
+    for (const each of this.#ready.toArray()) this.#onArrived((this.#ready.remove(each), each));
+    for (const each of this.#exchanges.splice(0)) if (each) this.#cancel(each, () => error);
     this.unanswered = 0;
   }
 
-  get #hasRoom(): boolean {
-    const isBehind = this.#peer.writer.isCongested || this.#unsentReplyBytes > UNSENT_REPLY_BYTES;
-    return !isBehind && !this.#isStopped;
+  onResolved(exchange: Exchange, value: unknown): void {
+    this.#onHandlerSettled(exchange);
+    if (exchange.stream !== undefined) HandlerStream.onHandlerDone(exchange.stream, true);
+    else this.#reply(exchange, value, true);
   }
 
-  #onArrived(exchange: Exchange, data: Buffer | undefined): void {
-    exchange.data = data;
-    if (data !== undefined) this.#peer.stats.bytesReceived += data.length;
+  onRejected(exchange: Exchange, thrown: unknown): void {
+    this.#onHandlerSettled(exchange);
+    this.#onThrown(exchange, thrown);
+  }
+
+  #onArrived(exchange: Exchange): void {
+    if (this.#isStopped) return this.large.release(exchange);
+    if (exchange.data !== undefined) this.#peer.stats.bytesReceived += exchange.data.length;
+    // A refusal needs no room, and frees some.
+    if (exchange.refusal !== undefined) this.large.release(exchange);
     this.#ready.push(exchange);
   }
 
-  #cancel(exchange: Exchange): void {
+  #cancel(exchange: Exchange, reasonOf: () => Error): void {
     exchange.refusal ??= CANCELLED;
-    if (exchange.context === undefined) return;
-    Context.abort(exchange.context, new DOMException('The caller gave up.', 'AbortError'));
+    if (exchange.context === undefined) return exchange.flow?.detach();
+    const reason = reasonOf();
+    Context.abort(exchange.context, reason);
+    exchange.stream?.destroy(reason);
   }
 
   #startHandlers(): void {
-    for (let exchange; (exchange = this.#ready.first) !== undefined && this.#hasRoom;) {
+    const { writer, share, pings } = this.#peer;
+    for (let exchange; (exchange = this.#ready.first) !== undefined && !writer.isCongested;) {
+      if (exchange.checks > pings.checks) return;
+      const { timeLeft, clock } = exchange.fields;
+      let deadline;
+      if (timeLeft !== undefined) {
+        deadline = timeLeft + (clock === undefined ? now() : pings.localTime(clock));
+        if (deadline <= now()) exchange.refusal ??= TOO_LATE;
+      }
+      if (exchange.refusal === undefined && !share.mayStart()) return;
       this.#ready.remove(exchange);
-      if (exchange.refusal !== undefined) this.#reject(exchange, exchange.refusal);
+      this.#waitingCost -= exchange.cost;
+      if (exchange.refusal !== undefined) {
+        this.#reject(exchange, exchange.refusal);
+        continue;
+      }
+      exchange.context = new Context(
+        this.#handling.channel,
+        exchange.fields,
+        deadline,
+        this.closing,
+      );
       // A scope of its own, since a store that one handler enters must not reach the next.
-      else new AsyncResource('RDMA_REQUEST').runInAsyncScope(this.#run, this, exchange);
+      new AsyncResource('RDMA_REQUEST').runInAsyncScope(
+        isTraced() ? this.#trace : this.#run,
+        this,
+        exchange,
+      );
     }
+  }
+
+  #trace(exchange: Exchange): void {
+    const { channel, method, headers } = exchange.context!;
+    exchange.trace = { channel, side: 'handler', method, headers, error: undefined };
+    traceStart(exchange.trace, () => this.#run(exchange));
   }
 
   #run(exchange: Exchange): void {
-    const { channel, onRequest } = this.#handling;
-    const data = exchange.data!;
+    const input = exchange.flow === undefined ? exchange.data! : this.#openStream(exchange);
+    const handler = exchange.handler as (input: unknown, context: unknown) => unknown;
+    let result, isAsync;
     exchange.data = undefined;
-    exchange.context = new Context(channel);
+    handlerCalls.depth++;
     try {
-      const result = onRequest!(data, exchange.context);
-      if (isUint8Array(result) || typeof (result as PromiseLike<unknown>)?.then !== 'function') {
-        return this.#reply(exchange, result);
-      }
-      Promise.resolve(result).then(
-        (value) => this.#reply(exchange, value),
-        (thrown) => this.#onThrown(exchange, thrown),
-      );
+      result = handler(input, exchange.context);
+      isAsync =
+        !isUint8Array(result) && typeof (result as PromiseLike<unknown>)?.then === 'function';
     } catch (thrown) {
-      this.#onThrown(exchange, thrown);
+      return this.#onThrown(exchange, thrown);
+    } finally {
+      handlerCalls.depth--;
     }
+    if (isAsync) {
+      const { share } = this.#peer;
+      this.#count(exchange, 1);
+      exchange.guessedAt = share.limits.tick;
+      if (exchange.stream === undefined) exchange.guess = share.addGuess();
+      void awaitChannelHandler(result, this, exchange);
+    } else if (exchange.stream !== undefined) {
+      HandlerStream.onHandlerDone(exchange.stream, false);
+    } else {
+      this.#reply(exchange, result, false);
+    }
+  }
+
+  /** A stream counts as one request from here until it has closed. */
+  #openStream(exchange: Exchange): HandlerStream {
+    const { share } = this.#peer;
+    share.limits.running++;
+    share.hold(exchange.cost);
+    return (exchange.stream = new HandlerStream(exchange.flow!, (error) => {
+      share.limits.running--;
+      share.hold(-exchange.cost);
+      if (error === null) return this.#reply(exchange, NO_BYTES, false);
+      const isCutShort = error instanceof RdmaError && error.message === CUT_SHORT;
+      this.#reject(
+        exchange,
+        isCutShort ? failureOf(CUT_SHORT) : this.#failureFor(exchange, error),
+        error,
+      );
+    }));
+  }
+
+  #count(exchange: Exchange, sign: 1 | -1): void {
+    if (exchange.stream !== undefined) return;
+    this.#peer.share.limits.running += sign;
+    this.#peer.share.hold(sign * exchange.cost);
+  }
+
+  #onHandlerSettled(exchange: Exchange): void {
+    this.#peer.share.dropGuess(exchange.guess, exchange.guessedAt);
+    this.#count(exchange, -1);
   }
 
   #onThrown(exchange: Exchange, thrown: unknown): void {
-    const meantForPeer = encodeReplyError(thrown);
-    if (meantForPeer === undefined && !Context.isEchoOfAbort(exchange.context!, thrown)) {
-      this.#handling.onHandlerError(asError(thrown, 'The handler'));
+    const { stream } = exchange;
+    if (stream === undefined) {
+      const error = exchange.trace && asError(thrown, 'The handler');
+      this.#reject(exchange, this.#failureFor(exchange, thrown), error);
+    } else if (!stream.destroyed) {
+      stream.destroy(asError(thrown, 'The handler'));
+    } else if (thrown !== stream.errored && exchange.refusal === undefined) {
+      this.#failureFor(exchange, thrown);
     }
-    this.#reject(exchange, meantForPeer ?? FAILED);
   }
 
-  #reply(exchange: Exchange, result: unknown): void {
+  /** Reports what the peer must not see. */
+  #failureFor(exchange: Exchange, thrown: unknown): Failure {
+    const meantForPeer = failureMeantForPeer(thrown);
+    const isEcho = Context.isEchoOfAbort(exchange.context!, thrown) || this.closing.isEcho(thrown);
+    if (meantForPeer === undefined && !isEcho) {
+      this.#handling.onHandlerError(asError(thrown, 'The handler'), exchange.fields.method);
+    }
+    return meantForPeer ?? (this.closing.isEcho(thrown) ? CLOSING : FAILED);
+  }
+
+  #reply(exchange: Exchange, result: unknown, isAsync: boolean): void {
     if (exchange.refusal !== undefined || this.#isStopped) return this.#reject(exchange, CANCELLED);
-    const { writer, stats, maxMessageSize } = this.#peer;
+    const { writer, stats, share, maxMessageSize } = this.#peer;
+    const { slice } = exchange;
     let source;
     try {
-      source = sourceOf("The handler's result", result ?? '');
+      // A request that lies in the pool goes back from there.
+      source = sourceOf(
+        "The handler's result",
+        slice && result === slice.buffer ? slice : (result ?? NO_BYTES),
+      );
     } catch (thrown) {
       return this.#onThrown(exchange, thrown);
     }
-    const size = source.bytes.length;
-    if (size > MAX_INLINE_BYTES && size <= maxMessageSize) return this.#announce(exchange, source);
-    source.slice?.release();
+    const size = sizeOf(source);
+    if (isAsync) share.limits.noteReply(share.weigh(size));
     if (size > maxMessageSize) {
+      if (source instanceof Memory) source.release();
       const error = tooLarge('reply', size, maxMessageSize);
-      this.#handling.onHandlerError(error);
-      return this.#reject(exchange, encodeError(error.message));
+      this.#handling.onHandlerError(error, exchange.fields.method);
+      return this.#reject(exchange, failureOf(error.message), error);
     }
+    if (source instanceof Memory) return this.#announce(exchange, source);
     stats.bytesSent += size;
-    writer.write(Frame.Reply, exchange.id, size, source.bytes);
+    writer.write(Frame.Reply, exchange.id, 0, undefined, source);
     this.#forget(exchange);
-    Context.finish(exchange.context!);
+    this.#finish(exchange, undefined);
   }
 
   #announce(exchange: Exchange, source: Memory): void {
-    const size = source.bytes.length;
-    const counted = Math.min(size, MAX_COUNTED_REPLY_BYTES);
-    this.#unsentReplyBytes += counted;
-    this.#peer.outgoing.announce(
-      Frame.Reply,
-      exchange.id,
-      { source, size },
-      {
-        onEnd: (isComplete) => {
-          if (isComplete) this.#peer.stats.bytesSent += size;
-          else this.#cancel(exchange);
-          this.#unsentReplyBytes -= counted;
-          this.#forget(exchange);
-        },
-        onRelease() {
-          source.slice?.release();
-          Context.finish(exchange.context!);
-        },
+    const { share, outgoing, stats } = this.#peer;
+    const weight = share.weigh(source.size);
+    share.hold(weight);
+    this.unfetchedReplies++;
+    outgoing.announce(Frame.Reply, exchange.id, OutgoingTransfers.fieldsFor(source), source, {
+      onEnd: (isComplete) => {
+        if (isComplete) stats.bytesSent += source.size;
+        else this.#cancel(exchange, gaveUp);
+        this.unfetchedReplies--;
+        this.#forget(exchange);
       },
-    );
+      onRelease: () => {
+        share.hold(-weight);
+        source.release();
+        this.#finish(exchange, undefined);
+      },
+    });
   }
 
-  #reject(exchange: Exchange, bytes: Buffer): void {
-    if (!this.#isStopped) this.#peer.writer.write(Frame.Error, exchange.id, bytes.length, bytes);
+  #reject(exchange: Exchange, { text, code }: Failure, error?: Error): void {
+    const type = withFlags(Frame.Error, exchange.context === undefined ? Flag.Unstarted : 0);
+    const fields = code === undefined ? undefined : encodeFields({ code });
+    if (!this.#isStopped) this.#peer.writer.write(type, exchange.id, 0, fields, text);
+    exchange.flow?.detach();
     this.#forget(exchange);
-    if (exchange.context !== undefined) Context.finish(exchange.context);
+    this.#finish(exchange, error);
   }
 
-  #forget({ id, size, allowance }: Exchange): void {
+  #forget({ id }: Exchange): void {
     if (this.#isStopped) return;
     this.#exchanges[id] = undefined;
     this.unanswered--;
-    this.#credit += costOf(size);
-    if (allowance !== undefined) allowance.bytes -= size;
   }
+
+  #finish(exchange: Exchange, error: Error | undefined): void {
+    if (exchange.transfer !== undefined) this.large.release(exchange);
+    if (exchange.context !== undefined) Context.finish(exchange.context);
+    if (exchange.trace === undefined) return;
+    const { signal } = exchange.context!;
+    traceEnd(exchange.trace, error ?? (signal.reason as Error | undefined));
+  }
+}
+
+const CLOSING = failureOf('The peer stopped this call because it is closing.', 'CLOSING');
+
+function gaveUp(): Error {
+  return new DOMException('The caller gave up.', 'AbortError');
+}
+
+function noHandler(isStream: boolean, hasNone: boolean, method: string | undefined): Failure {
+  const option = isStream ? 'onStream' : 'onRequest';
+  if (hasNone && method === undefined) return failureOf(`The peer has no ${option} handler.`);
+  const which = method === undefined ? 'a call with no method' : `the method '${method}'`;
+  return failureOf(`The peer's ${option} has no handler for ${which}.`, 'UNKNOWN_METHOD');
 }

@@ -1,5 +1,6 @@
-import type { AddressInfo, RdmaError } from '..';
+import type { AddressInfo, CloseOptions, RdmaError } from '..';
 import { flag, integer, optionalFunction, options, outOfRange, text } from '../core/arguments';
+import { counts } from '../core/diagnostics';
 import { nextTick } from '../core/realm';
 import { RefCounted } from '../core/ref-counted';
 import type { Summary } from '../core/summary';
@@ -7,15 +8,27 @@ import { asError } from '../core/thrown';
 import { liveSignal } from '../core/waiting';
 import { Acceptor, type AcceptorOptions } from '../transport/acceptor';
 import type * as api from './api';
-import { Channel, type Connector } from './channel';
-import { RefusalError, warnOf } from './errors';
+import { Channel, type Host, noStats } from './channel';
+import { warnOf } from './errors';
+import { unlessInsideHandler } from './handlers';
+import type { Applicant } from './handshake';
+import { Limits } from './limits';
 import type { Link } from './link';
 import { checkSettings, COMMON_KEYS, type Settings } from './settings';
 
 /** What calls reject with when their channel ends. */
 const ENDINGS = ['ERR_RDMA_CLOSED', 'ERR_RDMA_DISCONNECTED'];
 
-type Hooks = Pick<api.ListenChannelsOptions, 'admit' | 'onChannel'>;
+const DEFAULT_MAX_CHANNELS = 10_000;
+/** So many clients past `maxChannels` are told why they are refused. Further ones get no queue pair. */
+const MAX_REFUSING = 128;
+const SERVER_KEYS = [
+  ...COMMON_KEYS,
+  ...(['host', 'port', 'signal', 'shared', 'admit', 'onChannel', 'pool'] as const),
+  ...(['maxChannels', 'maxConcurrentRequests', 'maxBufferedBytes'] as const),
+];
+
+type Hooks = Pick<api.ListenChannelsOptions, 'admit' | 'onChannel'> & { maxChannels: number };
 
 /** @internal */
 export class ChannelServer
@@ -29,6 +42,12 @@ export class ChannelServer
   readonly #clients = new Set<Promise<void>>();
   readonly #stopped = new AbortController();
   readonly #acceptor: Acceptor<Link>;
+  readonly #limits: Limits;
+  /** The counts of the channels that have closed. */
+  readonly #past = noStats();
+  readonly #counts = { channelsOpened: 0, refused: 0, handlerErrors: 0 };
+  /** The clients that count against `maxChannels`. */
+  #places = 0;
   #isWatched = false;
 
   static async open(
@@ -37,7 +56,7 @@ export class ChannelServer
     hooks: Hooks,
   ): Promise<ChannelServer> {
     const acceptor = await Acceptor.open(where, settings.protocol, {
-      admits: () => true,
+      admits: () => server.#hasRoomToAnswer(),
       onCarrier: (link) => server.#onLink(link),
       onRequestError: (error, remote) => server.#report(error, remote),
       onAcceptError() {}, // The client sees its connection fail.
@@ -55,6 +74,7 @@ export class ChannelServer
     this.#acceptor = acceptor;
     this.#settings = settings;
     this.#hooks = hooks;
+    this.#limits = new Limits(settings);
   }
 
   get channels(): ReadonlySet<api.Channel> {
@@ -68,6 +88,24 @@ export class ChannelServer
 
   address(): AddressInfo {
     return { ...this.#acceptor.address };
+  }
+
+  stats(): api.ChannelServerStats {
+    const totals = { ...this.#past };
+    for (const channel of this.#channels) addStats(totals, channel.stats());
+    const { pending, unanswered, unread, requestsSent, requestsReceived } = totals;
+    const { messagesSent, messagesReceived, bytesSent, bytesReceived } = totals;
+    const { running, bufferedBytes } = this.#limits;
+    return {
+      ...{ channels: this.#channels.size, running, bufferedBytes, pending, unanswered, unread },
+      ...{ ...this.#counts, requestsSent, requestsReceived, messagesSent, messagesReceived },
+      ...{ bytesSent, bytesReceived },
+    };
+  }
+
+  override close(given?: CloseOptions): Promise<void> {
+    const hasHandlers = this.stats().unanswered > 0;
+    return hasHandlers ? unlessInsideHandler(super.close(given)) : super.close(given);
   }
 
   override toJSON(): Summary {
@@ -91,35 +129,62 @@ export class ChannelServer
     void this.close().then(() => nextTick(tell));
   }
 
+  #hasRoomToAnswer(): boolean {
+    const hasRoom = this.#clients.size < this.#hooks.maxChannels + MAX_REFUSING;
+    if (!hasRoom) this.#countRefusal();
+    return hasRoom;
+  }
+
+  #countRefusal(): void {
+    this.#counts.refused++;
+    counts.requestErrors++;
+  }
+
   #onLink(link: Link): void {
-    const client = this.#serve(link).finally(() => this.#clients.delete(client));
+    const isFull = this.#places >= this.#hooks.maxChannels;
+    if (!isFull) this.#places++;
+    const client = this.#serve(link, isFull).finally(() => {
+      this.#clients.delete(client);
+      if (!isFull) this.#places--;
+    });
     this.#clients.add(client);
   }
 
-  async #serve(link: Link): Promise<void> {
+  async #serve(link: Link, isFull: boolean): Promise<void> {
     const { signal } = this.#stopped;
-    const connector: Connector = {
+    const host: Host = {
       server: this,
-      admit: this.#hooks.admit && ((signal) => this.#admit(link.remote, signal)),
+      limits: this.#limits,
+      isFull,
+      admit: this.#hooks.admit && ((applicant) => this.#admit(link.remote, applicant)),
       onReady: (ready) => this.#onReady(ready, link.remote),
-      onHandlerError: (error, failed) => this.#onHandlerError(error, failed),
+      onHandlerError: (error, failed, method) => this.#onHandlerError(error, failed, method),
     };
+    if (isFull) this.#countRefusal();
     let channel;
     try {
-      channel = await Channel.open(link, this.#settings, connector, signal);
+      channel = await Channel.open(link, this.#settings, { host }, signal);
     } catch (error) {
-      const isExpected = signal.aborted || error instanceof RefusalError;
-      if (!isExpected) this.#report(error as Error, link.remote);
+      const isRefusal = (error as RdmaError).code === 'ERR_RDMA_REJECTED';
+      if (!signal.aborted && !isRefusal) this.#report(error as Error, link.remote);
       return;
     }
     const failure = await channel.closed;
     this.#channels.delete(channel);
+    addStats(this.#past, { ...channel.stats(), pending: 0, unread: 0 });
     if (signal.aborted) this.noteFailure(failure);
     if (failure !== undefined) this.#report(failure, link.remote);
   }
 
-  async #admit(remote: AddressInfo, signal: AbortSignal): Promise<unknown> {
-    const client = { remoteAddress: remote.address, remotePort: remote.port, signal };
+  async #admit(remote: AddressInfo, applicant: Applicant): Promise<unknown> {
+    const identity = await this.#askAdmit(remote, applicant);
+    if (!identity && !applicant.signal.aborted) this.#countRefusal();
+    return identity;
+  }
+
+  async #askAdmit(remote: AddressInfo, applicant: Applicant): Promise<unknown> {
+    const { signal } = applicant;
+    const client = { remoteAddress: remote.address, remotePort: remote.port, ...applicant };
     try {
       return await this.#settings.scope.runInAsyncScope(this.#hooks.admit!, undefined, client);
     } catch (thrown) {
@@ -134,6 +199,7 @@ export class ChannelServer
   #onReady(channel: Channel, remote: AddressInfo): void {
     const { onChannel } = this.#hooks;
     this.#channels.add(channel);
+    this.#counts.channelsOpened++;
     if (onChannel === undefined) return;
     const fail = (thrown: unknown): void =>
       void this.#onChannelFailed(channel, remote, asError(thrown, 'onChannel'));
@@ -148,7 +214,8 @@ export class ChannelServer
   async #onChannelFailed(channel: Channel, remote: AddressInfo, error: Error): Promise<void> {
     const isEnding = channel.state !== 'connected';
     if (isEnding && ENDINGS.includes((error as RdmaError).code)) return;
-    if (!isEnding) channel.destroy(error);
+    if (!isEnding) this.#countRefusal();
+    if (!isEnding) channel.refuse(error);
     else if ((await channel.closed) === error) return;
     else this.#report(error, remote);
     this.#warnIfUnseen('onChannel', error);
@@ -159,8 +226,9 @@ export class ChannelServer
     if (this.listenerCount('channelError') === 0) warnOf(thrower, error);
   }
 
-  #onHandlerError(error: Error, channel: Channel): boolean {
-    nextTick(() => this.emit('handlerError', error, { channel }));
+  #onHandlerError(error: Error, channel: Channel, method: string | undefined): boolean {
+    this.#counts.handlerErrors++;
+    nextTick(() => this.emit('handlerError', error, { channel, method }));
     return this.listenerCount('handlerError') > 0;
   }
 
@@ -170,11 +238,15 @@ export class ChannelServer
   }
 }
 
+function addStats(totals: api.ChannelStats, more: api.ChannelStats): void {
+  for (const key of Object.keys(totals) as (keyof api.ChannelStats)[]) totals[key] += more[key];
+}
+
 /** Serves the clients of `connectChannel`. */
 export async function listenChannels(
   listenOptions: api.ListenChannelsOptions,
 ): Promise<api.ChannelServer> {
-  const given = options('options', listenOptions, [...COMMON_KEYS, 'admit', 'onChannel', 'shared']);
+  const given = options('options', listenOptions, SERVER_KEYS);
   const host = given.host === undefined ? undefined : text('host', given.host);
   const port = integer('port', given.port, 0, 65535);
   const shared = flag('shared', given.shared);
@@ -182,7 +254,10 @@ export async function listenChannels(
     throw outOfRange('A shared server needs a port other than 0, for its threads to meet at.');
   }
   const settings = checkSettings(given);
+  const { maxChannels = DEFAULT_MAX_CHANNELS } = given;
   const hooks = {
+    maxChannels:
+      maxChannels === Infinity ? Infinity : integer('maxChannels', maxChannels, 1, 2 ** 31),
     admit: optionalFunction('admit', given.admit),
     onChannel: optionalFunction('onChannel', given.onChannel),
   };

@@ -3,80 +3,105 @@ import { defer, Task } from '../core/defer';
 import { type Deliverer, deliverBeforeExit } from '../core/exit';
 import { formatHostPort } from '../core/format';
 import { queueMicrotask } from '../core/realm';
-import { Deferred } from '../core/waiting';
+import { after, Deferred, onAbort, within } from '../core/waiting';
 import type { ChannelStats } from './api';
+import { Bulk } from './bulk';
 import { Caller } from './caller';
-import { Decoder, type FrameReader } from './decoder';
-import { closedError, lostMessagesError, RefusalError } from './errors';
+import { Decoder, type FrameReader, type Incoming } from './decoder';
+import { closedError, lostMessagesError, refusalError } from './errors';
+import type { Fields } from './fields';
 import { FrameWriter } from './frame-writer';
-import type { Inbox } from './inbox';
+import { type Greeter, Handshake, type HandshakeOwner } from './handshake';
+import { Inbox } from './inbox';
 import { IncomingTransfers } from './incoming-transfers';
+import { type Holder, type Limits, Share } from './limits';
 import type { Link, LinkReader } from './link';
+import type { Mailbox } from './mailbox';
 import type { Operation } from './operation';
 import { Outbox } from './outbox';
 import { OutgoingTransfers } from './outgoing-transfers';
 import { type Peer, tooLarge } from './peer';
+import { Pings } from './pings';
 import { type Handling, Responder } from './responder';
-import { Frame, protocolError, VERSION } from './wire';
+import { StreamWriters } from './stream-flow';
+import { Flag, Frame, protocolError, type Refusal } from './wire';
 
-export interface SessionOwner extends Handling {
-  readonly inbox: Inbox;
+/** How long a client that is refused has to read that, and to disconnect. */
+const REFUSAL_MS = 2000;
+
+export interface SessionOwner extends Handling, Greeter {
+  readonly mailbox: Mailbox;
+  readonly limits: Limits;
   readonly stats: ChannelStats;
-  readonly maxMessageSize: number;
-  /** Decides whether a client that has greeted is served. It never rejects. */
-  readonly admit: ((signal: AbortSignal) => Promise<boolean>) | undefined;
   /** The handshake has ended. No request has been handled yet. */
   onReady(session: Session): void;
 }
 
-/** One connection of a channel: its handshake, its frames, and its end. */
-export class Session implements Peer, FrameReader, LinkReader, Deliverer {
+/** One connection of a channel: it hands each frame to its part, gives the parts turns to write, and ends. */
+export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, Holder, Deliverer {
   readonly link: Link;
   readonly writer: FrameWriter;
   readonly outgoing: OutgoingTransfers;
   readonly incoming: IncomingTransfers;
+  readonly streams = new StreamWriters();
+  readonly pings: Pings;
+  readonly share: Share;
   readonly stats: ChannelStats;
-  /** Settles when the link has gone, with the failure, if any. */
+  readonly inbox: Inbox;
+  readonly caller = new Caller(this);
+  readonly responder: Responder;
+  /** Settles when its connections have gone, with the failure, if any. */
   readonly closed: Promise<Error | undefined>;
-  maxMessageSize: number;
+  /** These two resolve when the peer has begun to close, and when it has sent its last message. */
+  readonly peerClosing = new Deferred();
+  readonly peerDone = new Deferred();
+  maxMessageSize = 0;
   isReady = false;
   isOver = false;
   /** Set if it ended in order, but dropped messages. */
   cutOff: Error | undefined;
   /** These two are set if it has failed with messages on their way. */
-  hasLostOutgoing = false;
+  lostOutgoing = 0;
   hasLostIncoming = false;
 
   readonly #owner: SessionOwner;
-  readonly #isClient: boolean;
   readonly #decoder = new Decoder(this);
-  readonly #caller = new Caller(this);
+  readonly #handshake: Handshake;
+  readonly #bulk: Bulk;
   readonly #outbox = new Outbox(this);
-  readonly #responder: Responder;
   readonly #greeted = new Deferred();
+  readonly #resumption = new Task(() => this.onWritable());
+  /** Those that fill the stream, in the order of their turns. Each returns whether it has more. */
+  readonly #writers: { advance(peer: Peer): boolean }[];
+  #turn = 0;
   /** Who has asked to close, and who has nothing left of its own. */
-  readonly #closing = { here: false, there: false };
+  readonly #closing = { here: false, there: false, isSaid: false };
   readonly #done = { here: false, there: false };
   #failure: Error | undefined;
-  readonly #resumption = new Task(() => this.onWritable());
-  /** Exists from the client's greeting until `admit` has decided. */
-  #admission: AbortController | undefined;
-  #mayHandle = false;
+  #bulkClosed: Promise<void> | undefined;
+  /** How much of the writer's backlog the limits know of. */
+  #heldBacklog = 0;
+  #isWelcome = false;
   #isExiting = false;
 
-  constructor(link: Link, owner: SessionOwner, isClient: boolean) {
+  constructor(link: Link, owner: SessionOwner) {
+    const writer = (this.writer = new FrameWriter(link, this.#resumption));
     this.link = link;
-    this.writer = new FrameWriter(link, this.#resumption);
-    this.outgoing = new OutgoingTransfers(this.writer, link.oneSided, () => this.onWritable());
-    this.incoming = new IncomingTransfers(this.writer, link.oneSided?.pd, () => this.onWritable());
     this.stats = owner.stats;
-    this.maxMessageSize = owner.maxMessageSize;
     this.#owner = owner;
-    this.#isClient = isClient;
-    this.#responder = new Responder(this, owner);
-    this.closed = link.closed.then((cause) => {
+    this.#handshake = new Handshake(this, owner, link.path !== undefined);
+    this.#bulk = new Bulk(link.path, writer, owner.gate === undefined, () => this.resume());
+    this.outgoing = new OutgoingTransfers(writer, this.#bulk);
+    this.incoming = new IncomingTransfers(writer, this.#bulk);
+    this.pings = new Pings(writer);
+    this.share = new Share(owner.limits, this);
+    this.inbox = new Inbox(this, owner.mailbox);
+    this.responder = new Responder(this, owner);
+    this.#writers = [this.responder, this.caller, this.#outbox, this.outgoing, this.streams];
+    this.closed = link.closed.then(async (cause) => {
       this.destroy(this.#lostError(cause));
-      if (this.#outbox.awaitsCredit && isBreakdown(cause)) this.#loseOutgoing(cause);
+      if (isBreakdown(cause)) this.#noteLoss(cause);
+      await this.#bulkClosed;
       return this.#failure;
     });
     deliverBeforeExit(this, link.closed);
@@ -89,42 +114,66 @@ export class Session implements Peer, FrameReader, LinkReader, Deliverer {
 
   /** Whether ending it now would lose anything. */
   get isBusy(): boolean {
-    const hasCalls = this.#caller.isBusy || this.#responder.isBusy;
-    const hasMessages = this.#outbox.isBusy || this.#outbox.awaitsCredit || this.#isReceiving;
-    return hasCalls || hasMessages || !this.writer.isEmpty;
+    const hasCalls = this.caller.isBusy || this.responder.isBusy;
+    const hasMessages = this.#outbox.isBusy || this.#outbox.unconfirmed > 0 || this.#isReceiving;
+    return hasCalls || hasMessages || this.writer.backlog > 0;
   }
 
-  get isAwaitingAdmission(): boolean {
-    return this.#admission !== undefined;
+  get isCalling(): boolean {
+    return this.caller.unanswered > 0;
+  }
+
+  get progress(): number | undefined {
+    const hasTransfers = this.incoming.awaitsPeer || this.responder.unfetchedReplies > 0;
+    if (hasTransfers) return this.incoming.moved + this.outgoing.moved;
+    return this.writer.isCongested ? this.writer.taken : undefined;
   }
 
   get #isReceiving(): boolean {
-    return this.isReady && (this.#owner.inbox.isBusy || this.#decoder.isWithinMessage);
+    return this.inbox.isBusy || this.#decoder.isWithinMessage;
   }
 
-  get unanswered(): number {
-    return this.#responder.unanswered;
-  }
-
-  /** Resolves once the two sides have greeted each other. On iWARP the client must speak first. */
-  start(): Promise<void> {
-    if (this.#isClient) this.#greet();
+  /** Resolves once the handshake has ended. If that fails, the link is closed first. */
+  async start(timeout: number, signal: AbortSignal): Promise<void> {
+    const giveUp = (error: Error): unknown => this.isReady || this.destroy(error);
+    const cancelTimer = after(timeout, () => giveUp(this.#handshake.timeoutError(timeout)));
+    const unwatch = onAbort(signal, giveUp);
+    if (signal.aborted) giveUp(closedError());
+    this.#handshake.start();
     this.link.attach(this);
-    return this.#greeted.promise;
+    try {
+      await this.#greeted.promise;
+    } catch (error) {
+      await this.closed;
+      throw error;
+    } finally {
+      cancelTimer();
+      unwatch();
+    }
   }
 
   submit(operation: Operation): void {
     const { kind, size } = operation;
     if (size > this.maxMessageSize) operation.fail(tooLarge(kind, size, this.maxMessageSize));
-    else if (kind === 'request') this.#caller.submit(operation);
+    else if (kind === 'request' || kind === 'stream') this.caller.submit(operation);
     else this.#outbox.submit(operation);
   }
 
   close(): void {
     if (this.#closing.here || this.isOver) return;
     this.#closing.here = true;
-    this.writer.write(Frame.Close, 0, 0);
+    this.responder.closing.abort(closingError());
     this.resume();
+  }
+
+  /** Tells the client that it is not served, so that it cannot take this for a crash. */
+  refuse(refusal: Refusal, error: Error): void {
+    if (this.isOver) return;
+    this.writer.write(Frame.Refuse, refusal);
+    this.writer.flush();
+    this.#failure = error;
+    this.#stop(error);
+    void within(REFUSAL_MS, this.link.close()).then(() => this.link.reset());
   }
 
   /** Without `failure`, `closed` has one only if work is lost. */
@@ -132,11 +181,16 @@ export class Session implements Peer, FrameReader, LinkReader, Deliverer {
     if (!this.isOver) {
       const error = failure ?? closedError();
       if (failure !== undefined || this.isBusy) this.#failure = error;
-      this.hasLostOutgoing = this.#outbox.awaitsCredit;
       this.hasLostIncoming = this.#isReceiving;
       this.#stop(error);
+      this.lostOutgoing = this.#outbox.unconfirmed;
     }
     void this.link.reset();
+  }
+
+  onStalled(milliseconds: number): void {
+    const message = `The peer has held memory that other clients wait for, and moved nothing for ${milliseconds} ms.`;
+    this.destroy(new RdmaError('ERR_RDMA_TIMEOUT', message));
   }
 
   noteCutOff(error: Error): void {
@@ -149,7 +203,7 @@ export class Session implements Peer, FrameReader, LinkReader, Deliverer {
     if (!this.isOver) this.writer.flush();
     const { link } = this;
     if (!link.poll()) return true;
-    return !link.isSending && (link.confirmsDelivery || !this.#outbox.awaitsCredit);
+    return !link.isSending && (link.confirmsDelivery || this.#outbox.unconfirmed === 0);
   }
 
   resume(): void {
@@ -168,151 +222,202 @@ export class Session implements Peer, FrameReader, LinkReader, Deliverer {
   /** Does all that was waiting for room, and sends it together. */
   onWritable(): void {
     const { writer } = this;
-    if (this.#isExiting) return;
+    if (this.#isExiting || this.isOver) return;
     writer.corked = true;
     try {
       for (let hasMore = true; hasMore && !this.isOver;) {
-        if (this.isReady) this.#advance();
-        if (this.isOver) break;
+        if (writer.isCongested) writer.flush();
+        hasMore = this.#isWelcome && !writer.isCongested && this.#advance();
+        if (this.isOver) return;
         const wasCongested = writer.isCongested;
         writer.flush();
-        hasMore = (this.#outbox.confirm() || wasCongested) && !writer.isCongested;
+        hasMore = (this.#outbox.resolve() || hasMore || wasCongested) && !writer.isCongested;
       }
     } catch (error) {
       this.destroy(error as Error);
     }
-    writer.corked = this.isOver;
-    if (this.#isFinished && !this.isOver) {
+    if (this.isOver) return;
+    writer.corked = false;
+    this.#holdBacklog(writer.backlog);
+    if (this.#done.here && this.#done.there && writer.backlog === 0) {
       this.#stop(closedError());
       void this.link.close();
     }
   }
 
-  onFrame(type: Frame, id: number, length: number, payload: Buffer | undefined): void {
-    if (this.#isExiting && type !== Frame.Credit) return;
-    if (!this.isReady) return this.#onFirstFrame(type, id, length);
-    if (type <= Frame.Reply && length > this.maxMessageSize) {
-      throw protocolError(`it sent ${length} bytes, and maxMessageSize is ${this.maxMessageSize}`);
-    }
-    if (type <= Frame.Request && this.#done.there) throw protocolError('it went on after its end');
-    switch (type) {
-      case Frame.Message:
-        return this.#owner.inbox.onMessage(length, payload);
-      case Frame.Request:
-        return this.#responder.onRequest(id, length, payload);
-      case Frame.Reply:
-        return this.#caller.onReply(id, length, payload);
-      case Frame.Error:
-        return this.#caller.onError(id, payload!);
-      case Frame.Cancel:
-        return this.#responder.onCancel(id);
-      case Frame.Credit:
-        return this.#outbox.onCredit(length);
-      case Frame.Grant:
-        return this.outgoing.onGrant(id, length, payload!);
-      case Frame.Written:
-      case Frame.Data:
-      case Frame.Skipped:
-        return this.incoming.onAnswer(type, length, payload);
-      case Frame.Withdraw:
-        return this.incoming.onWithdraw(id);
-      case Frame.Refuse:
-        return this.outgoing.onRefuse(id);
-      case Frame.Close:
-        this.#closing.there = true;
-        return this.#outbox.onPeerClosing();
-      case Frame.Done:
-        this.#closing.there = this.#done.there = true;
-        return;
-      case Frame.Hello:
-        throw protocolError('it greeted twice');
-    }
-  }
-
-  /** Both sides have said that they have nothing left. */
-  get #isFinished(): boolean {
-    return this.#done.here && this.#done.there && this.writer.isEmpty;
-  }
-
-  #greet(): void {
-    this.writer.write(Frame.Hello, VERSION, this.#owner.maxMessageSize);
-  }
-
-  /** Each side names its highest version, and both speak the lower. */
-  #onFirstFrame(type: Frame, version: number, maxMessageSize: number): void {
-    if (type === Frame.Refuse && this.#isClient) throw new RefusalError();
-    if (this.isAwaitingAdmission) throw protocolError("it did not wait for the server's greeting");
-    if (type !== Frame.Hello) throw protocolError('it did not begin with a greeting');
-    if (version < VERSION) throw protocolError(`it speaks version ${version}`);
-    this.maxMessageSize = Math.min(this.maxMessageSize, maxMessageSize);
-    const { admit } = this.#owner;
-    if (admit === undefined) return this.#becomeReady();
-    this.#admission = new AbortController();
-    void admit(this.#admission.signal).then((isAdmitted) => {
-      this.#admission = undefined;
-      if (this.isOver) return;
-      if (isAdmitted) return this.#becomeReady();
-      this.writer.write(Frame.Refuse, 0, 0);
-      this.writer.flush();
-      this.#stop(new RefusalError());
-      void this.link.close();
-    });
-  }
-
-  #becomeReady(): void {
-    this.writer.corked = true;
-    if (!this.#isClient) this.#greet();
+  onAgreed(maxMessageSize: number, peer: Fields): void {
+    this.maxMessageSize = maxMessageSize;
+    this.caller.maxRequests = peer.maxRequests ?? 1;
+    if (this.link.path !== undefined) this.#bulk.maxSegments = peer.maxSegments ?? 0;
+    if (peer.clock !== undefined) this.pings.setClock(peer.clock);
     this.isReady = true;
-    this.#owner.inbox.attach(this, (error) => this.destroy(error));
-    this.#owner.inbox.advance(false);
+    this.share.open();
     this.#greeted.resolve();
     this.#owner.onReady(this);
     // What an async onChannel throws before its first await is known one microtask later.
     queueMicrotask(() => {
-      this.#mayHandle = true;
+      this.#isWelcome = true;
+      this.writer.corked = true;
+      if (this.#owner.gate !== undefined && !this.isOver) this.writer.write(Frame.Welcome);
       this.onWritable();
     });
   }
 
-  #advance(): void {
-    if (this.#mayHandle) this.#responder.advance();
-    if (this.isOver) return; // A handler has destroyed it.
-    this.#caller.advance();
-    this.#outbox.advance();
-    this.#owner.inbox.advance(this.#closing.here);
+  onFrame(frame: Incoming): void {
+    const { type, id, length } = frame;
+    if (type >= Frame.FirstOptional || (this.#isExiting && type !== Frame.MessageCredit)) return;
+    if (!this.isReady) return this.#handshake.onFrame(frame);
+    switch (type) {
+      case Frame.Request:
+      case Frame.Open:
+        return this.responder.onRequest(this.#checkNew(frame));
+      case Frame.Reply:
+        return this.caller.onReply(this.#checkSize(frame));
+      case Frame.Error:
+        return this.caller.onError(frame);
+      case Frame.Cancel:
+        return this.responder.onCancel(id);
+      case Frame.RequestCredit:
+        return this.caller.onCredit(length);
+      case Frame.Message:
+        return this.inbox.onMessage(this.#checkNew(frame));
+      case Frame.MessageCredit:
+        return this.#outbox.onCredit(id, length);
+      case Frame.Chunk:
+      case Frame.End:
+      case Frame.ChunkCredit:
+        return (frame.flags & Flag.FromHandler ? this.caller : this.responder)
+          .flowOf(id)
+          ?.onFrame(frame);
+      case Frame.Grant:
+        return this.outgoing.onGrant(frame);
+      case Frame.Data:
+        return this.incoming.onData(frame);
+      case Frame.Taken:
+        return this.outgoing.onTaken(id);
+      case Frame.Withdraw:
+        return this.incoming.onWithdraw(id);
+      case Frame.Decline:
+        return this.outgoing.onDecline(id);
+      case Frame.Ping:
+        return this.pings.onPing(id);
+      case Frame.Pong:
+        return this.pings.onPong(frame);
+      case Frame.BulkAsk:
+      case Frame.BulkOffer:
+      case Frame.BulkReady:
+      case Frame.BulkLeave:
+        return this.#bulk.onFrame(frame);
+      case Frame.Close:
+        this.#onPeerClosing();
+        return this.#outbox.onPeerClosing();
+      case Frame.Done:
+        this.#done.there = true;
+        this.#onPeerClosing();
+        return this.peerDone.resolve();
+      case Frame.Refuse:
+        if (this.#owner.gate === undefined) throw refusalError(id);
+    }
+    throw protocolError(`it may not send a frame of type ${type} here`);
+  }
+
+  #checkSize(frame: Incoming): Incoming {
+    const isEmptyTransfer = frame.length === 0 && !frame.hasPayload && frame.type !== Frame.Open;
+    if (isEmptyTransfer) throw protocolError('it announced a transfer of no bytes');
+    if (frame.length <= this.maxMessageSize) return frame;
+    throw protocolError(
+      `it sent ${frame.length} bytes, and maxMessageSize is ${this.maxMessageSize}`,
+    );
+  }
+
+  #checkNew(frame: Incoming): Incoming {
+    if (this.#done.there) throw protocolError('it went on after its end');
+    return this.#checkSize(frame);
+  }
+
+  #onPeerClosing(): void {
+    this.#closing.there = true;
+    this.responder.closing.abort(closingError());
+    this.peerClosing.resolve();
+  }
+
+  /** Small frames that let the peer go on come first. Returns whether there is more to write. */
+  #advance(): boolean {
+    const { responder, writer } = this;
+    const closing = this.#closing;
+    this.pings.answer();
+    if (closing.here && !closing.isSaid) writer.write(Frame.Close);
+    closing.isSaid = closing.here;
+    responder.large.advance();
+    this.inbox.advance(closing.here);
+    if (!responder.large.hasUnfetched && !this.inbox.hasUnfetched) this.share.stopFetching();
     this.incoming.grant();
-    this.outgoing.serve();
-    const isClosing = this.#closing.here || this.#closing.there;
-    if (!isClosing || this.#done.here || this.#caller.isBusy || this.#outbox.isBusy) return;
-    this.#done.here = true;
-    this.writer.write(Frame.Done, 0, 0);
+    this.outgoing.post();
+    responder.giveCredit();
+    let hasMore = false;
+    for (let left = this.#writers.length; left > 0 && !writer.isCongested; left--) {
+      if (this.#writers[this.#turn].advance(this)) hasMore = true;
+      if (this.isOver) return false; // A handler has destroyed it.
+      this.#turn = (this.#turn + 1) % this.#writers.length;
+    }
+    if (!writer.isCongested) {
+      responder.giveCredit();
+      this.inbox.giveCredit();
+    }
+    const isDone = (closing.isSaid || closing.there) && !this.#done.here;
+    if (isDone && !this.caller.isBusy && !this.#outbox.isBusy) {
+      this.#done.here = true;
+      writer.write(Frame.Done);
+    }
+    return hasMore;
+  }
+
+  #holdBacklog(bytes: number): void {
+    if (bytes !== this.#heldBacklog) this.share.hold(bytes - this.#heldBacklog);
+    this.#heldBacklog = bytes;
   }
 
   #stop(error: Error): void {
     if (this.isOver) return;
     this.isOver = this.writer.corked = true;
-    if (this.isReady) this.#owner.inbox.detach();
-    else this.#greeted.reject(error);
-    this.#admission?.abort(error);
-    this.#caller.stop(error);
+    if (!this.isReady) {
+      this.#greeted.reject(error);
+      this.#handshake.stop(error);
+    }
+    this.writer.stop();
+    this.caller.stop(error);
     this.#outbox.stop(error);
-    this.#responder.stop(error);
+    this.inbox.stop();
+    this.responder.stop(error);
     this.outgoing.stop();
     this.incoming.stop();
+    this.#holdBacklog(0);
+    this.share.close();
+    this.#bulkClosed = this.#bulk.close();
   }
 
-  #loseOutgoing(cause: Error | undefined): void {
-    this.hasLostOutgoing = true;
-    this.#failure ??= lostMessagesError(cause);
+  #noteLoss(cause: Error | undefined): void {
+    this.lostOutgoing = this.#outbox.unconfirmed;
+    if (this.lostOutgoing > 0) this.#failure ??= lostMessagesError(this.lostOutgoing, cause);
   }
 
   #lostError(cause: Error | undefined): Error {
     if (cause instanceof RdmaError && cause.code === 'ERR_RDMA_PROTOCOL') return cause;
     const { address, port } = this.link.remote;
     const why = cause?.message ?? 'The peer went away without closing it.';
-    const message = `The channel to ${formatHostPort(address, port)} has ended. ${why}`;
-    return new RdmaError('ERR_RDMA_DISCONNECTED', message, { cause });
+    const count = this.#outbox.unconfirmed;
+    const loss =
+      count === 0 ? '' : ` Of the messages that send() accepted, the last ${count} may be lost.`;
+    const message = `The channel to ${formatHostPort(address, port)} has ended. ${why}${loss}`;
+    return new RdmaError('ERR_RDMA_DISCONNECTED', message, {
+      cause,
+      lostMessages: count || undefined,
+    });
   }
+}
+
+function closingError(): RdmaError {
+  return new RdmaError('ERR_RDMA_CLOSED', 'The channel is closing.');
 }
 
 /** After both sides have said Done, a peer that disconnects is the expected end. */

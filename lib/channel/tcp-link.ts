@@ -1,13 +1,17 @@
 import type { Socket } from 'node:net';
 import type { AddressInfo, RdmaError } from '..';
+import { tcpBytes } from '../core/diagnostics';
 import { addressInfo } from '../core/ip';
 import { readNow } from '../transport/tcp';
 import type { Link, LinkReader } from './link';
 
-/** The fallback. TCP has its own flow control, and nothing one-sided. */
+/** How much the link gathers for one write to the socket. */
+const BATCH_BYTES = 256 << 10;
+
+/** The fallback. TCP has its own flow control. */
 export class TcpLink implements Link {
   readonly transport = 'tcp';
-  readonly oneSided = undefined;
+  readonly path = undefined;
   /** The kernel drops what it still has if the peer writes to a socket that has been closed. */
   readonly confirmsDelivery = false;
   readonly isSending = false;
@@ -17,6 +21,8 @@ export class TcpLink implements Link {
 
   readonly #socket: Socket;
   #reader!: LinkReader;
+  #batch: Buffer[] = [];
+  #batchBytes = 0;
 
   constructor(
     socket: Socket,
@@ -33,32 +39,46 @@ export class TcpLink implements Link {
   }
 
   get room(): number {
-    return -this.#socket.writableLength;
+    return -this.#socket.writableLength - this.#batchBytes;
   }
 
   attach(reader: LinkReader): void {
     this.#reader = reader;
-    this.#socket
-      .on('data', (chunk: Buffer) => {
-        reader.onBytes(chunk, 0, chunk.length);
-        reader.onWritable();
-      })
-      .resume();
+    this.#socket.on('data', this.#onData).resume();
   }
 
-  send(bytes: Buffer, start: number, end: number): number {
+  put(bytes: Uint8Array, start: number, end: number): number {
     if (this.#socket.writableLength > 0 || !this.#socket.writable) return 0;
-    this.#socket.write(Buffer.copyBytesFrom(bytes, start, end - start), this.#onWritten);
+    this.#batch.push(Buffer.from(bytes.subarray(start, end)));
+    if ((this.#batchBytes += end - start) >= BATCH_BYTES) this.flush();
     return end - start;
   }
 
+  flush(): void {
+    if (this.#batchBytes === 0) return;
+    const last = this.#batch.pop()!;
+    this.#socket.cork();
+    for (const chunk of this.#batch) this.#socket.write(chunk);
+    this.#socket.write(last, this.#onWritten);
+    this.#socket.uncork();
+    tcpBytes.sent += this.#batchBytes;
+    this.#batch = [];
+    this.#batchBytes = 0;
+  }
+
+  readonly #onData = (chunk: Buffer): void => {
+    tcpBytes.received += chunk.length;
+    this.#reader.onBytes(chunk, 0, chunk.length);
+    this.#reader.resume();
+  };
+
   readonly #onWritten = (error?: Error | null): void => {
-    if (!error) this.#reader.onWritable();
+    if (!error) this.#reader.resume();
   };
 
   poll(): boolean {
     const bytes = readNow(this.#socket);
-    if (bytes !== null) this.#reader.onBytes(bytes, 0, bytes.length);
+    if (bytes !== null) this.#onData(bytes);
     return bytes !== null;
   }
 

@@ -1,50 +1,100 @@
-/** Version 1 of the channel's wire, which docs/channel-wire.md specifies. */
+/** Version 2 of the channel's wire, which docs/channel-wire.md specifies. */
 import { RdmaError } from '..';
 
-export const VERSION = 1;
+export const VERSION = 2;
 export const MAGIC = 'NRCH';
 
-/** Three little-endian u32s: type, id and length. */
+/** A u8 type, a u8 of flags, a u16 size of the fields, a u32 id and a u32 length. */
 export const HEADER_BYTES = 12;
 
 export const enum Frame {
-  Message = 1,
+  /** Stands for the greeting, whose first four bytes are `MAGIC`. */
+  Hello = -1,
+  Settings = 1,
+  Welcome,
+  Refuse,
   Request,
   Reply,
   Error,
   Cancel,
-  Credit,
+  RequestCredit,
+  Message,
+  MessageCredit,
+  Open,
+  Chunk,
+  End,
+  ChunkCredit,
   Grant,
-  Written,
   Data,
-  Skipped,
+  Taken,
   Withdraw,
-  Refuse,
+  Decline,
+  Ping,
+  Pong,
   Close,
   Done,
-  /** `MAGIC` */
-  Hello = 0x4843_524e,
+  BulkAsk,
+  BulkOffer,
+  BulkReady,
+  BulkLeave,
+  /** A receiver skips the frames from here on that it does not know. */
+  FirstOptional = 128,
 }
 
-/** A longer message is only announced, and moves as a transfer. */
+export const enum Flag {
+  /** `length` bytes follow the fields. */
+  Payload = 1,
+  /** The announced transfer is in registered memory. */
+  Registered = 2,
+  /** No handler has seen the request that this Error answers. */
+  Unstarted = 4,
+  /** This frame of a stream comes from the side that did not open it. */
+  FromHandler = 8,
+}
+
+/** The `id` of a Refuse. */
+export const enum Refusal {
+  NotAdmitted,
+  Full,
+  Version,
+}
+
+/** A longer request, reply or message is only announced, and moves as a transfer. */
 export const MAX_INLINE_BYTES = 16 << 10;
-export const MAX_PIECE_BYTES = 2 << 20;
-/** How many of its grants a side may leave unanswered. */
-export const MAX_GRANTS = 4;
+/** The most that one Data or Chunk carries. */
+export const MAX_CHUNK_BYTES = 64 << 10;
+export const MAX_FIELDS_BYTES = 28 << 10;
+/** The most that a frame of the handshake has after its header. */
+export const MAX_HANDSHAKE_BYTES = 5 << 10;
+/** How many requests and streams of its peer this side lets be unanswered. */
+export const MAX_REQUESTS = 1 << 16;
+/** How many sends this side lets its peer ask for at a time, on the bulk connection. */
+export const MAX_SEGMENTS = 127;
 
-export const REQUEST_WINDOW = 8 << 20;
-export const MESSAGE_WINDOW = 1 << 20;
 const OVERHEAD = 512;
-/** No more can be unanswered, so every id of a request is below this. */
-export const MAX_REQUESTS = REQUEST_WINDOW / OVERHEAD;
+/** A receiver's window has room for any one request or message. */
+export const MIN_WINDOW = 32 << 10;
+export const MAX_CREDIT = 2 ** 30;
 
-/** How much of its window a request or one-way message of this size takes. */
-export function costOf(size: number): number {
-  return size > MAX_INLINE_BYTES ? OVERHEAD : OVERHEAD + size;
+/** How much credit a frame takes that has `bytes` of fields and payload. */
+export function costOf(bytes: number): number {
+  return OVERHEAD + bytes;
+}
+
+export function addCredit(credit: number, more: number): number {
+  if (credit + more > MAX_CREDIT) throw protocolError('it gave more credit than is allowed');
+  return credit + more;
 }
 
 export function protocolError(what: string): RdmaError {
   return new RdmaError('ERR_RDMA_PROTOCOL', `The peer broke the channel's protocol: ${what}.`, {
     hint: 'Check that it is a node-rdma channel.',
+  });
+}
+
+export function versionError(version: number): RdmaError {
+  const message = `The peer speaks version ${version} of the channel's wire, and this side speaks version ${VERSION}.`;
+  return new RdmaError('ERR_RDMA_PROTOCOL', message, {
+    hint: 'Run the same release of node-rdma on both sides.',
   });
 }

@@ -13,6 +13,10 @@ export const channels = {
   error: channel('node-rdma:error'),
   /** `{ socket, reason }` or `{ channel, reason }` when either has connected by TCP. */
   fallback: channel('node-rdma:fallback'),
+  /** `{ channel, side, method, headers }` when a request or stream begins, on either side. */
+  callStart: channel('node-rdma:call:start'),
+  /** The same object when that call has ended, with its `error` if it failed. */
+  callEnd: channel('node-rdma:call:end'),
 };
 
 /** This thread's, for `metrics()`. */
@@ -23,6 +27,9 @@ export const counts = {
   requestErrors: 0,
   fallbacks: 0,
 };
+
+/** What this thread's channels and sockets have moved by the TCP fallback. */
+export const tcpBytes = { sent: 0, received: 0 };
 
 export function noteFallback(
   message: { reason: Error } & ({ socket: object } | { channel: object }),

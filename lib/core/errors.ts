@@ -69,6 +69,10 @@ export interface RdmaErrorDetails {
   step?: CreationStep;
   /** The `code` of the `ReplyError` that a channel's peer threw. */
   remoteCode?: string;
+  /** For a channel's call. False only if no handler can have seen the call, so that repeating it is safe. */
+  sent?: boolean;
+  /** How many of a channel's messages may be lost. */
+  lostMessages?: number;
   cause?: unknown;
 }
 
@@ -85,6 +89,8 @@ export class RdmaError extends Error {
   declare readonly privateData?: Buffer;
   declare readonly step?: CreationStep;
   declare readonly remoteCode?: string;
+  declare readonly sent?: boolean;
+  declare readonly lostMessages?: number;
 
   constructor(code: RdmaErrorCode, message: string, { cause, ...details }: RdmaErrorDetails = {}) {
     super(

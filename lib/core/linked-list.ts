@@ -6,9 +6,8 @@ export interface Linked<T> {
 /** A queue whose members can leave from anywhere. Unlike a Set, it hashes and allocates nothing. */
 export class LinkedList<T extends Linked<T>> {
   first: T | undefined;
+  last: T | undefined;
   length = 0;
-
-  private last: T | undefined;
 
   push(member: T): void {
     const { last } = this;

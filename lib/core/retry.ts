@@ -33,7 +33,7 @@ export class Retrier {
 
   /**
    * Repeats `attempt` until it succeeds, `signal` fires or `onFailure` throws. A later call is for
-   * the next connection, and waits first. Waiting does not keep the process alive.
+   * the next connection, and waits first unless `expectReplacement` has been called. Waiting does not keep the process alive.
    */
   async run<T>(
     attempt: (signal: AbortSignal) => Promise<T>,
@@ -58,6 +58,13 @@ export class Retrier {
         await sleep(delay, signal);
       }
     }
+  }
+
+  /** The server has begun to close in order, so another may be ready now. */
+  expectReplacement(): void {
+    if (now() - (this.#connectedAt ?? Infinity) < STABLE_MS) return;
+    this.#connectedAt = undefined;
+    this.#setbacks = 0;
   }
 
   #delay(): number {

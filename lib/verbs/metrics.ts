@@ -1,5 +1,5 @@
 import { chargedByThisThread } from '../core/budget';
-import { counts } from '../core/diagnostics';
+import { counts, tcpBytes } from '../core/diagnostics';
 import { threadTotals } from './device/stats';
 
 export interface Metrics {
@@ -19,9 +19,9 @@ export interface Metrics {
   oldestSendAge: number;
   /** So far: handshakes that succeeded. */
   connectionsOpened: number;
-  /** So far: the bytes of the sends, writes, reads and atomics that this side has completed. */
+  /** So far: the bytes of the sends, writes, reads and atomics that this side has completed, and those sent by the TCP fallback. */
   bytesSent: number;
-  /** So far: the bytes of the receives. A peer's reads, and writes without immediate data, go unseen. */
+  /** So far: the bytes of the receives, and those received by the TCP fallback. A peer's reads, and writes without immediate data, go unseen. */
   bytesReceived: number;
   /** So far: sends, writes, reads, atomics and binds that completed. */
   sendCompletions: number;
@@ -29,7 +29,7 @@ export interface Metrics {
   receiveCompletions: number;
   /** So far: connections and other queue pairs that failed, in their handshake or later. */
   failures: number;
-  /** So far: requests that a listener could not serve. */
+  /** So far: requests that a listener could not serve, and clients that a channel server refused. */
   requestErrors: number;
   /** So far: sockets and channels that connected by TCP. */
   fallbacks: number;
@@ -47,8 +47,8 @@ export function metrics(): Metrics {
     queueBytes: chargedByThisThread('queueBytes'),
     outstandingSends,
     oldestSendAge,
-    bytesSent: stats.sendBytes,
-    bytesReceived: stats.receiveBytes,
+    bytesSent: stats.sendBytes + tcpBytes.sent,
+    bytesReceived: stats.receiveBytes + tcpBytes.received,
     sendCompletions,
     receiveCompletions,
     failures: failed,

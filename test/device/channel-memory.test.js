@@ -10,142 +10,201 @@ const {
   own,
   testLogic,
 } = require('../support');
-const { patternOf, rdma, simulator, sized } = require('../support');
-const { channelKit, heldHandler } = require('../support/channels');
+const { patternOf, rdma, simulator, sized, sleep } = require('../support');
+const { channelKit, echo, heldHandler, upTo } = require('../support/channels');
 const { intercept } = require('../support/injection');
-const { frame, frameReader, HELLO } = require('../support/raw-channel');
+const { frame, hello, rawRdmaClient } = require('../support/raw-channel');
 
 const [KiB, MiB] = [1 << 10, 1 << 20];
-const echo = { onRequest: (data) => data };
 const pinned = () => rdma.budget.usage().pinnedBytes.used;
 const domainOn = (device) => own(rdma.openDevice(device)).createProtectionDomain();
 
-/** Speaks the packets of docs/channel-wire.md. It returns each credit with its next packet. */
-async function rawClient(host, server, privateData = Buffer.from('NRCH')) {
-  const queuePair = { messages: { size: 4096, count: 8 } };
-  const conn = own(
-    await rdma.connect({ host, port: server.address().port, privateData, queuePair }),
-  );
-  const reader = frameReader();
-  let owed = 0;
-  const packet = (credits, bytes) => conn.send(Buffer.concat([Buffer.of(credits, 0, 0, 0), bytes]));
-  const read = async () => {
-    for await (const { data } of conn.messages()) {
-      owed++;
-      reader.push(data.subarray(4));
-    }
-  };
-  read().catch(() => {});
-  const send = (...frames) => packet([owed, (owed = 0)][0], Buffer.concat(frames));
-  const failure = once(server, 'channelError').then(([error]) => error);
-  return { ...reader, conn, packet, send, failure };
+const rawClient = (host, server, privateData) => rawRdmaClient(host, server, own, privateData);
+
+/** Counts the registrations, and the bytes that channels copy. */
+function watchCosts() {
+  const costs = { registrations: 0, copied: 0 };
+  for (const name of ['allocateRegion', 'borrowRegion', 'shareRegion']) {
+    intercept(name, (register, ...args) => (costs.registrations++, register(...args)));
+  }
+  const { Memory } = require('../../dist/lib/channel/memory');
+  for (const name of ['read', 'write', 'range']) {
+    const original = Memory.prototype[name];
+    jest.spyOn(Memory.prototype, name).mockImplementation(function (offset, count, ...more) {
+      costs.copied += count;
+      return original.call(this, offset, count, ...more);
+    });
+  }
+  return costs;
 }
+
+afterEach(() => jest.restoreAllMocks());
 
 eachDevice(({ host, device }) => {
   const kit = channelKit(host);
 
-  test('registered memory of any domain is written from and to with no copy, and then left', async () => {
-    const pool = domainOn(device).createPool({ bytes: 3 * MiB });
-    const [data, into, stored] = await Promise.all([1, 2, 3].map(() => pool.take(MiB)));
-    patternOf(MiB, 1).copy(data.buffer);
-    patternOf(MiB, 2).copy(stored.buffer);
-    const expected = Buffer.from(stored.buffer);
-    const onRequest = (request, { finished }) => {
-      if (request.length > 0) return String(request.equals(patternOf(MiB, 1)));
-      void finished.then(() => stored.release());
-      return stored;
-    };
-    const { client } = await kit.pair({ onRequest });
-    const buffers = [];
-    intercept('allocateRegion', (allocate, ...args) => (buffers.push(args[1]), allocate(...args)));
-    const reply = await client.request('', { into });
-    expect([reply.equals(expected), reply.byteOffset, buffers]).toEqual([true, MiB, []]);
+  /** A call into `into` that the raw peer has announced a reply to, and has the grant for. */
+  async function granted(into, options) {
+    const peer = await rawClient(host, await kit.listen());
+    const channel = await peer.logIn();
+    const call = channel.request('', { into, ...options });
+    call.catch(() => {});
+    await peer.send(frame('reply', (await peer.next('request')).id, into.length));
+    const bulk = await peer.joinBulk();
+    return { peer, channel, call, bulk, grant: await peer.next('grant') };
+  }
 
+  test('registered memory moves with no copy and no registration once it has been used', async () => {
+    const [ours, theirs] = [domainOn(device).createPool({ bytes: MiB }), kit.pool(MiB)];
+    const size = 300 * KiB;
+    const [data, into] = await Promise.all([ours.take(size), ours.take(size)]);
+    const { client } = await kit.pair({ ...echo, pool: theirs });
+    const other = await kit.pair({ ...echo, pool: theirs });
+    const pages = (slice) => upTo(10).map((i) => slice.slice(30 * KiB * (9 - i), 30 * KiB));
+    const callAll = async (seed) => {
+      patternOf(size, seed).copy(data.buffer);
+      const plain = await client.request(data, { into });
+      expect([plain.equals(data.buffer), plain.byteOffset]).toEqual([true, size]);
+      into.buffer.fill(0);
+      await other.client.request(pages(data), { into: pages(into) });
+      expect(into.buffer.equals(data.buffer)).toBe(true);
+    };
+    // Under emulation a bulk connection can take longer to open than a call waits for it.
+    const costs = watchCosts();
+    let seed = 0;
+    await eventually(async () => {
+      Object.assign(costs, { registrations: 0, copied: 0 });
+      for (let i = 0; i < 3; i++) await callAll(seed++);
+      expect(costs).toEqual({ registrations: 0, copied: 0 });
+    });
     const checked = client.request(data);
     data.release();
     into.release();
-    expect(String(await checked)).toBe('true');
-    // Only the receiver, whose Buffer is not registered, has pinned any.
-    expect(new Set(buffers).size).toBe(1);
-    await eventually(() => pool.available === 3 * MiB);
+    expect((await checked).equals(patternOf(size, seed - 1))).toBe(true);
+    await eventually(() => ours.available === MiB && theirs.available === MiB);
     expect((await failureOf(client.request(data))).message).toMatch(/released/);
   });
 
-  test('an abort settles only when the peer can no longer write to the memory', async () => {
-    const into = domainOn(device).allocate(2 * MiB);
-    const server = await kit.listen();
-    const peer = await rawClient(host, server);
-    await peer.send(HELLO);
-    await peer.next('hello');
-    const [channel] = server.channels;
+  test('an abort takes the memory back from a peer that does not answer, and the channel lives on', async () => {
+    const into = domainOn(device).allocate(256 * KiB);
     const controller = new AbortController();
-    const call = failureOf(
-      channel.request('', { into: into.slice(MiB), signal: controller.signal }),
-    );
-    await peer.send(frame('reply', (await peer.next('request')).id, 256 * KiB));
-    const remote = rdma.RemoteRegion.fromBytes((await peer.next('grant')).payload);
+    const { peer, channel, call, bulk } = await granted(into, { signal: controller.signal });
     controller.abort();
-    await peer.next('refuse');
-    expect(channel.stats().pending).toBe(1);
-    await peer.conn.write(Buffer.from('in time'), remote);
-    await peer.send(frame('written', 0, 256 * KiB));
-    expect([(await call).name, channel.state]).toEqual(['AbortError', 'connected']);
-
-    void peer.conn.write(Buffer.from('too late'), remote).catch(() => {});
-    await channel.closed;
-    expect(into.buffer.toString('latin1', MiB, MiB + 8)).toBe('in time\0');
+    expect([channel.stats().pending, (await failureOf(call)).name]).toEqual([1, 'AbortError']);
+    await bulk.send(Buffer.alloc(256 * KiB, 1)).catch(() => {});
+    await Promise.all([bulk.closed, peer.next('decline')]);
+    expect([into.buffer.includes(1), channel.state]).toEqual([false, 'connected']);
   });
+
+  test.each([
+    ['comes short', (bulk) => bulk.send(Buffer.from('short'))],
+    ['is skipped', (bulk) => bulk.send(Buffer.alloc(0))],
+    ['loses its connection', (bulk) => bulk.destroy()],
+  ])(
+    'a piece that %s is asked for again, so a reply holds only what the peer sent',
+    async (_, fail) => {
+      const into = domainOn(device).allocate(17 * KiB);
+      into.buffer.fill('an earlier secret');
+      const { peer, call, bulk, grant } = await granted(into);
+      await fail(bulk);
+      const again = await peer.next('grant');
+      expect([grant.connection, again]).toMatchObject([
+        1,
+        { connection: 0, offset: 0, segments: [17 * KiB] },
+      ]);
+      for (const i of upTo(6)) {
+        await peer.send(
+          frame('data', 0, Buffer.alloc(i < 5 ? 3 * KiB : 2 * KiB, 7)),
+          frame('ping', i),
+        );
+        await peer.next('pong');
+      }
+      expect((await call).equals(Buffer.alloc(17 * KiB, 7))).toBe(true);
+    },
+  );
 });
 
 anyDevice(({ host, device }) => {
   const kit = channelKit(host);
 
-  test('a piece that the peer claims to have written, and has not, holds zeros', async () => {
-    const into = domainOn(device).allocate(256 * KiB + 1);
-    into.buffer.fill('an earlier secret');
-    const server = await kit.listen();
-    const peer = await rawClient(host, server);
-    await peer.send(HELLO);
-    await peer.next('hello');
-    const call = [...server.channels][0].request('', { into });
-    await peer.send(frame('reply', (await peer.next('request')).id, 256 * KiB));
-    await peer.send(frame('written', 0, (await peer.next('grant')).length));
-    expect([(await call).equals(Buffer.alloc(256 * KiB)), into.buffer.at(-1) > 0]).toEqual([
-      true,
-      true,
-    ]);
+  test('nothing that a channel registers has remote access', async () => {
+    const access = [];
+    const into = domainOn(device).allocate(MiB, { remoteWrite: true, remoteRead: true });
+    for (const name of ['allocateRegion', 'borrowRegion', 'shareRegion']) {
+      intercept(name, (register, ...args) => (access.push(args[1]), register(...args)));
+    }
+    const { client } = await kit.pair({ ...echo, pool: kit.pool(MiB) });
+    await client.request(patternOf(300 * KiB), { into });
+    const LOCAL_WRITE = 1;
+    expect([...new Set(access)]).toEqual([LOCAL_WRITE]);
+  });
+
+  test('a bulk connection admits only the client that has its token', async () => {
+    const peer = await rawClient(host, await kit.listen());
+    await peer.logIn();
+    await peer.send(frame('bulkAsk'));
+    await eventually(() => peer.frames.some(({ type }) => type === 'bulkOffer'));
+    const { length: port } = peer.frames.find(({ type }) => type === 'bulkOffer');
+    const error = await failureOf(rdma.connect({ host, port, privateData: Buffer.alloc(16) }));
+    expect([error.reason, (await peer.joinBulk()).state]).toEqual(['rejected', 'connected']);
+  });
+
+  test('a region that closes takes its second registration along, and its bytes still go', async () => {
+    const { client } = await kit.pair({ ...echo, pool: kit.pool(MiB) });
+    const pd = domainOn(device);
+    const data = pd.allocate(2 * MiB);
+    patternOf(2 * MiB).copy(data.buffer);
+    await client.request(data.slice(0, 300 * KiB));
+    const before = pinned();
+    const call = client.request(data.slice(0, 600 * KiB));
+    await data.close();
+    expect(before - pinned()).toBeGreaterThan(2 * MiB);
+    expect((await call).equals(patternOf(600 * KiB))).toBe(true);
   });
 
   test.each([
-    [
-      'before its range',
-      (conn, { address, rkey }) =>
-        conn.write(
-          Buffer.alloc(8, 1),
-          new rdma.RemoteRegion({ address: address - 8n, rkey, length: 8 }),
-        ),
-    ],
-    ['by a read', (conn, remote) => conn.read(conn.pd.allocate(8), remote)],
-  ])("a grant's key opens nothing %s", async (_, reach) => {
-    const into = domainOn(device).allocate(MiB);
-    const server = await kit.listen();
-    const peer = await rawClient(host, server);
-    await peer.send(HELLO);
-    await peer.next('hello');
-    const call = failureOf([...server.channels][0].request('', { into: into.slice(100) }));
-    await peer.send(frame('reply', (await peer.next('request')).id, 256 * KiB));
-    const remote = rdma.RemoteRegion.fromBytes((await peer.next('grant')).payload);
-    void reach(peer.conn, remote).catch(() => {});
-    expect([(await call).code, into.buffer.indexOf(1)]).toEqual(['ERR_RDMA_DISCONNECTED', -1]);
-  });
-
-  test.each([
-    ['credits that were never used', (peer) => peer.packet(1, HELLO), /never used/],
-    ['a packet with no header', (peer) => peer.conn.send(Buffer.alloc(3)), /too short/],
+    ['too many receives', (peer) => peer.packet(24, hello()), /too many receives/],
+    ['a packet with no header', (peer) => peer.conn.send(Buffer.alloc(7)), /too short/],
   ])('%s end the channel', async (_, misbehave, message) => {
     const peer = await rawClient(host, await kit.listen());
     void misbehave(peer).catch(() => {});
     expect((await peer.failure).message).toMatch(message);
+  });
+
+  test('a peer of version 1 gives an error that names both versions, on either side', async () => {
+    const privateData = Buffer.from('NRCH');
+    const server = await kit.listen();
+    const reported = once(server, 'channelError');
+    await failureOf(rawClient(host, server, privateData));
+    const listener = own(await rdma.listen({ host, port: 0 }));
+    listener
+      .getRequest()
+      .then((conn) => own(conn).accept({ privateData }))
+      .catch(() => {});
+    for (const { message } of [
+      (await reported)[0],
+      await failureOf(kit.connect(listener.address().port)),
+    ]) {
+      expect(message).toMatch(/version 1.*version 2/);
+    }
+  });
+
+  test("a burst's memory goes back while a trickle continues", async () => {
+    const { client } = await kit.pair(echo);
+    const idle = pinned();
+    const burst = () =>
+      Promise.all(
+        [MiB, ...upTo(20).map(() => 16 * KiB)].map((size) => client.request(patternOf(size))),
+      );
+    await eventually(async () => (await burst(), pinned() > idle + MiB));
+    await eventually(async () => {
+      await client.request(patternOf(17_000));
+      await sleep(100);
+      expect(pinned()).toBe(idle);
+    });
+    expect((await burst()).map((reply) => reply.equals(patternOf(reply.length)))).not.toContain(
+      false,
+    );
   });
 
   test('a client or a server of another protocol is told so at once', async () => {

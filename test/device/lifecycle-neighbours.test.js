@@ -61,7 +61,7 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   });
 
   /** Gives the outcome of the receive that the dying connection's message would take. */
-  async function loseReceive(sign) {
+  async function loseReceive(sign, side) {
     const srq = domainOn(device).createSharedReceiveQueue({ maxRecvWr: 4 });
     const [healthy, neighbour] = [await connectTo(srq), await connectTo(srq)];
     const buffer = srq.pd.allocate(LARGE);
@@ -69,7 +69,7 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
     srq.onCompletion = (id) => settled.push(id);
     const first = outcomeOf(srq.recv(buffer));
     for (const id of upTo(3)) srq.postRecv(id, buffer, 0, LARGE);
-    await dieInMidMessage(srq, 'client');
+    await dieInMidMessage(srq, side);
     await healthy.client.send(Buffer.of(1));
     if (sign === 'has closed') await neighbour.server.close();
     else await neighbour.client.send(Buffer.of(2));
@@ -84,9 +84,10 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
     "the caller's receive that a dead connection took is flushed once its neighbour %s",
     async (sign) => {
       // A death before the first packet, or after the last, takes no receive and shows nothing.
+      // siw's sender finishes its message before it closes, so there the receiver must die.
       let outcome = 'done';
       for (let round = 0; round < 20 && outcome === 'done'; round++)
-        outcome = await loseReceive(sign);
+        outcome = await loseReceive(sign, round % 2 === 0 ? 'client' : 'server');
       expect(outcome).toBe('ERR_RDMA_FLUSHED');
     },
   );

@@ -1,12 +1,10 @@
 /** The part of the channel's suite about who learns what, and about what is lost. */
 const { once } = require('node:events');
 const { setTimeout: delay } = require('node:timers/promises');
-const { heldHandler } = require('./channels');
+const { codeOf, heldHandler, upTo } = require('./channels');
 const { eventually, failureOf, rdmaChannel, sleep } = require('./toolkit');
 
 const MiB = 1 << 20;
-const upTo = (count) => Array.from({ length: count }, (_, i) => i);
-const codeOf = async (operation) => (await failureOf(operation)).code;
 const HIDDEN = "The peer's handler failed. The peer has the error.";
 
 /** Runs `body` with a list that collects the process's warnings. */
@@ -166,13 +164,14 @@ function losses(kit, testOnce) {
     withWarnings(async (warnings) => {
       const pair = await kit.pair({}, { reconnect });
       const { client } = pair;
-      await client.send('never read');
+      await Promise.all([client.send('never read'), client.send('nor this')]);
       const got = [];
       await restart(pair, { onChannel: readInto(got) });
       const loss = await failureOf(client.send('after the gap'));
-      expect([loss.code, loss.message]).toEqual([
+      expect([loss.code, loss.lostMessages, loss.message]).toEqual([
         'ERR_RDMA_DISCONNECTED',
-        expect.stringMatching(/may be lost/),
+        2,
+        expect.stringMatching(/last 2 messages .* may be lost/),
       ]);
       await client.send('again');
       await client.close();
@@ -201,6 +200,7 @@ function losses(kit, testOnce) {
     async () => {
       const pair = await kit.pair({ onRequest() {} }, { reconnect });
       const { client, peer } = pair;
+      await Promise.all([client.messages().next(), peer.send('')]);
       await peer.send(Buffer.alloc(20_000));
       // It is announced, and waits for room behind the first.
       void peer.send(Buffer.allocUnsafeSlow(33 * MiB));
@@ -217,6 +217,7 @@ function losses(kit, testOnce) {
 
   test('a reader that closes gets no message after one that it had no room for', async () => {
     const { client, peer } = await kit.pair({ onRequest() {} });
+    await Promise.all([client.messages().next(), peer.send('')]);
     await peer.send(Buffer.alloc(20_000, 1));
     const later = [Buffer.allocUnsafeSlow(33 * MiB), Buffer.of(3), Buffer.alloc(20_000, 4)];
     const codes = Promise.all(later.map((data) => codeOf(peer.send(data))));

@@ -1,25 +1,16 @@
 /** What a channel does on every transport. `testOnce` is for what no driver affects. */
 const { AsyncLocalStorage } = require('node:async_hooks');
 const { getEventListeners, once } = require('node:events');
+const { calls } = require('./channel-calls');
+const { flow } = require('./channel-flow');
+const { streams } = require('./channel-streams');
+const { balancing } = require('./channel-balancer');
 const { lifecycle } = require('./channel-lifecycle');
 const { losses, privacy } = require('./channel-safety');
-const { heldHandler } = require('./channels');
-const { eventually, failureOf, patternOf, sized, sleep } = require('./toolkit');
+const { codeOf, echo, heldHandler, upTo, whenStill } = require('./channels');
+const { eventually, failureOf, patternOf, sized } = require('./toolkit');
 
 const [KiB, MiB] = [1 << 10, 1 << 20];
-const upTo = (count) => Array.from({ length: count }, (_, i) => i);
-const echo = { onRequest: (data) => data };
-const codeOf = async (operation) => (await failureOf(operation)).code;
-
-/** Waits until a count has stood still over two round trips, and gives it. */
-async function whenStill(channel, count) {
-  for (let last; ;) {
-    last = count();
-    for (let i = 0; i < 2; i++) await channel.request('');
-    await sleep(20);
-    if (count() === last) return last;
-  }
-}
 
 function moving(kit, transport, testOnce) {
   test('requests, replies and messages of every size arrive whole', async () => {
@@ -187,7 +178,8 @@ function waiting(kit, testOnce) {
     const { client, peer } = await kit.pair(echo);
     let sent = 0;
     const sending = upTo(150).map((i) => client.send(Buffer.alloc(8 * KiB, i)).then(() => sent++));
-    expect(await whenStill(client, () => sent)).toBe(120);
+    expect(await whenStill(peer, () => sent)).toBe(120);
+    expect(String(await client.request('passes'))).toBe('passes');
     const messages = peer.messages();
     for (const i of upTo(150)) expect((await messages.next()).value[0]).toBe(i);
     await Promise.all(sending);
@@ -197,29 +189,19 @@ function waiting(kit, testOnce) {
     const { client, peer } = await kit.pair(echo);
     const huge = Buffer.allocUnsafeSlow(33 * MiB);
     const controller = new AbortController();
+    const messages = peer.messages();
+    await Promise.all([messages.next(), client.send('')]);
     await client.send(Buffer.alloc(20 * KiB));
     const waits = failureOf(client.send(huge, { signal: controller.signal }));
     const last = client.send('last');
     // Neither may be confirmed or delivered while the one before it could still be dropped.
     const impatient = failureOf(client.send('impatient', { timeout: 1 }));
-    expect(await whenStill(client, () => peer.stats().bytesReceived)).toBe(20 * KiB);
+    expect(await whenStill(peer, () => peer.stats().bytesReceived)).toBe(20 * KiB);
     expect([(await impatient).code, client.stats().pending]).toEqual(['ERR_RDMA_TIMEOUT', 2]);
     controller.abort();
     expect([(await waits).name, await last]).toEqual(['AbortError', undefined]);
-    const messages = peer.messages();
     const lengths = [await messages.next(), await messages.next()].map(({ value }) => value.length);
     expect(lengths).toEqual([20 * KiB, 4]);
-  });
-
-  testOnce('a caller waits for slow handlers', async () => {
-    const held = heldHandler();
-    const { client, peer } = await kit.pair(held, echo);
-    const replies = Promise.all(upTo(520).map(() => client.request(Buffer.alloc(16 * KiB))));
-    expect(await whenStill(peer, () => held.calls.length)).toBe(496);
-    for (const { answer } of held.calls) answer();
-    await held.reached(520);
-    for (const { answer } of held.calls) answer();
-    expect(await replies).toHaveLength(520);
   });
 
   testOnce('an abort or a timeout ends that call alone, and reaches its handler', async () => {
@@ -307,7 +289,7 @@ function ending(kit, testOnce) {
   });
 
   testOnce(
-    'a reader that leaves and closes stops an endless sender, and both know what was not taken',
+    'a reader that stops and closes ends an endless sender, and both know what was not taken',
     async () => {
       let stopped;
       const onChannel = async (channel) => {
@@ -315,7 +297,7 @@ function ending(kit, testOnce) {
           await channel.send(Buffer.alloc(MiB)).catch((error) => Promise.reject((stopped = error)));
       };
       const { client, peer } = await kit.pair({ onChannel });
-      for await (const data of client) if (data.length === MiB) break;
+      await client.messages().next();
       await eventually(() => client.stats().unread === 32 && peer.stats().pending === 1);
       await client.close({ timeout: 60_000 });
       expect([(await client.closed).code, await peer.closed, stopped.code]).toEqual([
@@ -355,11 +337,8 @@ function ending(kit, testOnce) {
       onChannel: () => count++ === 0 && Promise.reject(error),
     });
     const reported = once(server, 'channelError');
-    await kit.connect(server.address().port).then(
-      ({ closed }) => closed,
-      () => {},
-    );
-    expect((await reported)[0]).toBe(error);
+    expect(await codeOf(kit.connect(server.address().port))).toBe('ERR_RDMA_REJECTED');
+    expect([(await reported)[0], server.stats().refused]).toEqual([error, 1]);
     expect(String(await (await kit.connect(server.address().port)).request('x'))).toBe('x');
   });
 
@@ -426,4 +405,5 @@ module.exports = function channelSuite(kit, transport, testOnce = test) {
   lifecycle(kit, testOnce);
   privacy(kit, testOnce);
   losses(kit, testOnce);
+  for (const part of [flow, calls, streams, balancing]) part(kit, testOnce);
 };

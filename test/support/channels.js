@@ -20,6 +20,15 @@ function channelKit(host, common = {}) {
       toolkit.rdmaChannel.listenChannels({ host, port: 0, ...common, ...options }).then(track),
     connect: (port, options) =>
       toolkit.rdmaChannel.connectChannel({ host, port, ...common, ...options }).then(track),
+    balancer: (ports, options) =>
+      track(
+        toolkit.rdmaChannel.createBalancer({
+          targets: ports.map((port) => ({ host, port })),
+          ...common,
+          ...options,
+        }),
+      ),
+    pool: (bytes) => track(toolkit.rdmaChannel.createPool({ bytes })),
     /** `peer` is the server's end. */
     async pair(serverOptions, clientOptions) {
       const server = await kit.listen(serverOptions);
@@ -41,4 +50,18 @@ function heldHandler() {
   return Object.assign(Object.create({ calls, reached }), { onRequest });
 }
 
-module.exports = { channelKit, heldHandler };
+/** Waits until a count has stood still over two round trips, and gives it. */
+async function whenStill(channel, count) {
+  for (let last; ;) {
+    last = count();
+    for (let i = 0; i < 2; i++) await channel.flush();
+    await toolkit.sleep(20);
+    if (count() === last) return last;
+  }
+}
+
+const upTo = (count) => Array.from({ length: count }, (_, i) => i);
+const codeOf = async (operation) => (await toolkit.failureOf(operation)).code;
+const echo = { onRequest: (data) => data };
+
+module.exports = { channelKit, codeOf, echo, heldHandler, upTo, whenStill };

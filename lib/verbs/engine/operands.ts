@@ -17,6 +17,7 @@ import { formatBytes } from '../../core/format';
 import { Opcode, type QueuePairType, type RemoteRegion } from '../api';
 import { requireCapability } from '../device/capabilities';
 import type { ProtectionDomain } from '../protection-domain';
+import { HostMemory } from '../memory/host-memory';
 import { MemorySlice } from '../memory/memory-region';
 import type { Registration } from '../memory/registration';
 
@@ -229,6 +230,9 @@ function checkRemoteRange(remote: RemoteRegion, offset: number, length: number):
 function unusable(opcode: number, local: unknown): Error {
   if (local instanceof MemorySlice) {
     if (!local.registration.isOpen) return local.registration.closedError();
+    if (local.registration instanceof HostMemory) {
+      return wrongValue("A channel's pool is for channels. For verbs, use pd.createPool().");
+    }
     return wrongValue(
       'The region belongs to another protection domain than this queue pair. ' +
         'Allocate it from conn.pd, or share a domain with queuePair: { pd }.',

@@ -56,6 +56,10 @@ export function dmaBuf(fd: number, offset: number, length: number): MemorySource
 }
 
 export function sharedPages(owner: Registration, offset: number, length: number): MemorySource {
+  // A channel's pool has no registration of its own.
+  if (!(owner instanceof Registration)) {
+    return borrowedMemory((owner as Registration).buffer.subarray(offset, offset + length));
+  }
   return {
     length,
     pageOffset: Number((owner.address + BigInt(offset)) % BigInt(native().pageSize)),

@@ -1,0 +1,96 @@
+/** Fetches the peer's large requests as the limits and the server's pool have room for them. */
+import type { MemoryPool } from '..';
+import { LinkedList } from '../core/linked-list';
+import type { Incoming } from './decoder';
+import type { Exchange } from './exchange';
+import { destinationOf, type Memory } from './memory';
+import type { Peer } from './peer';
+
+/** Requests above this size queue apart, so that a shorter one does not wait for their room. */
+const LONG_BYTES = 8 << 20;
+
+export class LargeRequests {
+  readonly #peer: Peer;
+  readonly #pool: MemoryPool | undefined;
+  readonly #onEnd: (exchange: Exchange, error: Error | undefined) => void;
+  readonly #unfetched = [new LinkedList<Exchange>(), new LinkedList<Exchange>()];
+
+  /** `onEnd` is called when a request has its data, or will get none. */
+  constructor(
+    peer: Peer,
+    pool: MemoryPool | undefined,
+    onEnd: (exchange: Exchange, error: Error | undefined) => void,
+  ) {
+    this.#peer = peer;
+    this.#pool = pool;
+    this.#onEnd = onEnd;
+  }
+
+  get hasUnfetched(): boolean {
+    return this.#unfetched[0].length + this.#unfetched[1].length > 0;
+  }
+
+  onAnnounced(exchange: Exchange, frame: Incoming): void {
+    const { incoming } = this.#peer;
+    const size = frame.length;
+    let failure: Error | undefined;
+    exchange.unfetched = this.#unfetched[Number(size > LONG_BYTES)];
+    exchange.unfetched.push(exchange);
+    exchange.transfer = incoming.onAnnounced(frame, {
+      onEnd: (memory, error) => {
+        this.#dequeue(exchange);
+        exchange.data = memory?.views(size) as Buffer | undefined;
+        failure = error;
+      },
+      onRelease: () => this.#onEnd(exchange, failure),
+    });
+    if (exchange.refusal !== undefined) incoming.decline(exchange.transfer);
+  }
+
+  advance(): void {
+    for (const queue of this.#unfetched) {
+      for (let first; (first = queue.first) !== undefined && this.#fetch(first, false););
+      // A call back comes after the requests whose handlers wait for it.
+      if (queue.last !== undefined && this.#peer.share.mayBeDeadlocked)
+        this.#fetch(queue.last, true);
+    }
+  }
+
+  /** The handler has no more use for the request's memory. */
+  release(exchange: Exchange): void {
+    if (exchange.claim !== undefined) this.#peer.share.release(exchange.claim);
+    exchange.slice?.release();
+    exchange.claim = exchange.slice = undefined;
+  }
+
+  #dequeue(exchange: Exchange): void {
+    exchange.unfetched?.remove(exchange);
+    exchange.unfetched = undefined;
+  }
+
+  /** False if it must wait. */
+  #fetch(exchange: Exchange, isCallBack: boolean): boolean {
+    const transfer = exchange.transfer!;
+    const pool = this.#pool;
+    exchange.claim = this.#peer.share.claim(transfer.size, isCallBack);
+    if (exchange.claim === undefined) return false;
+    this.#dequeue(exchange);
+    if (pool === undefined || transfer.size > pool.region.length || isCallBack) {
+      this.#peer.incoming.start(transfer);
+    } else {
+      void this.#takeFrom(pool, exchange);
+    }
+    return true;
+  }
+
+  async #takeFrom(pool: MemoryPool, exchange: Exchange): Promise<void> {
+    const transfer = exchange.transfer!;
+    // The peer fills every byte before a handler sees any. A pool that has closed leaves plain memory.
+    const slice = await pool.take(transfer.size, { zeroed: false }).catch(() => undefined);
+    if (transfer.isOver) return slice?.release();
+    let into: Memory | undefined;
+    if (slice !== undefined) (into = destinationOf((exchange.slice = slice))).release();
+    this.#peer.incoming.start(transfer, into);
+    this.#peer.resume();
+  }
+}

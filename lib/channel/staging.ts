@@ -1,0 +1,124 @@
+/** Registered buffers that are pinned while traffic needs them. They are a help: nothing waits for good on them. */
+import type { MemoryRegion, ProtectionDomain } from '..';
+import { clearInterval, now, setInterval } from '../core/realm';
+import { hasHeadroom } from '../verbs/local-domain';
+
+const SWEEP_MS = 1000;
+/** A region stays only while the traffic of each sweep would fill it this often. */
+const FILLS_TO_KEEP = 4;
+
+interface Block {
+  readonly region: MemoryRegion;
+  /** How many of its buffers have been taken. */
+  taken: number;
+  isRetired: boolean;
+}
+
+export interface StagingBuffer {
+  readonly region: MemoryRegion;
+  /** The whole region's. */
+  readonly bytes: Buffer;
+  readonly offset: number;
+  readonly length: number;
+  /** Undefined for a buffer that `Staging` does not own. */
+  readonly block: Block | undefined;
+}
+
+export interface StagingShape {
+  bufferBytes: number;
+  buffersPerRegion: number;
+  maxRegions: number;
+}
+
+export function cutIntoBuffers(
+  region: MemoryRegion,
+  length: number,
+  block?: Block,
+): StagingBuffer[] {
+  return Array.from({ length: region.length / length }, (_, index) => ({
+    region,
+    bytes: region.buffer,
+    offset: index * length,
+    length,
+    block,
+  }));
+}
+
+export class Staging {
+  /** The owner adds the bytes that pass, in these buffers or beside them. */
+  traffic = 0;
+  /** Set while a region is being registered. It never rejects. */
+  growth: Promise<void> | undefined;
+
+  readonly #pd: ProtectionDomain;
+  readonly #shape: StagingShape;
+  readonly #onRetired: (() => void) | undefined;
+  readonly #blocks: Block[] = [];
+  #free: StagingBuffer[] = [];
+  #refusedAt = -Infinity;
+  #timer: NodeJS.Timeout | undefined;
+  #hasGrown = false;
+
+  /** `onRetired` is called when buffers that are in use are wanted back. The regions close with `pd`. */
+  constructor(pd: ProtectionDomain, shape: StagingShape, onRetired?: () => void) {
+    this.#pd = pd;
+    this.#shape = shape;
+    this.#onRetired = onRetired;
+    void pd.closed.then(() => clearInterval(this.#timer));
+  }
+
+  get available(): number {
+    return this.#free.length;
+  }
+
+  take(): StagingBuffer | undefined {
+    const buffer = this.#free.pop();
+    if (buffer !== undefined) buffer.block!.taken++;
+    return buffer;
+  }
+
+  giveBack(buffer: StagingBuffer): void {
+    const block = buffer.block!;
+    block.taken--;
+    if (!block.isRetired) this.#free.push(buffer);
+    else if (block.taken === 0) void block.region.close();
+  }
+
+  /** Registers one more region, off the event loop. Undefined if none is on its way. */
+  grow(): Promise<void> | undefined {
+    const { bufferBytes, buffersPerRegion, maxRegions } = this.#shape;
+    if (this.growth !== undefined || this.#blocks.length === maxRegions) return this.growth;
+    if (now() - this.#refusedAt < SWEEP_MS) return undefined;
+    const bytes = bufferBytes * buffersPerRegion;
+    const onRefused = (): undefined => void (this.#refusedAt = now());
+    if (!hasHeadroom(bytes)) return onRefused();
+    return (this.growth = this.#pd
+      .allocateAsync(bytes)
+      .then((region) => this.#add(region), onRefused)
+      .finally(() => (this.growth = undefined)));
+  }
+
+  #add(region: MemoryRegion): void {
+    const block = { region, taken: 0, isRetired: false };
+    this.#blocks.push(block);
+    this.#free.push(...cutIntoBuffers(region, this.#shape.bufferBytes, block));
+    this.#hasGrown = true;
+    this.#timer ??= setInterval(() => this.#sweep(), SWEEP_MS).unref();
+  }
+
+  #sweep(): void {
+    const { bufferBytes, buffersPerRegion } = this.#shape;
+    const earned = Math.floor(this.traffic / (FILLS_TO_KEEP * bufferBytes * buffersPerRegion));
+    // The newest region has not had a whole sweep in which to earn its place.
+    const retired = this.#blocks.splice(earned + Number(this.#hasGrown));
+    this.traffic = 0;
+    this.#hasGrown = false;
+    if (this.#blocks.length === 0) this.#timer = void clearInterval(this.#timer);
+    for (const block of retired) {
+      block.isRetired = true;
+      if (block.taken === 0) void block.region.close();
+    }
+    if (retired.length > 0) this.#free = this.#free.filter(({ block }) => !block!.isRetired);
+    if (retired.some(({ taken }) => taken > 0)) this.#onRetired?.();
+  }
+}

@@ -1,0 +1,188 @@
+/** The bytes of a stream, as Chunk frames under credit. Each stream has its own, so none holds up another. */
+import type { Incoming } from './decoder';
+import { withFlags } from './frame-writer';
+import type { Claim } from './limits';
+import { TURN_BYTES } from './outgoing-transfers';
+import type { Peer } from './peer';
+import { addCredit, costOf, Flag, Frame, MAX_CHUNK_BYTES, MIN_WINDOW, protocolError } from './wire';
+
+/** A window doubles each time that the reader has taken all of it, while the limits have room to spare. */
+const MAX_WINDOW = 2 << 20;
+
+export interface FlowReader {
+  /** Null is the end. Returns whether the reader wants more. */
+  push(chunk: Buffer | null): boolean;
+}
+
+/** The flows of one connection that have something to write. They take turns. */
+export class StreamWriters {
+  readonly flows = new Set<StreamFlow>();
+
+  /** Writes one turn's worth. Returns whether more is left. */
+  advance({ writer }: Peer): boolean {
+    if (this.flows.size === 0) return false;
+    const end = writer.written + TURN_BYTES;
+    for (const flow of this.flows) {
+      if (writer.isCongested || writer.written >= end) return true;
+      this.flows.delete(flow);
+      if (flow.writeNext()) this.flows.add(flow);
+    }
+    return false;
+  }
+}
+
+export class StreamFlow {
+  reader: FlowReader | undefined;
+  /** Whether an End has arrived, and whether one has been written. */
+  hasPeerEnded = false;
+  hasEnded = false;
+
+  readonly #flags: number;
+  #peer: Peer | undefined;
+  #id = 0;
+  /** What this side may send, and the one write or end that waits. */
+  #credit = 0;
+  #chunks: Buffer[] = [];
+  #nextChunk = 0;
+  #onWritten: (() => void) | undefined;
+  #isEnding = false;
+  /** What the peer may send, and what has arrived that the reader has not been given. */
+  #peerCredit = 0;
+  readonly #unread: (Buffer | null)[] = [];
+  #unreadCost = 0;
+  #window = 0;
+  #takenOfWindow = 0;
+  readonly #claims: Claim[] = [];
+  #isWanted = false;
+
+  constructor(isHandler: boolean) {
+    this.#flags = isHandler ? Flag.FromHandler : 0;
+  }
+
+  get hasUnsent(): boolean {
+    return this.#nextChunk < this.#chunks.length;
+  }
+
+  attach(peer: Peer, id: number): void {
+    this.#peer = peer;
+    this.#id = id;
+    this.#schedule();
+  }
+
+  /** The call has ended. What has arrived can still be read. */
+  detach(): void {
+    const peer = this.#peer;
+    this.#peer = undefined;
+    peer?.streams.flows.delete(this);
+    for (const claim of this.#claims.splice(0)) peer!.share.release(claim);
+  }
+
+  write(chunks: Buffer[], onWritten: () => void): void {
+    this.#chunks = chunks.filter(({ length }) => length > 0);
+    this.#nextChunk = 0;
+    this.#onWritten = onWritten;
+    this.#schedule();
+  }
+
+  end(onWritten: () => void): void {
+    this.#isEnding = true;
+    this.write([], onWritten);
+  }
+
+  /** Nothing is sent to a stream before it is first read. */
+  read(): void {
+    this.#isWanted = true;
+    this.#window ||= MIN_WINDOW;
+    this.deliver();
+    if (this.#owed > 0) this.#schedule();
+  }
+
+  onFrame(frame: Incoming): void {
+    if (this.#peer === undefined) return;
+    if (frame.type === Frame.ChunkCredit) {
+      this.#credit = addCredit(this.#credit, frame.length);
+    } else if (this.hasPeerEnded) {
+      throw protocolError('it went on after the end of a stream');
+    } else if (frame.type === Frame.End) {
+      this.hasPeerEnded = true;
+      this.#unread.push(null);
+    } else {
+      const cost = costOf(frame.payloadBytes);
+      if ((this.#peerCredit -= cost) < 0) throw protocolError('it sent a chunk without credit');
+      if (frame.payloadBytes === 0) return;
+      this.#peer.stats.bytesReceived += frame.payloadBytes;
+      this.#unreadCost += cost;
+      this.#unread.push(frame.take());
+    }
+    this.#schedule();
+  }
+
+  /** Serves the reader, and writes one frame of each kind. Returns whether it could write more. */
+  writeNext(): boolean {
+    this.deliver();
+    if (this.#peer === undefined) return false; // The reader has destroyed the stream.
+    const owed = this.#owed;
+    if (owed > 0) this.#send(Frame.ChunkCredit, owed);
+    this.#peerCredit += owed;
+    if (this.hasUnsent && this.#credit > costOf(0)) this.#sendChunk();
+    if (this.hasUnsent) return this.#credit > costOf(0);
+    const onWritten = this.#onWritten;
+    if (onWritten === undefined) return false;
+    if (this.#isEnding) this.#send(Frame.End, 0);
+    this.hasEnded = this.#isEnding;
+    this.#onWritten = undefined;
+    this.#chunks = [];
+    onWritten();
+    return false;
+  }
+
+  /** The credit that is worth a frame. */
+  get #owed(): number {
+    const owed = this.#window - this.#peerCredit - this.#unreadCost;
+    return owed >= this.#window / 4 && !this.hasPeerEnded ? owed : 0;
+  }
+
+  #schedule(): void {
+    this.#peer?.streams.flows.add(this);
+    this.#peer?.resume();
+  }
+
+  #send(type: Frame, length: number, payload?: Uint8Array): void {
+    this.#peer!.writer.write(withFlags(type, this.#flags), this.#id, length, undefined, payload);
+  }
+
+  #sendChunk(): void {
+    const chunk = this.#chunks[this.#nextChunk];
+    const length = Math.min(chunk.length, this.#credit - costOf(0), MAX_CHUNK_BYTES);
+    this.#send(Frame.Chunk, 0, chunk.subarray(0, length));
+    this.#credit -= costOf(length);
+    this.#peer!.stats.bytesSent += length;
+    if (length === chunk.length) this.#nextChunk++;
+    else this.#chunks[this.#nextChunk] = chunk.subarray(length);
+  }
+
+  /** Gives the reader what has arrived, as far as it wants more. */
+  deliver(): void {
+    while (
+      this.reader !== undefined &&
+      this.#unread.length > 0 &&
+      (this.#isWanted || this.#unread[0] === null)
+    ) {
+      const chunk = this.#unread.shift() as Buffer | null;
+      if (chunk !== null) this.#onTaken(costOf(chunk.length));
+      // The reader may ask for more from within the call.
+      this.#isWanted = false;
+      if (this.reader.push(chunk)) this.#isWanted = true;
+    }
+  }
+
+  #onTaken(cost: number): void {
+    this.#unreadCost -= cost;
+    if ((this.#takenOfWindow += cost) < this.#window || this.#window === MAX_WINDOW) return;
+    this.#takenOfWindow = 0;
+    const claim = this.#peer?.share.claimSpare(this.#window);
+    if (claim === undefined) return;
+    this.#claims.push(claim);
+    this.#window *= 2;
+  }
+}

@@ -1,0 +1,175 @@
+/** The two ends of a stream, as Node's Duplex. A stream is a call that has bytes both ways until its answer. */
+import { Duplex } from 'node:stream';
+import { RdmaError } from '..';
+import { duration, options } from '../core/arguments';
+import { AbortError, checkSignal } from '../core/waiting';
+import type { StreamOptions } from './api';
+import { fieldsOf, STREAM_KEYS } from './call-options';
+import { NO_BYTES, Operation } from './operation';
+import { StreamFlow } from './stream-flow';
+
+const HIGH_WATER_BYTES = 64 << 10;
+
+type Callback = (error?: Error | null) => void;
+
+abstract class ChannelStream extends Duplex {
+  readonly #flow: StreamFlow;
+
+  constructor(flow: StreamFlow) {
+    // With autoDestroy, a `for await` loop would destroy the stream before its answer is written.
+    super({ autoDestroy: false, highWaterMark: HIGH_WATER_BYTES });
+    this.#flow = flow;
+    flow.reader = this;
+  }
+
+  override _read(): void {
+    this.#flow.read();
+  }
+
+  override _writev(chunks: { chunk: Buffer }[], callback: Callback): void {
+    this.pendingWrite = callback;
+    this.#flow.write(
+      chunks.map(({ chunk }) => chunk),
+      () => this.endWrite(),
+    );
+  }
+
+  override _final(callback: Callback): void {
+    this.pendingWrite = callback;
+    this.#flow.end(() => this.endWrite());
+  }
+
+  override _destroy(error: Error | null, callback: Callback): void {
+    this.#flow.detach();
+    this.onDestroyed(error);
+    this.endWrite(error ?? destroyedError());
+    callback(error);
+  }
+
+  protected pendingWrite: Callback | undefined;
+
+  protected endWrite(error?: Error): void {
+    const callback = this.pendingWrite;
+    this.pendingWrite = undefined;
+    callback?.(error);
+  }
+
+  protected abstract onDestroyed(error: Error | null): void;
+}
+
+/** The end that `openStream()` gives. It closes when the handler has ended and all has been read. */
+class CallerStream extends ChannelStream {
+  readonly #call: Operation;
+  readonly #flow: StreamFlow;
+  #isAnswered = false;
+
+  constructor(call: Operation) {
+    const flow = (call.flow = new StreamFlow(false));
+    super(flow);
+    this.#call = call;
+    this.#flow = flow;
+    this.on('end', () => this.#closeIfDone()).on('finish', () => this.#closeIfDone());
+    call.promise.then(
+      () => this.#onAnswered(),
+      (error: Error) => this.destroy(error),
+    );
+  }
+
+  override _writev(chunks: { chunk: Buffer }[], callback: Callback): void {
+    if (this.#isAnswered) this.destroy(unreadError());
+    if (this.#isAnswered) callback(this.errored);
+    else super._writev(chunks, callback);
+  }
+
+  override _final(callback: Callback): void {
+    if (this.#isAnswered) callback();
+    else super._final(callback);
+  }
+
+  protected onDestroyed(error: Error | null): void {
+    if (!this.#call.isOver) this.#call.onAbort(error ?? destroyedError());
+  }
+
+  #onAnswered(): void {
+    this.#isAnswered = true;
+    if (this.#flow.hasUnsent) return void this.destroy(unreadError());
+    if (!this.#flow.hasPeerEnded) return void this.destroy(cutShortError());
+    this.endWrite();
+    this.#flow.deliver();
+    this.#closeIfDone();
+  }
+
+  #closeIfDone(): void {
+    if (!this.#isAnswered || !this.readableEnded) return;
+    if (this.writableFinished) this.destroy();
+    else if (!this.writableEnded) this.end();
+  }
+}
+
+/** The end that `onStream` gets. */
+export class HandlerStream extends ChannelStream {
+  readonly #flow: StreamFlow;
+  readonly #onEnd: (error: Error | null) => void;
+  #handler: 'running' | 'returned' | 'resolved' = 'running';
+  #sources = 0;
+
+  /** `onEnd` is called once, without an error if this side has written all that it meant to. */
+  constructor(flow: StreamFlow, onEnd: (error: Error | null) => void) {
+    super(flow);
+    this.#flow = flow;
+    this.#onEnd = onEnd;
+    // A client that leaves must not crash the server.
+    this.on('error', () => {});
+    this.on('end', () => this.#closeIfDone()).on('finish', () => this.#closeIfDone());
+    this.on('pipe', () => this.#sources++);
+  }
+
+  /** `isResolved` is for a handler that returned a promise, which has now resolved. */
+  static onHandlerDone(stream: HandlerStream, isResolved: boolean): void {
+    stream.#handler = isResolved ? 'resolved' : 'returned';
+    stream.#closeIfDone();
+  }
+
+  protected onDestroyed(error: Error | null): void {
+    this.#onEnd(error ?? (this.#flow.hasEnded ? null : cutShortError()));
+  }
+
+  #closeIfDone(): void {
+    if (this.#handler === 'running' || this.destroyed) return;
+    const isResolved = this.#handler === 'resolved';
+    const hasNoReader = isResolved && this.readableFlowing === null;
+    if (this.writableFinished && (this.readableEnded || hasNoReader)) this.destroy();
+    else if (isResolved && this.readableEnded && !this.writableEnded && this.#sources === 0)
+      this.end();
+  }
+}
+
+/** Checks the options, and gives a stream with the call that a channel has yet to be given. */
+export function createStream(given: StreamOptions | undefined): [Duplex, Operation] {
+  const checked = options('options', given, STREAM_KEYS);
+  const timeout = duration('timeout', checked.timeout, Infinity);
+  const signal = checkSignal(checked.signal);
+  const call = new Operation('stream', NO_BYTES);
+  call.fields = fieldsOf(checked);
+  const stream = new CallerStream(call);
+  if (signal?.aborted) call.fail(new AbortError(signal));
+  else call.limitBy(signal, timeout);
+  return [stream, call];
+}
+
+function destroyedError(): RdmaError {
+  return new RdmaError('ERR_RDMA_CLOSED', 'The stream was destroyed.');
+}
+
+export const CUT_SHORT = 'The handler destroyed the stream before its end.';
+
+function cutShortError(): RdmaError {
+  return new RdmaError('ERR_RDMA_REMOTE', CUT_SHORT);
+}
+
+function unreadError(): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_CLOSED',
+    'The handler has ended, and reads no more of the stream.',
+  );
+}
