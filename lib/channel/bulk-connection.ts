@@ -21,9 +21,9 @@ const stagings = new WeakMap<ProtectionDomain, Staging>();
 
 /** A part of a transfer that one grant covers. Each of its segments is one send, into one receive. */
 export class Piece {
-  readonly length: number;
+  length = 0;
   /** For each segment, where the device finds it. Undefined for one that is copied. */
-  places: ([region: MemorySlice, offset: number] | undefined)[] = [];
+  readonly places: ({ region: MemorySlice; offset: number } | undefined)[];
   /** Has the copied segments, each at its offset in the piece. */
   buffer: StagingBuffer | undefined;
   /** Whether the device uses the caller's own memory for any segment. */
@@ -39,7 +39,8 @@ export class Piece {
     /** Called when the device has let go of every segment. `buffer` is valid during the call. */
     readonly onDone: (piece: Piece) => void,
   ) {
-    this.length = segments.reduce((sum, each) => sum + each);
+    this.places = new Array<undefined>(segments.length);
+    for (const segment of segments) this.length += segment;
   }
 }
 
@@ -106,15 +107,17 @@ export class BulkConnection {
   place(piece: Piece, memory: Memory | undefined, isReceive: boolean): 'now' | 'later' | 'never' {
     const { places, segments } = piece;
     let isStaged = false;
+    let isDirect = false;
     for (let index = 0, at = piece.offset; index < segments.length; at += segments[index++]) {
       const part = memory?.partAt(at);
       const slice = part !== undefined && at + segments[index] <= part.end && part.slice;
       const region = slice && this.#domain.find(slice, isReceive);
       if (slice && !region && this.#waitFor(this.#domain.prepare(slice))) return 'later';
-      places[index] = region ? [region, offsetInRegion(slice) + at - part.start] : undefined;
+      places[index] = region ? { region, offset: offsetInRegion(slice) + at - part.start } : undefined;
+      isDirect ||= !!region;
       isStaged ||= !region;
     }
-    piece.isDirect = places.some((place) => place !== undefined);
+    piece.isDirect = isDirect;
     if (!isStaged) return 'now';
     if (piece.length > STAGED_PIECE_BYTES) return 'never';
     const pieces = isReceive ? this.#receives : this.#sends;
@@ -130,7 +133,7 @@ export class BulkConnection {
 
   /** Makes a piece to be sent one of empty segments, which use up the peer's receives. */
   empty(piece: Piece): void {
-    piece.places = [];
+    piece.places.fill(undefined);
     piece.isDirect = false;
     this.#freeBuffer(this.#sends, piece);
   }
@@ -145,8 +148,8 @@ export class BulkConnection {
     this.uses++;
     for (let index = 0, at = 0; index < segments.length; at += segments[index++]) {
       const place = places[index];
-      const region = place?.[0] ?? buffer?.region ?? this.#nothing;
-      const offset = place?.[1] ?? (buffer === undefined ? 0 : buffer.offset + at);
+      const region = place?.region ?? buffer?.region ?? this.#nothing;
+      const offset = place?.offset ?? (buffer === undefined ? 0 : buffer.offset + at);
       const length = region === this.#nothing ? 0 : segments[index];
       const isPosted = isReceive
         ? qp.postRecv(RECEIVE_ID, region, offset, length)

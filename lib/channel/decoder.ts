@@ -1,5 +1,6 @@
 import { Buffer } from 'node:buffer';
-import { decodeFields, type Fields, NO_FIELDS } from './fields';
+import { decodeFields, NO_FIELDS, wordAt } from './fields';
+import { copyBytes } from './memory';
 import {
   Flag,
   Frame,
@@ -32,15 +33,11 @@ export class Incoming {
     return (this.flags & Flag.Payload) !== 0;
   }
 
-  view(): Uint8Array {
-    return new Uint8Array(this.bytes.buffer, this.bytes.byteOffset + this.at, this.payloadBytes);
-  }
-
   /** The payload to keep. It is not from Node's shared pool, where a transfer would take its neighbours too. */
   take(): Buffer {
     if (this.isOwn && this.at === 0) return this.bytes;
     const payload = Buffer.allocUnsafeSlow(this.payloadBytes);
-    payload.set(this.view());
+    copyBytes(this.bytes, this.at, this.payloadBytes, payload, 0);
     return payload;
   }
 }
@@ -52,11 +49,6 @@ export interface FrameReader {
   readonly isReady: boolean;
   /** A Data frame comes in as many parts as it arrived in. */
   onFrame(frame: Incoming): void;
-}
-
-/** Buffer's own methods spend more on their checks than a small call can spare. */
-export function wordAt(bytes: Buffer, at: number): number {
-  return (bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24)) >>> 0;
 }
 
 /** Cuts a stream of bytes into frames, wherever its chunks end. */

@@ -122,14 +122,19 @@ const FIXED_SIZES: Partial<Record<Tag, number>> = {
   [Tag.MaxSegments]: 4,
 };
 
-export function encodeWords(words: readonly number[]): Buffer {
+function encodeWords(words: readonly number[]): Buffer {
   const bytes = Buffer.allocUnsafe(4 * words.length);
   for (let index = 0; index < words.length; index++) bytes.writeUInt32LE(words[index], 4 * index);
   return bytes;
 }
 
 export function decodeWords(bytes: Buffer, start: number, stop: number): number[] {
-  const words = [];
-  for (let at = start; at + 4 <= stop; at += 4) words.push(bytes.readUInt32LE(at));
+  const words = new Array<number>(Math.max((stop - start) >> 2, 0));
+  for (let index = 0; index < words.length; index++) words[index] = wordAt(bytes, start + 4 * index);
   return words;
+}
+
+/** Buffer's own methods spend more on their checks than a small call can spare. */
+export function wordAt(bytes: Buffer, at: number): number {
+  return (bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24)) >>> 0;
 }

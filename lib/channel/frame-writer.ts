@@ -1,6 +1,6 @@
 import { defer, type Task } from '../core/defer';
 import type { Link } from './link';
-import { Flag, type Frame, HEADER_BYTES, MAGIC } from './wire';
+import { Flag, Frame, HEADER_BYTES, MAGIC, MAX_INLINE_BYTES } from './wire';
 
 const MIN_BYTES = 4096;
 /** A buffer that a burst has grown past this is given up once it is empty. */
@@ -70,11 +70,24 @@ export class FrameWriter {
     if (payload !== undefined) {
       first |= Flag.Payload << 8;
       length = payload.length;
+      if (length >= DIRECT_BYTES && length <= MAX_INLINE_BYTES && this.#offer()) {
+        this.#link.keepTogether?.(HEADER_BYTES + fieldsBytes + length);
+      }
     }
     this.#writeHeader(first, id, length, fieldsBytes);
     if (fieldsBytes > 0) this.#append(fields!);
     if (payload !== undefined && length > 0) this.#writePayload(payload);
     if (this.#end - this.#start > CONGESTED_BYTES) this.#offer();
+    this.#schedule();
+  }
+
+  writeGrant(id: number, offset: number, connection: number, segments: readonly number[]): void {
+    if (this.#isStopped) return;
+    const length = 8 + 4 * segments.length;
+    this.#writeHeader(withFlags(Frame.Grant, Flag.Payload), id, length, length);
+    this.#writeWord(offset);
+    this.#writeWord(connection);
+    for (const segment of segments) this.#writeWord(segment);
     this.#schedule();
   }
 
@@ -97,6 +110,11 @@ export class FrameWriter {
     this.#words.setUint32(at + 4, id, true);
     this.#words.setUint32(at + 8, length, true);
     this.#end = at + HEADER_BYTES;
+  }
+
+  #writeWord(word: number): void {
+    this.#words.setUint32(this.#end, word, true);
+    this.#end += 4;
   }
 
   #writePayload(payload: Uint8Array): void {

@@ -4,9 +4,9 @@ import { clearTimeout, setTimeout } from '../core/realm';
 import type { Bulk } from './bulk';
 import { type BulkConnection, Piece, STAGED_PIECE_BYTES, TAKE_BACK_MS } from './bulk-connection';
 import type { Incoming } from './decoder';
-import { encodeWords } from './fields';
 import type { FrameWriter } from './frame-writer';
 import { Memory, NO_CUTS } from './memory';
+import { TransferTable } from './transfer-table';
 import { Flag, Frame, MAX_SEGMENTS, protocolError } from './wire';
 
 /** Transfers up to each size queue apart and take turns, so that none waits for a far larger one. */
@@ -71,11 +71,10 @@ export class IncomingTransfers {
 
   readonly #writer: FrameWriter;
   readonly #bulk: Bulk;
-  readonly #transfers = new Map<number, IncomingTransfer>();
+  readonly #transfers = new TransferTable<IncomingTransfer>();
   readonly #byStream = new Route();
   readonly #byBulk = new Route();
   #segments = 0;
-  #announced = 0;
 
   constructor(writer: FrameWriter, bulk: Bulk) {
     this.#writer = writer;
@@ -88,8 +87,8 @@ export class IncomingTransfers {
 
   /** Nothing moves, and nothing is allocated, until `start`. */
   onAnnounced(frame: Incoming, listener: IncomingListener): IncomingTransfer {
-    const transfer = new IncomingTransfer(this.#announced++ >>> 0, frame, listener);
-    this.#transfers.set(transfer.number, transfer);
+    const transfer = new IncomingTransfer(this.#transfers.nextNumber, frame, listener);
+    this.#transfers.add(transfer);
     return transfer;
   }
 
@@ -114,12 +113,12 @@ export class IncomingTransfers {
   }
 
   onWithdraw(number: number): void {
-    const transfer = this.#find(number);
+    const transfer = this.#transfers.find(number);
     if (transfer !== undefined) this.#end(transfer, false);
   }
 
   onData({ id, payloadBytes, bytes, at }: Incoming): void {
-    const transfer = this.#find(id);
+    const transfer = this.#transfers.find(id);
     if (transfer === undefined) return;
     if (!transfer.isInStream || transfer.arrived + payloadBytes > transfer.granted) {
       throw protocolError(`it sent more of transfer ${id} than was granted`);
@@ -141,13 +140,7 @@ export class IncomingTransfers {
 
   /** The link has ended. */
   stop(): void {
-    for (const transfer of this.#transfers.values()) this.#end(transfer, false);
-  }
-
-  /** Undefined for one that has ended. */
-  #find(number: number): IncomingTransfer | undefined {
-    if (number >= this.#announced) throw protocolError(`there is no transfer ${number}`);
-    return this.#transfers.get(number);
+    for (const transfer of this.#transfers.toArray()) this.#end(transfer, false);
   }
 
   #routeOf(transfer: IncomingTransfer): Route {
@@ -156,7 +149,9 @@ export class IncomingTransfers {
 
   #enqueue(transfer: IncomingTransfer): void {
     const route = this.#routeOf(transfer);
-    transfer.lane = route.lanes[LANE_SIZES.findIndex((most) => transfer.size <= most)];
+    let lane = 0;
+    while (transfer.size > LANE_SIZES[lane]) lane++;
+    transfer.lane = route.lanes[lane];
     transfer.lane.push(transfer);
     route.waiting++;
   }
@@ -215,13 +210,15 @@ export class IncomingTransfers {
       granted + (isDirect ? DIRECT_PIECE_BYTES : STAGED_PIECE_BYTES),
     );
     while (transfer.nextCut < cuts.length && cuts[transfer.nextCut] <= granted) transfer.nextCut++;
+    const onDone = (piece: Piece): void => this.#onPiece(transfer, piece, connection);
+    if (transfer.nextCut === cuts.length) return new Piece(granted, [end - granted], onDone);
     const segments = [];
     for (let at = granted, cut = transfer.nextCut; at < end && segments.length < maxSegments;) {
       const stop = cut < cuts.length ? Math.min(cuts[cut++], end) : end;
       if (stop > at) segments.push(stop - at);
       at = Math.max(at, stop);
     }
-    return new Piece(granted, segments, (piece) => this.#onPiece(transfer, piece, connection));
+    return new Piece(granted, segments, onDone);
   }
 
   #writeGrant(
@@ -230,8 +227,7 @@ export class IncomingTransfers {
     segments: readonly number[],
     length: number,
   ): void {
-    const payload = encodeWords([transfer.granted, connection, ...segments]);
-    this.#writer.write(Frame.Grant, transfer.number, 0, undefined, payload);
+    this.#writer.writeGrant(transfer.number, transfer.granted, connection, segments);
     this.#routeOf(transfer).bytes += length;
     if ((transfer.granted += length) === transfer.size) this.#dequeue(transfer);
   }
@@ -280,7 +276,7 @@ export class IncomingTransfers {
   #end(transfer: IncomingTransfer, isWhole: boolean, error?: Error): void {
     const { memory } = transfer;
     const { connection } = this.#bulk;
-    this.#transfers.delete(transfer.number);
+    this.#transfers.remove(transfer);
     this.#dequeue(transfer);
     if (transfer.isInStream) this.#byStream.bytes -= transfer.granted - transfer.arrived;
     transfer.isOver = true;

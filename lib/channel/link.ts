@@ -35,6 +35,8 @@ export interface Link extends Carrier {
   attach(reader: LinkReader): void;
   /** Copies what it has room for, and returns how many bytes that was. They may wait for `flush`. */
   put(bytes: Uint8Array, start: number, end: number): number;
+  /** Says that the next `length` bytes are cheaper for the peer if they arrive together. */
+  keepTogether?(length: number): void;
   flush(): void;
   /** Hands over what has arrived, without the event loop. False once the peer has gone. */
   poll(): boolean;

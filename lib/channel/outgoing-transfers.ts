@@ -1,11 +1,13 @@
 /** The sending end of large payloads: it sends what each grant asks for. */
+import { type Linked, LinkedList } from '../core/linked-list';
 import { clearTimeout, setTimeout } from '../core/realm';
 import type { Bulk } from './bulk';
 import { type BulkConnection, Piece, TAKE_BACK_MS } from './bulk-connection';
 import type { Incoming } from './decoder';
-import { decodeWords, encodeFields, type Fields } from './fields';
+import { decodeWords, encodeFields, type Fields, wordAt } from './fields';
 import { type FrameWriter, withFlags } from './frame-writer';
 import type { Memory } from './memory';
+import { TransferTable } from './transfer-table';
 import { Flag, Frame, MAX_CHUNK_BYTES, MAX_SEGMENTS, protocolError } from './wire';
 
 /** How much goes into the stream before other traffic has its turn. */
@@ -18,7 +20,9 @@ export interface OutgoingListener {
   onRelease(): void;
 }
 
-export class OutgoingTransfer {
+export class OutgoingTransfer implements Linked<OutgoingTransfer> {
+  next: OutgoingTransfer | undefined;
+  previous: OutgoingTransfer | undefined;
   readonly size: number;
   /** Undefined once it has ended. */
   memory: Memory | undefined;
@@ -58,12 +62,11 @@ export class OutgoingTransfers {
 
   readonly #writer: FrameWriter;
   readonly #bulk: Bulk;
-  readonly #transfers = new Map<number, OutgoingTransfer>();
+  readonly #transfers = new TransferTable<OutgoingTransfer>();
   /** Those that have bytes granted in the stream. They take turns. */
-  readonly #inStream = new Set<OutgoingTransfer>();
+  readonly #inStream = new LinkedList<OutgoingTransfer>();
   #bulkGrants: BulkGrant[] = [];
   #grantedSegments = 0;
-  #announced = 0;
 
   constructor(writer: FrameWriter, bulk: Bulk) {
     this.#writer = writer;
@@ -83,8 +86,8 @@ export class OutgoingTransfers {
     memory: Memory,
     listener: OutgoingListener,
   ): OutgoingTransfer {
-    const transfer = new OutgoingTransfer(this.#announced++ >>> 0, memory, listener);
-    this.#transfers.set(transfer.number, transfer);
+    const transfer = new OutgoingTransfer(this.#transfers.nextNumber, memory, listener);
+    this.#transfers.add(transfer);
     const flags = memory.isRegistered ? Flag.Registered : 0;
     this.#writer.write(withFlags(type, flags), id, memory.size, fields);
     return transfer;
@@ -98,14 +101,13 @@ export class OutgoingTransfers {
 
   /** Counts a transfer that is past recall as complete, without waiting for the peer's word. */
   letGo(transfer: OutgoingTransfer): void {
-    if (transfer.isOver) return;
-    this.#end(transfer, true);
-    this.#transfers.set(transfer.number, transfer);
+    if (!transfer.isOver) this.#letGoOf(transfer, true);
   }
 
   onGrant({ id, bytes, at, payloadBytes }: Incoming): void {
-    const [offset, number, ...segments] = decodeWords(bytes, at, at + payloadBytes);
-    const transfer = this.#find(id);
+    const [offset, number] = [wordAt(bytes, at), wordAt(bytes, at + 4)];
+    const segments = decodeWords(bytes, at + 8, at + payloadBytes);
+    const transfer = this.#transfers.find(id);
     if (segments.length === 0 || segments.includes(0)) throw protocolError('a grant is empty');
     const piece = new Piece(offset, segments, (done) => this.#onPiece(transfer, done));
     if (transfer !== undefined) this.#extend(transfer, piece, number === 0);
@@ -120,21 +122,20 @@ export class OutgoingTransfers {
   }
 
   onTaken(number: number): void {
-    const transfer = this.#find(number);
+    const transfer = this.#transfers.find(number);
     if (transfer === undefined) return;
     if (!transfer.isPastRecall) throw protocolError(`it cannot have all of transfer ${number}`);
-    this.#transfers.delete(number);
-    if (!transfer.isOver) this.#end(transfer, true);
+    this.#end(transfer, true);
   }
 
   onDecline(number: number): void {
-    const transfer = this.#find(number);
-    this.#transfers.delete(number);
-    if (transfer?.isOver === false) this.#end(transfer, false);
+    const transfer = this.#transfers.find(number);
+    if (transfer !== undefined) this.#end(transfer, false);
   }
 
   /** Posts the pieces of the bulk connection, in the order of their grants, as far as it can now. */
   post(): void {
+    if (this.#bulkGrants.length === 0) return;
     let count = 0;
     for (const grant of this.#bulkGrants) {
       if (grant.connection.isOpen && !this.#postPiece(grant)) break;
@@ -146,11 +147,10 @@ export class OutgoingTransfers {
 
   /** Writes one turn's worth of Data. Returns whether more is left. */
   advance(): boolean {
-    if (this.#inStream.size === 0) return false;
     const end = this.moved + TURN_BYTES;
-    for (const transfer of this.#inStream) {
+    for (let transfer; (transfer = this.#inStream.first) !== undefined;) {
       if (this.#writer.isCongested || this.moved >= end) return true;
-      this.#inStream.delete(transfer);
+      this.#inStream.remove(transfer);
       const length = Math.min(transfer.granted - transfer.sent, MAX_CHUNK_BYTES);
       let bytes;
       try {
@@ -162,7 +162,7 @@ export class OutgoingTransfers {
       this.#writer.write(Frame.Data, transfer.number, 0, undefined, bytes);
       this.#onSent(transfer, length);
       if (transfer.sent === transfer.size) this.#end(transfer, true);
-      else if (transfer.sent < transfer.granted) this.#inStream.add(transfer);
+      else if (transfer.sent < transfer.granted) this.#inStream.push(transfer);
     }
     return false;
   }
@@ -170,14 +170,7 @@ export class OutgoingTransfers {
   /** The link has ended. */
   stop(): void {
     this.#bulkGrants = [];
-    for (const transfer of this.#transfers.values())
-      if (!transfer.isOver) this.#end(transfer, false);
-  }
-
-  /** Undefined for one that has ended. */
-  #find(number: number): OutgoingTransfer | undefined {
-    if (number >= this.#announced) throw protocolError(`there is no transfer ${number}`);
-    return this.#transfers.get(number);
+    for (const transfer of this.#transfers.toArray()) this.#end(transfer, false);
   }
 
   #extend(transfer: OutgoingTransfer, { offset, length }: Piece, isInStream: boolean): void {
@@ -191,7 +184,7 @@ export class OutgoingTransfers {
       throw protocolError(`it granted ${length} bytes at ${offset} of transfer ${transfer.number}`);
     }
     transfer.granted += length;
-    if (isInStream) this.#inStream.add(transfer);
+    if (isInStream && !this.#inStream.has(transfer)) this.#inStream.push(transfer);
   }
 
   /** False if it must wait. A piece that cannot go is answered with empty sends. */
@@ -225,9 +218,13 @@ export class OutgoingTransfers {
   }
 
   #end(transfer: OutgoingTransfer, isComplete: boolean, error?: Error): void {
+    this.#transfers.remove(transfer);
+    if (!transfer.isOver) this.#letGoOf(transfer, isComplete, error);
+  }
+
+  #letGoOf(transfer: OutgoingTransfer, isComplete: boolean, error?: Error): void {
     const { connection } = this.#bulk;
-    this.#transfers.delete(transfer.number);
-    if (transfer.isInStream) this.#inStream.delete(transfer);
+    if (this.#inStream.has(transfer)) this.#inStream.remove(transfer);
     transfer.memory = undefined;
     if (transfer.holds++ > 0 && !isComplete) {
       transfer.timer = setTimeout(() => connection?.discard(), TAKE_BACK_MS).unref();

@@ -1,6 +1,6 @@
 import { type AddressInfo, type Connection, type MemoryRegion, Opcode } from '..';
 import { addressInfo } from '../core/ip';
-import { wordAt } from './decoder';
+import { wordAt } from './fields';
 import type { Link, LinkReader, RdmaPath } from './link';
 import { copyBytes } from './memory';
 import { cutIntoBuffers, Staging, type StagingBuffer } from './staging';
@@ -134,6 +134,11 @@ export class RdmaLink implements Link {
       if ((this.#at += count) === this.#limit) this.#post();
     }
     return at - start;
+  }
+
+  keepTogether(length: number): void {
+    const canSpare = this.#credits > FEW_CREDITS && (this.#creditSizes & 2) !== 0;
+    if (this.#packet !== undefined && this.#at + length > this.#limit && canSpare) this.#post();
   }
 
   flush(): void {

@@ -1,22 +1,23 @@
-/** Benchmark G: large messages from registered memory, beside `ib_write_bw` at the same size. */
-import { openDevice } from '../../lib';
-import { connectChannel, listenChannels } from '../../lib/channel';
+/** Benchmark G: one-way messages from registered memory, beside UCX's active messages of the same size. */
+import { connectChannel, createPool, listenChannels } from '../../lib/channel';
 import { rdmaAddresses } from '../devices';
 import { alternate, handOver, ratioOf, type Table } from './report';
 import { announce, placement, serverAddress, startNodeServer } from './servers';
-import { measureStockTool, pathFrom } from './stock-tools';
+import { measureUcx, pathFrom } from './stock-tools';
 
-const ROUNDS = 7;
-const SIZE = 16 << 20;
-const MESSAGES = 8;
+const ROUNDS = 5;
+const SIZES = [4 << 10, 64 << 10, 256 << 10, 1 << 20, 16 << 20];
+/** As `ucx_perftest` has. */
+const IN_FLIGHT = 32;
 
 async function serve(host: string): Promise<void> {
   const server = await listenChannels({
     host,
     port: 0,
-    onRequest() {},
     async onChannel(channel) {
-      for await (const { length } of channel) if (length !== SIZE) throw new Error('A wrong size.');
+      for await (const { length } of channel) {
+        if (!SIZES.includes(length)) throw new Error('A wrong size.');
+      }
     },
   });
   announce(server.address().port);
@@ -27,28 +28,30 @@ async function main(): Promise<Table[]> {
   const path = await pathFrom(own);
   using server = await startNodeServer(__filename, serverAddress(own));
   await using channel = await connectChannel({ host: path.host, port: server.port });
-  await using context = openDevice(path.device);
-  const region = context.createProtectionDomain().allocate(SIZE);
-  const rate = (microsecondsEach: number): number => SIZE / 2 ** 20 / (microsecondsEach / 1e6);
-  const measure = async (): Promise<number> => {
-    const start = performance.now();
-    await Promise.all(Array.from({ length: MESSAGES }, () => channel.send(region)));
-    await channel.request(''); // Its reply shows that the last has arrived.
-    return rate(((performance.now() - start) * 1000) / MESSAGES);
-  };
-  await measure();
-  const workload = { kind: 'write', size: SIZE, operations: MESSAGES } as const;
-  const { node, stock } = await alternate(ROUNDS, {
-    node: measure,
-    stock: async () => rate(await measureStockTool(path, workload)),
-  });
-  const ratio = { value: ratioOf(node, stock), atLeast: 0.9 };
-  return [
-    {
-      title: `G. Channel messages of 16 MiB ${placement}, in MiB/s: median (range) of ${ROUNDS}`,
-      rows: [{ device: path.device, Node: node, '`ib_write_bw`': stock, ratio }],
-    },
-  ];
+  await using pool = createPool({ bytes: SIZES.at(-1)! });
+  const rows = [];
+  for (const size of SIZES) {
+    using data = await pool.take(size);
+    const messages = Math.min(Math.max((64 << 20) / size, 8), 4096);
+    const measure = async (): Promise<number> => {
+      const start = performance.now();
+      let left = messages;
+      const lane = async (): Promise<void> => {
+        while (left-- > 0) await channel.send(data);
+      };
+      await Promise.all(Array.from({ length: IN_FLIGHT }, lane));
+      await channel.flush();
+      return (size * messages) / 2 ** 20 / ((performance.now() - start) / 1000);
+    };
+    await measure();
+    // The bulk connection closes during UCX's turn, and UCX too connects before its clock starts.
+    const node = (): Promise<number> => channel.send(data).then(measure);
+    const rates = await alternate(ROUNDS, { node, ucx: () => measureUcx(path, size, messages) });
+    const value = ratioOf(rates.node, rates.ucx);
+    const ratio = size < 64 << 10 ? value : { value, atLeast: 0.9 };
+    rows.push({ device: path.device, KiB: size >> 10, Node: rates.node, UCX: rates.ucx, ratio });
+  }
+  return [{ title: `G. Channel messages ${placement}, in MiB/s: median (range) of ${ROUNDS}`, rows }];
 }
 
 if (process.argv[2] === 'serve') void serve(process.argv[3]);

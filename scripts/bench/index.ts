@@ -1,5 +1,5 @@
 /**
- * `npm run bench [-- A B ... --json --hosts 2]`. All but A, F, H and I run in the lab unless the machine has a
+ * `npm run bench [-- A B ... --json --hosts 2]`. B, C, D, E and G run in the lab unless the machine has a
  * device. With two hosts they always do.
  */
 import { execFileSync } from 'node:child_process';
@@ -65,6 +65,8 @@ const BENCHMARKS: Record<string, () => string | Promise<string>> = {
   G: () => runOnDevice('channel-bulk.js'),
   H: () => runSimulated(argumentsFor('stream-calls.js')),
   I: () => runSimulated(argumentsFor('connection-costs.js')),
+  J: () => runSimulated(argumentsFor('channel-rate.js')),
+  K: () => runSimulated(argumentsFor('channel-link.js')),
 };
 
 async function main(): Promise<number> {

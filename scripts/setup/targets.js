@@ -15,6 +15,7 @@ const testTools = [
   { debian: 'iproute2', fedora: 'iproute', program: 'rdma' },
   { debian: 'curl', fedora: 'curl', program: 'curl' },
   { debian: 'openssl', fedora: 'openssl', program: 'openssl' },
+  { debian: 'python3', fedora: 'python3', program: 'python3' },
   { debian: 'procps', fedora: 'procps-ng', program: 'ps' },
   { debian: 'util-linux', fedora: 'util-linux', program: 'prlimit' },
 ];
@@ -33,6 +34,7 @@ const targets = {
     ...targets.start(host),
     ...testTools,
     { debian: 'perftest', fedora: 'perftest', program: 'ib_write_bw' },
+    { debian: 'ucx-utils', fedora: 'ucx', program: 'ucx_perftest' },
     { debian: 'python3-pyverbs', file: '/usr/lib/python3/dist-packages/pyverbs' },
   ],
 };

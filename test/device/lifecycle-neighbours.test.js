@@ -80,7 +80,8 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
     return outcome;
   }
 
-  test.each(['has received something later', 'has closed'])(
+  // The lab's InfiniBand device moves a whole message in one step, so nothing dies within one.
+  (support.fabric ? test.skip : test).each(['has received something later', 'has closed'])(
     "the caller's receive that a dead connection took is flushed once its neighbour %s",
     async (sign) => {
       // A death before the first packet, or after the last, takes no receive and shows nothing.

@@ -90,8 +90,18 @@ napi_value Configure(const Arguments& given) {
   if (napi_value value = option("timeoutScale")) scale = given.Number(value, "timeoutScale", 1000);
   if (napi_value value = option("failureRate")) rate = given.Number(value, "failureRate", 1);
   if (napi_value value = option("flushDelay")) flush = given.Number(value, "flushDelay", 1000);
+  const auto number = [&](const char* name, double most) -> std::optional<double> {
+    const napi_value value = option(name);
+    return value == nullptr ? std::optional<double>() : given.Number(value, name, most);
+  };
+  const auto latency = number("latency", 1e6), line_rate = number("lineRate", 1e4);
+  const auto cost = number("registerCost", 1e6), per_mib = number("registerCostPerMiB", 1e6);
   Call call("configure");
   Settings& settings = host().settings;
+  settings.latency = latency.value_or(settings.latency);
+  settings.line_rate = line_rate.value_or(settings.line_rate);
+  settings.register_cost = cost.value_or(settings.register_cost);
+  settings.register_cost_per_mib = per_mib.value_or(settings.register_cost_per_mib);
   settings.delays = delays.value_or(settings.delays);
   settings.timeout_scale = scale.value_or(settings.timeout_scale);
   settings.failure_rate = rate.value_or(settings.failure_rate);

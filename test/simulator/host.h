@@ -95,6 +95,8 @@ struct Host {
   std::unordered_map<uint32_t, CmId*> ids_by_cell;
   uint32_t last_id = 0;
 
+  // By transport and direction, when the link has sent all that it has been given.
+  Time link_free_at[2][2] = {};
   std::array<uint64_t, 2> packets_sent{};
   uint64_t tcp_resets_sent = 0;
   std::map<std::string, PlannedFailure, std::less<>> planned_failures;

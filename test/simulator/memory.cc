@@ -13,6 +13,17 @@ namespace {
 
 constexpr unsigned kRemoteChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
+// Without the lock, since the device goes on meanwhile.
+void SleepAsDriverDoes(size_t length) {
+  double microseconds;
+  {
+    Call call("ibv_reg_mr");
+    const Settings& link = host().settings;
+    microseconds = link.register_cost + link.register_cost_per_mib * length / (1 << 20);
+  }
+  if (microseconds > 0) usleep(std::min(microseconds, 1e9));
+}
+
 uint32_t NewKey() {
   Host& self = host();
   uint32_t& index = self.last_key_index;
@@ -189,6 +200,7 @@ EXPORT int ibv_dealloc_pd(ibv_pd* pd) {
 
 EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* memory, size_t length, uint64_t iova,
                                 unsigned access) {
+  SleepAsDriverDoes(length);
   Call call("ibv_reg_mr");
   if (int error = CheckRegistration(call, pd, length, access)) return NullWith(error);
   // Every page of every registration is charged.

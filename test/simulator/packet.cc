@@ -22,6 +22,21 @@ bool Passes(Packet& packet, Gate* gate, std::vector<Packet> Gate::*held) {
   return false;
 }
 
+// Packets leave one after another at the line rate. Within one process, the order of the queue
+// pairs' numbers stands for the two directions of the link.
+Time ArrivalTime(const Packet& packet) {
+  Host& self = host();
+  const Settings& link = self.settings;
+  if (link.latency == 0 && link.line_rate == 0) return 0;
+  Time sent = Now();
+  if (link.line_rate > 0 && !packet.payload.empty()) {
+    const bool is_back = packet.to_process == self.pid && packet.from_qp > packet.to_qp;
+    Time& free_at = self.link_free_at[packet.iwarp][is_back];
+    sent = free_at = std::max(free_at, sent) + Time(packet.payload.size() * 8 / link.line_rate);
+  }
+  return sent + Time(link.latency * kMicrosecond);
+}
+
 void Deliver(Packet& packet) {
   if (packet.kind == PacketKind::kConnect) return OnConnectRequest(packet);
   if (packet.kind == PacketKind::kDatagram) return OnDatagram(packet);
@@ -52,6 +67,7 @@ void Transmit(Packet packet, Gate* gate) {
   }
   const bool can_be_lost = !packet.iwarp && packet.qp_type == IBV_QPT_RC;
   if (can_be_lost && self.chance.Happens(self.settings.failure_rate)) return ReportLoss(packet);
+  packet.arrives_at = ArrivalTime(packet);
   if (packet.to_process == self.pid) return Arrive(std::move(packet));
   if (self.links.Send(packet)) return;
   if (packet.kind == PacketKind::kRequest) ReportLoss(packet);
@@ -60,7 +76,8 @@ void Transmit(Packet packet, Gate* gate) {
 
 void Arrive(Packet packet) {
   const uint64_t sequence = SequenceOf(packet);
-  host().scheduler.InSequence(sequence, host().Delay(),
+  const Time on_link = packet.arrives_at == 0 ? 0 : std::max<Time>(packet.arrives_at - Now(), 0);
+  host().scheduler.InSequence(sequence, host().Delay() + on_link,
                               [packet = std::move(packet)]() mutable { Deliver(packet); });
 }
 

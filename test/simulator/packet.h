@@ -56,6 +56,8 @@ struct PacketHeader {
   uint16_t source_port, destination_port;
   uint8_t responder_resources, initiator_depth, retry_count, rnr_retry_count, traffic_class;
 
+  // On the clock that all processes share. 0 where no link is modelled.
+  int64_t arrives_at;
   uint32_t payload_length;
 
   bool IsConnectionManagement() const { return kind >= PacketKind::kConnect; }

@@ -58,10 +58,17 @@ void AwaitReceiver(QueuePair& qp, uint8_t rnr_timer) {
   qp.retry_timer.Start(RnrDelay(rnr_timer), [&qp] { Resume(qp); });
 }
 
+// A NIC keeps the link full, so the window has room for a round trip's bytes too.
+double WindowBytes() {
+  const Settings& link = host().settings;
+  const double bytes_per_microsecond = (link.line_rate > 0 ? link.line_rate : 400) * 125;
+  return kWindowBytes + std::min(2 * link.latency * bytes_per_microsecond, 1e9);
+}
+
 bool MustWait(const QueuePair& qp, const Send& send) {
   // A retry sends one packet first, since the rest would mostly be dropped again.
   const size_t window = qp.retries + qp.rnr_retries > 0 ? 1 : kWindowPackets;
-  if (qp.lengths_in_flight.size() >= window || qp.bytes_in_flight >= kWindowBytes) return true;
+  if (qp.lengths_in_flight.size() >= window || qp.bytes_in_flight >= WindowBytes()) return true;
   return (send.request.send_flags & IBV_SEND_FENCE) &&
          std::any_of(qp.sends.begin(), qp.sends.begin() + qp.cursor, [](const Send& earlier) {
            return !earlier.finished && Fetches(earlier.request.opcode);

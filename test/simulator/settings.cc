@@ -37,6 +37,10 @@ Settings ReadSettings() {
   settings.delays = NumberSetting("RDMA_SIMULATOR_DELAYS", 1, 1) != 0;
   settings.timeout_scale = NumberSetting("RDMA_SIMULATOR_TIMEOUT_SCALE", 1, 1000);
   settings.failure_rate = NumberSetting("RDMA_SIMULATOR_FAILURE_RATE", 0, 1);
+  settings.latency = NumberSetting("RDMA_SIMULATOR_LATENCY", 0, 1e6);
+  settings.line_rate = NumberSetting("RDMA_SIMULATOR_LINE_RATE", 0, 1e4);
+  settings.register_cost = NumberSetting("RDMA_SIMULATOR_REGISTER_COST", 0, 1e6);
+  settings.register_cost_per_mib = NumberSetting("RDMA_SIMULATOR_REGISTER_COST_PER_MIB", 0, 1e6);
   settings.fabric = NumberSetting("RDMA_SIMULATOR_FABRIC", 0, (1 << 30) - 1);
   settings.claims_path = TextSetting("RDMA_SIMULATOR") + ".lock";
   settings.profiles = TextSetting("RDMA_SIMULATOR_PROFILE");

@@ -15,6 +15,10 @@ struct Settings {
   double failure_rate;
   // Milliseconds that a flush takes at least, unless the profile flushes at once.
   double flush_delay = 0;
+  // The model of a link: microseconds one way, and gigabits a second, where 0 is no limit.
+  double latency = 0, line_rate = 0;
+  // Microseconds that a registration sleeps, and that it sleeps more for each MiB.
+  double register_cost = 0, register_cost_per_mib = 0;
   std::string profiles;
   // Processes with the same number reach each other, and no others.
   uint32_t fabric;
