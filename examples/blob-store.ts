@@ -1,66 +1,84 @@
-// A store of files by their hash. Each end reads a file from disk straight into registered memory.
-import { createHash } from 'node:crypto';
-import { mkdir, open, writeFile } from 'node:fs/promises';
+// Files by their hash, with a copy on each of several servers. All sides need the same BLOB_KEY.
+//   node blob-store.js server 192.0.2.1 7472 blobs            (on each of three hosts)
+//   node blob-store.js client 192.0.2.1,192.0.2.2,192.0.2.3 7472 put FILE
+import { createHash, createHmac, randomUUID, timingSafeEqual } from 'node:crypto';
+import { createReadStream, createWriteStream } from 'node:fs';
+import { mkdir, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type MemoryPool, openDevice, type RetainedSlice } from 'node-rdma';
-import { connectChannel, listenChannels, ReplyError, type RequestContext } from 'node-rdma/channel';
+import type { Duplex } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { connectChannel, createBalancer, listenChannels, ReplyError } from 'node-rdma/channel';
 import { run } from './command-line';
 
-const MAX_FILE_BYTES = 4 << 20;
-const [PUT, GET] = [1, 2];
-
-/** Leaves `header` bytes free at the start. It waits while the pool is full. */
-async function load(pool: MemoryPool, path: string, header = 0): Promise<RetainedSlice> {
-  await using file = await open(path);
-  const { size } = await file.stat();
-  using slice = await pool.take(header + size);
-  const { bytesRead } = await file.read(slice.buffer, header, size, 0);
-  return slice.slice(0, header + bytesRead).retain();
-}
-
-function createPool(): MemoryPool {
-  return openDevice()
-    .createProtectionDomain()
-    .createPool({ bytes: MAX_FILE_BYTES + 1 });
+/** Proves that this side has the key, which never crosses the wire. */
+function credentials(challenge: Buffer): Buffer {
+  if (!process.env.BLOB_KEY) throw new Error('Set BLOB_KEY to the shared key.');
+  return createHmac('sha256', process.env.BLOB_KEY).update(challenge).digest();
 }
 
 async function server(host: string, port: number, folder = 'blobs'): Promise<void> {
   await mkdir(folder, { recursive: true });
-  const pool = createPool();
 
-  async function put(blob: Buffer): Promise<string> {
-    const key = createHash('sha256').update(blob).digest('hex');
-    await writeFile(join(folder, key), blob);
-    return key;
+  async function find(key: string): Promise<{ path: string; size: number }> {
+    const path = join(folder, key);
+    const found = /^[\da-f]{64}$/.test(key) && (await stat(path).catch(() => undefined));
+    if (!found) throw new ReplyError('No file has that key.', { code: 'NOT_FOUND' });
+    return { path, size: found.size };
   }
 
-  async function get(key: string, { finished }: RequestContext): Promise<RetainedSlice> {
-    if (!/^[0-9a-f]{64}$/.test(key)) throw new ReplyError('That is no key.');
-    const blob = await load(pool, join(folder, key));
-    void finished.then(() => blob.release());
-    return blob;
+  async function put(stream: Duplex): Promise<void> {
+    const [hash, unfinished] = [createHash('sha256'), join(folder, randomUUID())];
+    try {
+      stream.on('data', (chunk: Buffer) => hash.update(chunk));
+      await pipeline(stream, createWriteStream(unfinished));
+      const key = hash.digest('hex');
+      await rename(unfinished, join(folder, key));
+      stream.end(key);
+    } finally {
+      await rm(unfinished, { force: true });
+    }
   }
 
+  const proofBytes = credentials(Buffer.alloc(0)).length;
   const store = await listenChannels({
     host,
     port,
-    maxMessageSize: MAX_FILE_BYTES + 1,
-    onRequest: (data, context) =>
-      data[0] === PUT ? put(data.subarray(1)) : get(data.toString('latin1', 1), context),
+    admit: ({ credentials: proof, challenge }) =>
+      proof?.length === proofBytes && timingSafeEqual(proof, credentials(challenge)),
+    onRequest: { size: async (key) => String((await find(String(key))).size) },
+    onStream: {
+      put,
+      get: async (stream, { headers }) =>
+        pipeline(createReadStream((await find(headers.key ?? '')).path), stream),
+    },
   });
   console.log(`listening on port ${store.address().port}`);
   process.once('SIGTERM', () => void store.close());
 }
 
-async function client(host: string, port: number, command: string, name: string): Promise<void> {
-  await using channel = await connectChannel({ host, port });
+/** `hosts` is a list such as `a,b,c:7473`, where `port` is the default. */
+async function client(hosts: string, port: number, command: string, name: string): Promise<void> {
+  const targets = (hosts.match(/[^\s,]+/g) ?? []).map((entry) => {
+    const [, host = entry, own = port] = /^([^:]+):(\d+)$/.exec(entry) ?? [];
+    return { host, port: Number(own) };
+  });
   if (command === 'put') {
-    using request = await load(createPool(), name, 1);
-    request.buffer[0] = PUT;
-    console.log(String(await channel.request(request)));
-  } else {
-    process.stdout.write(await channel.request(Buffer.concat([Buffer.of(GET), Buffer.from(name)])));
+    const copies = targets.map(async (target) => {
+      await using channel = await connectChannel({ ...target, credentials });
+      const stream = channel.openStream({ method: 'put' });
+      return (await Promise.all([text(stream), pipeline(createReadStream(name), stream)]))[0];
+    });
+    return console.log((await Promise.all(copies))[0]);
   }
+  await using any = createBalancer({ targets, credentials });
+  if (command === 'get') {
+    return await pipeline(
+      any.openStream({ method: 'get', headers: { key: name } }),
+      process.stdout,
+    );
+  }
+  console.log(String(await any.request(name, { method: command, idempotent: true })));
 }
 
-run({ server, client }, '[FOLDER | put FILE | get KEY]');
+run({ server, client }, '[FOLDER | put FILE | get KEY | size KEY]');

@@ -113,7 +113,9 @@ export class BulkConnection {
       const slice = part !== undefined && at + segments[index] <= part.end && part.slice;
       const region = slice && this.#domain.find(slice, isReceive);
       if (slice && !region && this.#waitFor(this.#domain.prepare(slice))) return 'later';
-      places[index] = region ? { region, offset: offsetInRegion(slice) + at - part.start } : undefined;
+      places[index] = region
+        ? { region, offset: offsetInRegion(slice) + at - part.start }
+        : undefined;
       isDirect ||= !!region;
       isStaged ||= !region;
     }

@@ -130,7 +130,8 @@ function encodeWords(words: readonly number[]): Buffer {
 
 export function decodeWords(bytes: Buffer, start: number, stop: number): number[] {
   const words = new Array<number>(Math.max((stop - start) >> 2, 0));
-  for (let index = 0; index < words.length; index++) words[index] = wordAt(bytes, start + 4 * index);
+  for (let index = 0; index < words.length; index++)
+    words[index] = wordAt(bytes, start + 4 * index);
   return words;
 }
 

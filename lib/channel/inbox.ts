@@ -172,6 +172,7 @@ export class Inbox {
     const all = this.#arrivals.toArray();
     const declined = all.slice(all.indexOf(first));
     this.#isDeclining = true;
+    this.#peer.writer.write(Frame.Cutoff, first.number >>> 0);
     for (const arrival of declined) this.#drop(arrival);
     for (const { transfer } of declined) if (transfer) this.#peer.incoming.decline(transfer);
     const message = 'The channel was closed before it had room for all the messages of its peer.';

@@ -1,5 +1,6 @@
 import { RdmaError } from '..';
 import { LinkedList } from '../core/linked-list';
+import { lostMessagesError } from './errors';
 import { Memory } from './memory';
 import type { Operation, OperationOwner } from './operation';
 import { OutgoingTransfers } from './outgoing-transfers';
@@ -37,8 +38,7 @@ export class Outbox implements OperationOwner {
 
   /** How many messages have resolved that the peer has not confirmed. */
   get unconfirmed(): number {
-    const withdrawn = this.#withdrawn.filter((number) => number < this.#resolved).length;
-    return Math.max(this.#resolved - this.#confirmed - withdrawn, 0);
+    return this.#resolvedFrom(this.#confirmed);
   }
 
   submit(message: Operation): void {
@@ -76,9 +76,17 @@ export class Outbox implements OperationOwner {
   /** The peer's reader has taken the messages before number `taken`, modulo 2³². */
   onCredit(taken: number, credit: number): void {
     this.#credit = addCredit(this.#credit, credit);
-    const count = this.#nextNumber - ((this.#nextNumber - taken) >>> 0);
-    if (count < 0) throw protocolError('it confirmed a message that was never sent');
-    this.#confirm(count);
+    this.#confirm(this.#unwrap(taken));
+  }
+
+  /** The peer takes no message from number `first` on, modulo 2³². */
+  onCutoff(first: number): void {
+    const number = this.#unwrap(first);
+    const isLate = ({ id, kind }: Operation): boolean => kind === 'flush' || id >= number;
+    const lost = this.#resolvedFrom(number);
+    // They resolved because a message before them was withdrawn while this frame was on its way.
+    if (lost > 0) this.#peer.noteCutOff(lostMessagesError(lost, undefined));
+    this.#giveUp([...this.#begun.toArray().filter(isLate), ...this.#waiting.toArray()]);
   }
 
   /** Those that wait could wait for good, since the peer may have stopped reading. */
@@ -126,9 +134,9 @@ export class Outbox implements OperationOwner {
     message.outgoing = outgoing.announce(Frame.Message, 0, fields, source, {
       onEnd: (isComplete, error) => {
         if (isComplete) return this.#onWhole(message);
-        if (message.id >= this.#resolved) this.#withdrawn.push(message.id);
+        this.#withdrawn.push(message.id);
         if (error !== undefined) message.fail(error);
-        else if (!message.isOver) this.#onDeclined(message);
+        else if (!message.isOver) this.#giveUp([message]);
       },
       onRelease: () => message.dropHold(),
     });
@@ -166,10 +174,15 @@ export class Outbox implements OperationOwner {
       this.#withdrawn = this.#withdrawn.filter((each) => each >= count);
   }
 
-  /** The peer takes no message after one that it has declined. */
-  #onDeclined(message: Operation): void {
-    const all = this.#begun.toArray();
-    this.#giveUp(all.slice(all.indexOf(message)));
+  #resolvedFrom(first: number): number {
+    const withdrawn = this.#withdrawn.filter((each) => each >= first && each < this.#resolved);
+    return Math.max(this.#resolved - first - withdrawn.length, 0);
+  }
+
+  #unwrap(word: number): number {
+    const number = this.#nextNumber - ((this.#nextNumber - word) >>> 0);
+    if (number < 0) throw protocolError('it named a message that was never sent');
+    return number;
   }
 
   #giveUp(messages: Operation[]): void {

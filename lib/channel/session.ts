@@ -283,6 +283,8 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
         return this.inbox.onMessage(this.#checkNew(frame));
       case Frame.MessageCredit:
         return this.#outbox.onCredit(id, length);
+      case Frame.Cutoff:
+        return this.#outbox.onCutoff(id);
       case Frame.Chunk:
       case Frame.End:
       case Frame.ChunkCredit:

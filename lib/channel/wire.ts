@@ -37,6 +37,7 @@ export const enum Frame {
   BulkOffer,
   BulkReady,
   BulkLeave,
+  Cutoff,
   /** A receiver skips the frames from here on that it does not know. */
   FirstOptional = 128,
 }

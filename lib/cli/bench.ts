@@ -1,9 +1,11 @@
-import type { Connection } from '..';
+import { type Connection, listDevices } from '..';
+import { createPool } from '../channel';
 import { hasCode } from '../core/errors';
 import { isIpAddress } from './address';
+import { CHANNEL_OPERATIONS, joinChannel, measureCalls, serveChannels } from './bench/channel';
 import { chart } from './bench/chart';
 import { Driver, OPERATIONS } from './bench/driver';
-import { measure, type Measurement, plannedTime } from './bench/measure';
+import { measure, type Measurement, plannedTime, type Step } from './bench/measure';
 import {
   decodeGrant,
   DEFAULT_PORT,
@@ -18,7 +20,7 @@ import type { Command, Session } from './command';
 import { dial, type Target } from './dial';
 import { Exit, type Failure, failureOf, interruptedStatus, UsageError } from './exit';
 import type { Options, Values } from './options';
-import { peerOf, rootCause } from './peer';
+import { afterGrace, peerOf, rootCause } from './peer';
 import { roleAndAddressOf, ROLE_OPTIONS } from './roles';
 import { runServer } from './serve';
 import { formatDuration, formatSize } from './units';
@@ -36,6 +38,7 @@ function readDepth(text: string): number {
 }
 
 const options = {
+  channel: { help: 'Measure calls on a channel. Both sides need this option' },
   op: {
     role: 'client',
     short: 'o',
@@ -107,42 +110,98 @@ async function join(
   }
 }
 
+/** A connection of either kind, ready to be measured. */
+interface Subject {
+  ends: { peer: string; device: string; transport: string; localAddress: string };
+  measure(step: Step): Promise<Measurement>;
+  close(): Promise<void>;
+}
+
+async function openVerbs(
+  target: Target,
+  plan: Plan,
+  spin: number,
+  session: Session,
+): Promise<Subject> {
+  const [conn, driver] = await join(target, plan, spin, session);
+  const { device, transport, localAddress } = conn;
+  return {
+    ends: { peer: peerOf(conn), device, transport, localAddress },
+    async measure(step) {
+      try {
+        driver.remote = decodeGrant(conn.privateData, plan.size);
+        return await watched(conn, target.timeout, () =>
+          measure(conn, driver, step, session.signal),
+        );
+      } catch (thrown) {
+        throw await rootCause(conn, thrown);
+      }
+    },
+    close: () => conn.close({ timeout: 0 }),
+  };
+}
+
+async function openChannel(
+  target: Target,
+  plan: Plan,
+  spin: number,
+  session: Session,
+): Promise<Subject> {
+  const channel = await joinChannel(target, encodePlan(plan), spin, session);
+  const pool = createPool({ bytes: plan.size });
+  const into = await pool.take(plan.size);
+  const { localAddress } = channel;
+  const device = channel.device!;
+  const { transport } = listDevices().find(({ name }) => name === device)!;
+  const progress = (): number => channel.stats().bytesReceived;
+  afterGrace(session.signal).addEventListener('abort', () => channel.destroy());
+  return {
+    ends: { peer: peerOf(channel), device, transport, localAddress },
+    measure: (step) =>
+      watched(
+        channel,
+        target.timeout,
+        () => measureCalls(channel, into, step, session.signal),
+        progress,
+      ),
+    close: () => channel.close().then(() => pool.close()),
+  };
+}
+
 async function runClient(
   target: Target,
-  { op, size: sizes, time, depth, spin, json }: Values<typeof options>,
+  { op, size: sizes, time, depth, spin, json, channel }: Values<typeof options>,
   session: Session,
 ): Promise<number> {
   const { terminal, signal } = session;
-  const steps = op.flatMap((operation) =>
+  const steps = (channel ? CHANNEL_OPERATIONS : op).flatMap((operation) =>
     sizes.toSorted((a, b) => a - b).map((size) => ({ operation, size, depth, time })),
   );
   const seconds = (steps.length * plannedTime(time)) / 1000;
   const plan = { size: Math.max(...sizes), depth, seconds };
-  const [conn, driver] = await join(target, plan, spin * 1000, session);
-  const { device, transport } = conn;
-  const peer = peerOf(conn);
+  const subject = await (channel ? openChannel : openVerbs)(target, plan, spin * 1000, session);
+  const { peer, device, transport, localAddress } = subject.ends;
   const results: Measurement[] = [];
   let error: Failure | undefined;
 
+  if (!json) {
+    terminal.print(
+      `BENCH ${peer} from ${localAddress} on ${device}`,
+      `${formatDuration(time)} of latency with 1 in flight, then of bandwidth with ${depth}`,
+    );
+  }
   try {
-    driver.remote = decodeGrant(conn.privateData, plan.size);
-    if (!json) {
-      terminal.print(
-        `BENCH ${peer} from ${conn.localAddress} on ${device}`,
-        `${formatDuration(time)} of latency with 1 in flight, then of bandwidth with ${depth}`,
-      );
-    }
     for (const step of steps) {
       const position = `${results.length + 1}/${steps.length}`;
       terminal.progress(`[${position}] ${step.operation} ${formatSize(step.size)}`);
-      const result = await watched(conn, target.timeout, () => measure(conn, driver, step, signal));
+      const result = await subject.measure(step);
       if (signal.aborted) break;
       results.push(result);
     }
   } catch (thrown) {
-    if (!signal.aborted) error = failureOf(await rootCause(conn, thrown));
+    if (!signal.aborted) error = failureOf(thrown);
   }
-  await conn.close({ timeout: 0 });
+  await subject.close();
 
   if (json) terminal.printJson({ peer, device, transport, depth, results, error });
   else terminal.print(...chart(results, terminal));
@@ -155,21 +214,30 @@ export const bench: Command<typeof options> = {
   name: 'bench',
   summary: 'Measure latency and bandwidth between two hosts',
   description:
-    'Measure the latency and bandwidth of WRITE, READ and SEND over a sweep of sizes.\n' +
+    'Measure the latency and bandwidth of WRITE, READ and SEND, or of a channel, at each size.\n' +
     `Start the server on one host and the client on another. The default port is ${DEFAULT_PORT}.`,
   usage: ['HOST[:PORT] [options]', '--listen [HOST][:PORT] [options]'],
   operands: '[ADDRESS]',
   options,
-  examples: ['--listen', '192.0.2.1', '192.0.2.1 --op write --size 4k..1MiB --time 2s --json'],
+  examples: [
+    '--listen',
+    '192.0.2.1',
+    '192.0.2.1 --channel',
+    '192.0.2.1 --op write --size 4k..1MiB --time 2s --json',
+  ],
   exitStatuses:
     '0 all was measured, 1 a failure or a refusal, 2 wrong usage, 3 no usable device, 130 Ctrl-C',
 
   run(args, session) {
     const { values } = args;
     const side = roleAndAddressOf(args, options, DEFAULT_PORT);
+    if (values.channel && args.given.has('op')) {
+      throw new UsageError('--op is for verbs. With --channel, both kinds of call are measured.');
+    }
     if (side.role === 'client') return runClient({ ...values, ...side }, values, session);
     const { 'max-size': maxSize, 'max-time': maxTime, spin } = values;
-    const service = benchService({ maxSize, maxTime, spin: spin * 1000 });
-    return runServer(service, { ...values, ...side }, session);
+    const limits = { maxSize, maxTime, spin: spin * 1000 };
+    if (values.channel) return serveChannels({ ...values, ...side }, limits, session);
+    return runServer(benchService(limits), { ...values, ...side }, session);
   },
 };

@@ -12,7 +12,7 @@ export interface Target {
 }
 
 /** The library's hints name its own options, where a user here needs the command's. */
-function reword(error: unknown, command: string, { host, port }: Target): unknown {
+export function reword(error: unknown, command: string, { host, port }: Target): unknown {
   const hostPort = formatHostPort(host, port);
   if (hasCode(error, 'ERR_RDMA_REJECTED') && error.reason === 'no-listener') {
     const hint = `Run this on the server: node-rdma ${command} --listen --port ${port}`;

@@ -44,8 +44,15 @@ function describe(event: ServerEvent): string {
   }
 }
 
+export function serverLog(
+  terminal: Session['terminal'],
+  json: boolean,
+): (event: ServerEvent) => void {
+  return (event) => (json ? terminal.printJson(event) : terminal.print(describe(event)));
+}
+
 /** What a client can dial. */
-function reachableAt(bound: string): string[] {
+export function reachableAt(bound: string): string[] {
   if (bound !== '::' && bound !== '0.0.0.0') return [bound];
   return takeInventory()
     .flatMap(({ ports }) => ports.flatMap(({ addresses }) => addresses))
@@ -58,8 +65,7 @@ export async function runServer(
   { host, port, once, json }: ServerSettings,
   { terminal, signal }: Session,
 ): Promise<number> {
-  const log = (event: ServerEvent): void =>
-    json ? terminal.printJson(event) : terminal.print(describe(event));
+  const log = serverLog(terminal, json);
   const { queuePair } = service;
   const listener = await listen({ host, port, queuePair, maxPending: MAX_PENDING });
   const clients = new Map<Connection, Promise<void>>();

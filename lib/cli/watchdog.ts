@@ -9,14 +9,14 @@ const CHECKS = 10;
  * looks at the connection's counters, so it costs the work nothing.
  */
 export async function watched<T>(
-  conn: Connection,
+  conn: Pick<Connection, 'destroy'>,
   timeout: number,
   work: () => Promise<T>,
-): Promise<T> {
-  const completions = (): number => {
-    const { sendCompletions, receiveCompletions } = conn.stats();
+  completions = (): number => {
+    const { sendCompletions, receiveCompletions } = (conn as Connection).stats();
     return sendCompletions + receiveCompletions;
-  };
+  },
+): Promise<T> {
   let seen = completions();
   let quietChecks = 0;
   const timer = setInterval(() => {

@@ -51,7 +51,9 @@ async function main(): Promise<Table[]> {
     const ratio = size < 64 << 10 ? value : { value, atLeast: 0.9 };
     rows.push({ device: path.device, KiB: size >> 10, Node: rates.node, UCX: rates.ucx, ratio });
   }
-  return [{ title: `G. Channel messages ${placement}, in MiB/s: median (range) of ${ROUNDS}`, rows }];
+  return [
+    { title: `G. Channel messages ${placement}, in MiB/s: median (range) of ${ROUNDS}`, rows },
+  ];
 }
 
 if (process.argv[2] === 'serve') void serve(process.argv[3]);

@@ -1,7 +1,13 @@
 /** Benchmark K: a channel on the simulator's model of a link. It counts what the emulator hides. */
 import { subscribe } from 'node:diagnostics_channel';
 import { createRequire } from 'node:module';
-import { type Channel, connectChannel, createPool, type Data, listenChannels } from '../../lib/channel';
+import {
+  type Channel,
+  connectChannel,
+  createPool,
+  type Data,
+  listenChannels,
+} from '../../lib/channel';
 import { type Cell, handOver, sampleOf, type Table } from './report';
 
 const HOST = '192.0.2.1';
@@ -28,7 +34,7 @@ async function bytesCopied(run: () => Promise<unknown>): Promise<number> {
   };
   buffers.copy = function (...values): number {
     const count = copy.apply(this, values);
-    return (total += count), count;
+    return ((total += count), count);
   };
   await run();
   [bytes.set, buffers.copy] = [set, copy];
@@ -36,7 +42,11 @@ async function bytesCopied(run: () => Promise<unknown>): Promise<number> {
 }
 
 /** Gives the calls that ended in each second, with `depth` in flight. */
-async function callsPerSecond(depth: number, milliseconds: number, call: (lane: number) => Promise<unknown>): Promise<number> {
+async function callsPerSecond(
+  depth: number,
+  milliseconds: number,
+  call: (lane: number) => Promise<unknown>,
+): Promise<number> {
   const start = performance.now();
   let count = 0;
   const lane = async (_: unknown, index: number): Promise<void> => {
@@ -101,9 +111,12 @@ async function main(): Promise<Table[]> {
 
   simulator.configure({ latency: NEAR, lineRate: 10 });
   reply = source;
-  const smallCall = async (): Promise<number> => 1000 * (await medianMilliseconds(301, () => channel.request('')));
+  const smallCall = async (): Promise<number> =>
+    1000 * (await medianMilliseconds(301, () => channel.request('')));
   const alone = await smallCall();
-  const bulk = callsPerSecond(4, 2000, (lane) => channel.request('x', { into: into.slice(lane * 16 * MiB, 16 * MiB) }));
+  const bulk = callsPerSecond(4, 2000, (lane) =>
+    channel.request('x', { into: into.slice(lane * 16 * MiB, 16 * MiB) }),
+  );
   await new Promise((resolve) => setTimeout(resolve, 100));
   const beside = await smallCall();
   await bulk;

@@ -57,14 +57,21 @@ async function serve(): Promise<{ port: number; close(): Promise<unknown> }> {
   return { port: server.address().port, close };
 }
 
-async function inLanes(depth: number, count: number, step: (lane: number) => Promise<unknown>): Promise<void> {
+async function inLanes(
+  depth: number,
+  count: number,
+  step: (lane: number) => Promise<unknown>,
+): Promise<void> {
   const lane = async (_: unknown, index: number): Promise<void> => {
     for (let i = 0; i < count; i++) await step(index);
   };
   await Promise.all(Array.from({ length: depth }, lane));
 }
 
-async function measure(port: number, server: NodeServer | undefined): Promise<Record<string, Cell>[]> {
+async function measure(
+  port: number,
+  server: NodeServer | undefined,
+): Promise<Record<string, Cell>[]> {
   await using channel = await connectChannel({ host: HOST, port });
   const choose = async (kind: string, size = 0): Promise<number> =>
     Number(await channel.request('', { headers: { kind, size: String(size) } }));
@@ -76,7 +83,11 @@ async function measure(port: number, server: NodeServer | undefined): Promise<Re
   local.buffer.fill(1);
 
   type Step = (lane: number) => Promise<unknown>;
-  async function compare(size: number, floor: Step, call: Step): Promise<[ratio: number, gigabytes: number]> {
+  async function compare(
+    size: number,
+    floor: Step,
+    call: Step,
+  ): Promise<[ratio: number, gigabytes: number]> {
     const depth = size > MiB ? 4 : 16;
     const count = Math.max(4, Math.min(1000, Math.floor((256 * MiB) / size / depth)));
     const timed = (step: Step): (() => Promise<number>) =>
@@ -97,7 +108,9 @@ async function measure(port: number, server: NodeServer | undefined): Promise<Re
       local.buffer.copy(Buffer.allocUnsafeSlow(size), 0, lane * size, (lane + 1) * size);
     };
     await choose('registered', size);
-    const direct = await compare(size, write, (lane) => channel.request('x', { into: into.slice(lane * size, size) }));
+    const direct = await compare(size, write, (lane) =>
+      channel.request('x', { into: into.slice(lane * size, size) }),
+    );
     await choose('plain', size);
     const copied = await compare(size, copyWriteCopy, () => channel.request('x'));
     rows.push({

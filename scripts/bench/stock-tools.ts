@@ -77,10 +77,18 @@ export async function measureStockTool(path: Path, workload: Workload): Promise<
 
 /** The MiB a second of UCX's active messages, on the device alone. */
 export async function measureUcx(path: Path, size: number, messages: number): Promise<number> {
-  const settings = ['UCX_TLS=rc_v,ud_v', `UCX_NET_DEVICES=${path.device}:1`, `UCX_IB_GID_INDEX=${path.gidIndex}`];
+  const settings = [
+    'UCX_TLS=rc_v,ud_v',
+    `UCX_NET_DEVICES=${path.device}:1`,
+    `UCX_IB_GID_INDEX=${path.gidIndex}`,
+  ];
   const test = ['ucx_perftest', '-t', 'ucp_am_bw', '-s', size, '-n', messages, '-w', 2, '-f'];
   const output = await clientOutput(path, 'env', [...settings, ...test]);
-  const columns = /^(?:Final:)? +\d+ .*/m.exec(output)?.[0].replace('Final:', '').trim().split(/\s+/);
+  const columns = /^(?:Final:)? +\d+ .*/m
+    .exec(output)?.[0]
+    .replace('Final:', '')
+    .trim()
+    .split(/\s+/);
   const rate = Number(columns?.[5]);
   if (!(rate > 0)) throw new Error(`ucx_perftest gave no result: ${output}`);
   return rate;

@@ -33,6 +33,24 @@ anyDevice(({ device, host }) => {
     expect(Number(/(\d+) sends/.exec(stdout)[1])).toBeGreaterThan(counted); // by the warm-up
   });
 
+  test('with --channel it measures calls from a pool and from Buffers', async () => {
+    const server = await startServer('bench', host, '--channel --max-size 1M');
+    const refused = await cli(`bench ${server.address} --channel -s 2M -t 1ms`);
+    expect([refused.code, refused.stderr]).toEqual([1, containing('sizes up to 1 MiB')]);
+    await server.printed(/left after/);
+    const { results, ...report } = await cliJson(
+      `bench ${server.address} --channel -s 64k,1 -t 30ms -d 4`,
+    );
+    expect(report).toMatchObject({ code: 0, device, depth: 4, stderr: '' });
+    expect(
+      results.map(({ operation, size, operations }) => [operation, size, operations >= 4]),
+    ).toEqual(
+      ['pool', 'buffer'].flatMap((operation) => [1, 65_536].map((size) => [operation, size, true])),
+    );
+    expect((await cli(`bench ${server.address} --channel --op read`)).code).toBe(2);
+    expect((await cli(`bench ${server.address} -s 1`)).stderr).toMatch(/refused the connection/);
+  });
+
   test('on a terminal it shows progress, and Ctrl-C draws what it has measured', async () => {
     const server = await startServer('bench', host, '--spin 50us');
     const line = `bench ${server.address} -o send -s 1..64k -t 200ms -d 1 --spin 50us`;

@@ -13,8 +13,9 @@ const {
 } = require('../support');
 const { cli, startServer, stopClis } = require('../support/cli-runner');
 
+const exampleAt = (name) => join(__dirname, `../../dist/examples/${name}.js`);
 const example = (name, role, ...args) =>
-  start([process.execPath, join(__dirname, `../../dist/examples/${name}.js`), role, ...args], {
+  start([process.execPath, exampleAt(name), role, ...args], {
     asPeer: role === 'client',
   });
 const portOf = async (server) => (await server.printed(/listening on port (\d+)/))[1];
@@ -76,12 +77,27 @@ anyDevice(({ host, peerHost }) => {
     const folder = mkdtempSync(join(tmpdir(), 'blobs-'));
     // Two hosts share the checkout, but each has its own temporary folder.
     const file = join(__dirname, '../../package-lock.json');
-    const port = await portOf(example('blob-store', 'server', host, '0', folder));
-    const client = (...words) => example('blob-store', 'client', host, port, ...words).exited;
+    const withKey = (key, role, ...words) =>
+      start(['env', `BLOB_KEY=${key}`, process.execPath, exampleAt('blob-store'), role, ...words], {
+        asPeer: role === 'client',
+      });
+    const servers = ['a', 'b', 'c'].map((name) =>
+      withKey('right', 'server', host, '0', join(folder, name)),
+    );
+    const hosts = (await Promise.all(servers.map(portOf)))
+      .map((port) => `${host}:${port}`)
+      .join(', ');
+    const client = (...words) => withKey('right', 'client', hosts, '1', ...words).exited;
     const key = (await client('put', file)).stdout.trim();
+    for (const { child } of servers.slice(1)) child.kill('SIGTERM');
+    await Promise.all(servers.slice(1).map(({ exited }) => exited));
     const { code, stdout } = await client('get', key);
+    const copies = ['a', 'b', 'c'].map((name) => readFileSync(join(folder, name, key), 'utf8'));
+    expect([code, new Set([stdout, ...copies, readFileSync(file, 'utf8')]).size]).toEqual([0, 1]);
+    expect((await client('size', '../a')).stderr).toMatch(/No file has that key/);
+    const stranger = withKey('wrong', 'client', hosts.split(',')[0], '1', 'size', key);
+    expect((await stranger.exited).stderr).toMatch(/refused this client/);
     rmSync(folder, { recursive: true });
-    expect([code, stdout === readFileSync(file, 'utf8')]).toEqual([0, true]);
   });
 
   testInFull('the key-value example finds every key, and misses a wrong one', async () => {

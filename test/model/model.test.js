@@ -1,4 +1,5 @@
 const { spawnSync } = require('node:child_process');
+const { simulatorEnvironment } = require('../../dist/scripts/simulator');
 const { describe: describeScenario, generate } = require('./generate');
 
 const SCRIPT = require.resolve('../../dist/scripts/model.js');
@@ -25,4 +26,15 @@ test('a seed stands for one scenario', () => {
   const [first, again, next] = [7, 7, 8].map((seed) => describeScenario(generate(seed)));
   expect(again).toBe(first);
   expect(next.replace('seed=8', 'seed=7')).not.toBe(first);
+});
+
+test('random traffic on channels breaks no rule of their model', () => {
+  const first = String(1000 * Number(process.env.RDMA_TEST_SEED ?? '1'));
+  const env = { ...process.env, ...simulatorEnvironment({ profile: 'rxe,siw' }) };
+  const args = [require.resolve('./channels'), first, '100'];
+  const { status, stdout, stderr } = spawnSync(process.execPath, args, { encoding: 'utf8', env });
+  const lines = stdout.trim().split('\n');
+  expect([status, lines.slice(0, -1), stderr]).toEqual([0, [], '']);
+  const expected = ['request answered', 'request ABORT_ERR', 'message accepted', 'stream echoed'];
+  expect(Object.keys(JSON.parse(lines.at(-1)))).toEqual(expect.arrayContaining(expected));
 });

@@ -298,7 +298,8 @@ function ending(kit, testOnce) {
       };
       const { client, peer } = await kit.pair({ onChannel });
       await client.messages().next();
-      await eventually(() => client.stats().unread === 32 && peer.stats().pending === 1);
+      await eventually(() => peer.stats().messagesSent === 33 && peer.stats().pending === 1);
+      await client.flush();
       await client.close({ timeout: 60_000 });
       expect([(await client.closed).code, await peer.closed, stopped.code]).toEqual([
         'ERR_RDMA_CLOSED',

@@ -5,7 +5,7 @@ const { eventually, rdma } = require('./toolkit');
 const NAMES =
   `settings welcome refuse request reply error cancel requestCredit message messageCredit open
   chunk end chunkCredit grant data taken withdraw decline ping pong close done bulkAsk bulkOffer bulkReady
-  bulkLeave`.split(/\s+/);
+  bulkLeave cutoff`.split(/\s+/);
 const TAGS =
   `method headerName headerValue timeLeft clock cuts code challenge credentials maxRequests
   maxSegments token`.split(/\s+/);

@@ -5,7 +5,7 @@ import { formatSize } from '../units';
 import type { Driver, Operation } from './driver';
 
 export interface Step {
-  operation: Operation;
+  operation: string;
   size: number;
   depth: number;
   /** Milliseconds for latency, and again for bandwidth. */
@@ -13,7 +13,7 @@ export interface Step {
 }
 
 export interface Measurement {
-  operation: Operation;
+  operation: string;
   size: number;
   latencyUs: LatencySummary;
   operations: number;
@@ -47,41 +47,31 @@ async function during<T>(
   }
 }
 
-/** Measures one operation at one size, and checks the bytes that it moved. */
-export async function measure(
-  conn: Connection,
-  driver: Driver,
+/** Times `run`, which keeps `depth` operations in flight while `goesOn()`, and gives their number. */
+export async function time(
   { operation, size, depth, time }: Step,
   signal: AbortSignal,
+  run: (depth: number, goesOn: () => boolean) => Promise<number>,
 ): Promise<Measurement> {
   const warmedUp = async <T>(work: (goesOn: () => boolean) => Promise<T>): Promise<T> => {
     await during(time * WARM_UP, signal, work);
     return during(time, signal, work);
   };
-  const [source, sink] = [driver.source.slice(0, size), driver.sink.slice(0, size)];
-  randomFillSync(source.buffer);
-  if (operation === 'read') await conn.write(source, driver.remote);
-
-  const single = { operation, size, depth: 1, goesOn: () => false };
+  const never = (): boolean => false;
   const latencies = await warmedUp(async (goesOn) => {
     const samples = new Latencies();
     do {
       const start = performance.now();
-      await driver.run(single);
+      await run(1, never);
       samples.record(performance.now() - start);
     } while (goesOn());
     return samples;
   });
   const [operations, seconds] = await warmedUp(async (goesOn) => {
     const start = performance.now();
-    const count = await driver.run({ operation, size, depth, goesOn });
+    const count = await run(depth, goesOn);
     return [count, (performance.now() - start) / 1000];
   });
-
-  if (operation !== 'read') await conn.read(sink, driver.remote);
-  if (!sink.buffer.equals(source.buffer)) {
-    throw new Error(`The bytes of a ${operation} of ${formatSize(size)} arrived changed.`);
-  }
   return {
     operation,
     size,
@@ -91,4 +81,24 @@ export async function measure(
     operationsPerSecond: operations / seconds,
     bytesPerSecond: (operations * size) / seconds,
   };
+}
+
+/** Measures one verb at one size, and checks the bytes that it moved. */
+export async function measure(
+  conn: Connection,
+  driver: Driver,
+  step: Step,
+  signal: AbortSignal,
+): Promise<Measurement> {
+  const { size } = step;
+  const operation = step.operation as Operation;
+  const [source, sink] = [driver.source.slice(0, size), driver.sink.slice(0, size)];
+  randomFillSync(source.buffer);
+  if (operation === 'read') await conn.write(source, driver.remote);
+  const measurement = await time(step, signal, (depth, goesOn) =>
+    driver.run({ operation, size, depth, goesOn }),
+  );
+  if (operation !== 'read') await conn.read(sink, driver.remote);
+  if (sink.buffer.equals(source.buffer)) return measurement;
+  throw new Error(`The bytes of a ${operation} of ${formatSize(size)} arrived changed.`);
 }

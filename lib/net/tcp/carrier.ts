@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { RdmaError } from '../..';
+import { tcpBytes } from '../../core/diagnostics';
 import { addressInfo } from '../../core/ip';
 import { queueMicrotask } from '../../core/realm';
 import { readNow } from '../../transport/tcp';
@@ -55,6 +56,7 @@ export class TcpCarrier implements StreamCarrier {
       socket.pause().unshift(chunk.subarray(length));
       socket.resume();
     }
+    tcpBytes.received += length;
     if (!reader.onData(into ?? chunk, length)) socket.pause();
   }
 
@@ -80,6 +82,7 @@ export class TcpCarrier implements StreamCarrier {
       pending = false;
       done(error);
     };
+    for (const { length } of chunks) tcpBytes.sent += length;
     socket.cork();
     chunks.forEach((chunk, i) => socket.write(chunk, i === chunks.length - 1 ? finish : undefined));
     socket.uncork();
