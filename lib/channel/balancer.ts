@@ -5,11 +5,11 @@ import { duration, flag, options, outOfRange, wrongType } from '../core/argument
 import { LinkedList } from '../core/linked-list';
 import { now } from '../core/realm';
 import { RefCounted } from '../core/ref-counted';
+import { checkDelays, type Delays } from '../core/retry';
 import type { Summary } from '../core/summary';
 import { after, liveSignal } from '../core/waiting';
 import type * as api from './api';
 import { fieldsOf, REQUEST_KEYS } from './call-options';
-import { checkDelays } from '../core/retry';
 import { checkTarget, mayPass, TARGET_KEYS } from './connect';
 import { closedError, withSent } from './errors';
 import { destinationOf, Memory, sourceOf } from './memory';
@@ -29,6 +29,7 @@ interface Job {
   readonly isIdempotent: boolean;
   sends: number;
   attempt: Operation | undefined;
+  abortError?: Error;
   /** Cancels the timer of its wait for a target. */
   stopWaiting: (() => void) | undefined;
 }
@@ -36,7 +37,7 @@ interface Job {
 /** @internal */
 export class Balancer extends RefCounted implements api.Balancer, OperationOwner, TargetOwner {
   readonly settings: Settings;
-  readonly delays: ReturnType<typeof checkDelays>;
+  readonly delays: Delays;
 
   #targets = new Map<string, Target>();
   /** With those that have been taken off the list, and still finish their calls. */
@@ -120,9 +121,10 @@ export class Balancer extends RefCounted implements api.Balancer, OperationOwner
   }
 
   abort(call: Operation, error: Error): void {
-    const { attempt } = this.#jobs.get(call)!;
-    if (attempt === undefined || attempt.isOver) call.fail(error);
-    else attempt.onAbort(error);
+    const job = this.#jobs.get(call)!;
+    job.abortError ??= error;
+    if (job.attempt === undefined) call.fail(error);
+    else job.attempt.onAbort(error);
   }
 
   onTargetChanged(): void {
@@ -197,7 +199,10 @@ export class Balancer extends RefCounted implements api.Balancer, OperationOwner
       : !error.sent || (job.isIdempotent && job.sends < MAX_SENDS);
     const isServers = attempt.hasLostPeer || error.remoteCode === 'CLOSING';
     const hasTime = now() < (call.deadline ?? Infinity);
-    if (call.isOver || !isServers || !isSafe || !hasTime || !this.isOpen) return call.fail(error);
+    if (job.abortError !== undefined) return call.fail(job.abortError);
+    if (!isServers || !isSafe || !hasTime || !this.isOpen) {
+      return attempt.hasLostPeer ? call.flush(error) : call.fail(error);
+    }
     this.#repeats++;
     this.#dispatch(call);
   }

@@ -17,6 +17,8 @@ const PATIENCE_MS = 2000;
 /** After a failure to open, transfers go through the stream for this long. */
 const RETRY_MS = 10_000;
 const IDLE_MS = 2000;
+/** Of earlier attempts, when a new one starts. */
+const MAX_CLOSING = 2;
 
 type Opener = (queuePair: QueuePairOptions, signal: AbortSignal) => Promise<Connection>;
 
@@ -68,7 +70,8 @@ export class Bulk {
   want(): boolean {
     if (this.connection !== undefined) return true;
     if (this.#attempt !== undefined || this.#isAsking) return this.#patience !== undefined;
-    if (this.maxSegments === 0 || now() - this.#failedAt < RETRY_MS) return false;
+    const mayTry = now() - this.#failedAt >= RETRY_MS && this.#running.size <= MAX_CLOSING;
+    if (this.maxSegments === 0 || !mayTry) return false;
     this.#isAsking = this.#isClient;
     this.#bePatient();
     if (this.#isClient) this.#writer.write(Frame.BulkAsk);
@@ -126,8 +129,12 @@ export class Bulk {
   #start(number: number, open: Opener): void {
     // A peer that makes one attempt after another must not pile up those that are still closing.
     const earlier = Promise.all(this.#running);
-    if (this.#running.size > 2)
+    if (this.#running.size > MAX_CLOSING) {
+      if (this.#writer.isCongested)
+        throw protocolError('it asks for one bulk connection after another');
+      this.#onFailed();
       return this.#writer.write(Frame.BulkLeave, (this.#lastNumber = number));
+    }
     const attempt = { number, stop: new AbortController(), confirmed: new Deferred() };
     this.#attempt = attempt;
     this.#lastNumber = number;

@@ -71,7 +71,7 @@ export function checkTarget({ host, port, sourceAddress }: Partial<api.Target>):
   };
 }
 
-/** With a `retrier`, the channel connects again whenever its connection ends. */
+/** @internal With a `retrier`, the channel connects again whenever its connection ends. */
 export function connectTo(
   { host, port, sourceAddress }: api.Target,
   settings: Settings,

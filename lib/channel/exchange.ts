@@ -29,6 +29,7 @@ export class Exchange implements Linked<Exchange> {
   transfer: IncomingTransfer | undefined;
   unfetched: LinkedList<Exchange> | undefined;
   claim: Claim | undefined;
+  poolWait: AbortController | undefined;
   slice: RetainedSlice | undefined;
   /** These are for a stream. */
   flow: StreamFlow | undefined;

@@ -104,11 +104,12 @@ export function decodeFields(bytes: Buffer, start: number, stop: number): Fields
       headers.at(-1)![1] = bytes.toString('utf8', from, next);
     } else if (tag === Tag.Cuts) fields.cuts = decodeWords(bytes, from, next);
     else if (tag === Tag.Code) fields.code = bytes.toString('utf8', from, next);
-    else if (tag === Tag.Challenge) fields.challenge = bytes.subarray(from, next);
-    else if (tag === Tag.Credentials) fields.credentials = bytes.subarray(from, next);
+    else if (tag === Tag.Challenge) fields.challenge = new Uint8Array(bytes.subarray(from, next));
+    else if (tag === Tag.Credentials)
+      fields.credentials = new Uint8Array(bytes.subarray(from, next));
     else if (tag === Tag.MaxRequests) fields.maxRequests = bytes.readUInt32LE(from);
     else if (tag === Tag.MaxSegments) fields.maxSegments = bytes.readUInt32LE(from);
-    else if (tag === Tag.Token) fields.token = bytes.subarray(from, next);
+    else if (tag === Tag.Token) fields.token = new Uint8Array(bytes.subarray(from, next));
   }
   // Unlike an assignment, this takes "__proto__" for a name like any other.
   if (headers.length > 0) fields.headers = Object.fromEntries(headers);

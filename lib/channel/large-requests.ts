@@ -39,6 +39,7 @@ export class LargeRequests {
     exchange.transfer = incoming.onAnnounced(frame, {
       onEnd: (memory, error) => {
         this.#dequeue(exchange);
+        if (memory === undefined) exchange.poolWait?.abort();
         exchange.data = memory?.views(size) as Buffer | undefined;
         failure = error;
       },
@@ -85,8 +86,16 @@ export class LargeRequests {
 
   async #takeFrom(pool: MemoryPool, exchange: Exchange): Promise<void> {
     const transfer = exchange.transfer!;
+    const { share } = this.#peer;
+    share.poolTakers++;
+    // A signal is too dear to make for a request that will hardly have to wait.
+    if (pool.waiting > 0 || pool.available < transfer.size)
+      exchange.poolWait = new AbortController();
+    share.limits.startTicking();
     // The peer fills every byte before a handler sees any. A pool that has closed leaves plain memory.
-    const slice = await pool.take(transfer.size, { zeroed: false }).catch(() => undefined);
+    const taken = pool.take(transfer.size, { zeroed: false, signal: exchange.poolWait?.signal });
+    const slice = await taken.catch(() => undefined);
+    share.poolTakers--;
     if (transfer.isOver) return slice?.release();
     let into: Memory | undefined;
     if (slice !== undefined) (into = destinationOf((exchange.slice = slice))).release();

@@ -3,6 +3,7 @@ import { totalmem } from 'node:os';
 import { optionalInteger } from '../core/arguments';
 import { defer, Task } from '../core/defer';
 import { now, setTimeout } from '../core/realm';
+import type { Memory } from './memory';
 import { MIN_WINDOW } from './wire';
 
 export interface LimitOptions {
@@ -14,6 +15,8 @@ const DEFAULT_CONCURRENT_REQUESTS = 100_000;
 const DEFAULT_BUFFERED_BYTES = 256 << 20;
 /** What the reply of an async handler is taken to need, before the handler has returned it. */
 const GUESSED_REPLY_BYTES = 1 << 20;
+/** The most that one stream counts for, in a guess or with its unsent bytes. */
+export const STREAM_BYTES = 128 << 10;
 /** A guess counts for two ticks at most. A handler that takes longer may be a long poll. */
 const TICK_MS = 250;
 /** Guesses shrink by this factor with each tick that they hold a handler up. */
@@ -23,15 +26,19 @@ const RECOVERY_MS = 4000;
 /** A peer that moves less in this many ticks, while others wait for the memory that it holds, is dropped. */
 const STALL = { ticks: 40, bytes: 64 << 10 };
 
+function memoryLimit(): number {
+  return Math.min(totalmem(), process.constrainedMemory() || Infinity);
+}
+
 export function checkLimits(given: LimitOptions): Required<LimitOptions> {
   const most = Number.MAX_SAFE_INTEGER;
   const check = (name: keyof LimitOptions, least: number): number | undefined =>
     given[name] === Infinity ? most : optionalInteger(name, given[name], least, most);
-  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   return {
     maxConcurrentRequests: check('maxConcurrentRequests', 1) ?? DEFAULT_CONCURRENT_REQUESTS,
     maxBufferedBytes:
-      check('maxBufferedBytes', 1) ?? Math.min(DEFAULT_BUFFERED_BYTES, Math.floor(memory / 4)),
+      check('maxBufferedBytes', 1) ??
+      Math.min(DEFAULT_BUFFERED_BYTES, Math.floor(memoryLimit() / 4)),
   };
 }
 
@@ -66,6 +73,8 @@ export class Limits {
   /** Requests, replies and messages, without those that have an overdraft. */
   bytes = 0;
   guessedBytes = 0;
+  /** What has been written to streams and has not gone. It holds up no call, only new streams. */
+  streamBytes = 0;
   /** By number, the bytes of each overdraft. The first is for any claim, and the second for a call back. */
   readonly overdrafts = [0, 0, 0];
   /** Those whose next handler waits for what others hold, in turn. */
@@ -81,6 +90,9 @@ export class Limits {
 
   readonly #turns = new Task(() => this.#giveTurns());
   readonly #fetches = new Task(() => this.fetchers.forEach(({ holder }) => holder.resume()));
+  /** The memory of the replies that came when the limit had been passed. */
+  #lateReplies: WeakSet<ArrayBufferLike> | undefined;
+  #ceiling: number | undefined;
   #leastGuess = 0;
   #easedAt = 0;
   #usualReply: number | undefined;
@@ -114,6 +126,19 @@ export class Limits {
     const usual = this.#usualReply ?? bytes;
     this.#usualReply = usual + (bytes - usual) / 8;
     if (bytes > this.#leastGuess) this.#leastGuess = Math.min(bytes, this.#firstGuess);
+  }
+
+  /**
+   * Slow handlers can return more than was guessed. Their replies are kept until the process is in
+   * danger, and for good if they take no new memory.
+   */
+  cannotKeep({ isRegistered, parts }: Memory): boolean {
+    if (this.bytes <= this.maxBytes || isRegistered) return false;
+    const known = (this.#lateReplies ??= new WeakSet());
+    const isNew = parts.some(({ bytes }) => !known.has(bytes.buffer));
+    for (const { bytes } of parts) known.add(bytes.buffer);
+    this.#ceiling ??= Math.max(1.5 * this.maxBytes, 0.375 * memoryLimit());
+    return isNew && this.bytes > this.#ceiling;
   }
 
   onFreed(): void {
@@ -151,6 +176,7 @@ export class Limits {
 
   #onTick(): void {
     const waiting = new Set([...this.inTurn, ...this.overShare, ...this.fetchers]);
+    for (const share of this.shares) if (share.poolTakers > 0) waiting.add(share);
     const areGuessesInTheWay = this.guessedBytes > this.bytes && this.running < this.maxRunning;
     const isHeldUp = areGuessesInTheWay && this.inTurn.size + this.overShare.size > 0;
     if (isHeldUp && this.#usualReply !== undefined) this.#usualReply *= EASING;
@@ -167,9 +193,13 @@ export class Limits {
 
 /** What one connection holds of the limits. */
 export class Share {
+  /** How many of its requests wait for room in the server's pool. */
+  poolTakers = 0;
+
   /** Small requests that handlers have, and replies that have not gone. */
   #bytes = 0;
   #claimedBytes = 0;
+  #streamBytes = 0;
   /** The guesses of this tick and of the one before, by the lowest bit of the tick. */
   readonly #guesses = [0, 0];
   #stall = { ticks: 0, progress: 0 };
@@ -215,6 +245,16 @@ export class Share {
     return false;
   }
 
+  get hasRoomForStream(): boolean {
+    return this.#streamBytes <= this.limits.maxBytes - this.limits.streamBytes;
+  }
+
+  /** `bytes` is negative to let go. */
+  holdForStream(bytes: number): void {
+    this.#streamBytes += bytes;
+    this.limits.streamBytes += bytes;
+  }
+
   /** `bytes` is negative to let go. */
   hold(bytes: number): void {
     this.#bytes += bytes;
@@ -228,10 +268,10 @@ export class Share {
   }
 
   /** For a handler that has returned a promise. Gives the bytes that its reply is taken to need. */
-  addGuess(): number {
+  addGuess(isStream: boolean): number {
     const { limits } = this;
     limits.startTicking();
-    const bytes = limits.guess;
+    const bytes = Math.min(limits.guess, isStream ? STREAM_BYTES : Infinity);
     this.#guesses[limits.tick & 1] += bytes;
     limits.guessedBytes += bytes;
     return bytes;

@@ -4,7 +4,7 @@ import type { Channel, RequestContext } from './api';
 import type { Fields } from './fields';
 
 /** A signal that is made on demand: an AbortSignal costs more than a whole small call. */
-export class LazySignal {
+class LazySignal {
   reason: Error | undefined;
 
   #controller: AbortController | undefined;
@@ -20,35 +20,34 @@ export class LazySignal {
     this.reason ??= reason;
     if (this.#controller !== undefined) queueMicrotask(() => this.signal);
   }
+}
 
-  /** Whether a handler has thrown only because this signal told it to stop. */
-  isEcho(thrown: unknown): boolean {
-    const { reason } = this;
-    if (reason === undefined) return false;
-    if (thrown === reason) return true;
-    return isError(thrown) && Object.getOwnPropertyDescriptor(thrown, 'cause')?.value === reason;
-  }
+/** Whether a handler has thrown only because a signal with this `reason` told it to stop. */
+export function isEchoOf(reason: Error | undefined, thrown: unknown): boolean {
+  if (reason === undefined) return false;
+  if (thrown === reason) return true;
+  return isError(thrown) && Object.getOwnPropertyDescriptor(thrown, 'cause')?.value === reason;
 }
 
 export class Context implements RequestContext {
   readonly channel: Channel;
   readonly method: string | undefined;
 
-  readonly #closing: LazySignal;
   /** On the clock of `now`. */
   readonly #deadline: number | undefined;
   #headers: Record<string, string> | undefined;
   #abort: LazySignal | undefined;
+  /** Each call has its own, so that the listeners of long polls do not pile up on one. */
+  #closing: LazySignal | undefined;
   #finished: Promise<void> | undefined;
   #onFinished: (() => void) | undefined;
   #isFinished = false;
 
-  constructor(channel: Channel, fields: Fields, deadline: number | undefined, closing: LazySignal) {
+  constructor(channel: Channel, fields: Fields, deadline: number | undefined) {
     this.channel = channel;
     this.method = fields.method;
     this.#headers = fields.headers;
     this.#deadline = deadline;
-    this.#closing = closing;
   }
 
   get headers(): Record<string, string> {
@@ -61,7 +60,7 @@ export class Context implements RequestContext {
   }
 
   get closing(): AbortSignal {
-    return this.#closing.signal;
+    return (this.#closing ??= new LazySignal()).signal;
   }
 
   get signal(): AbortSignal {
@@ -79,8 +78,12 @@ export class Context implements RequestContext {
     (context.#abort ??= new LazySignal()).abort(reason);
   }
 
+  static close(context: Context, reason: Error): void {
+    (context.#closing ??= new LazySignal()).abort(reason);
+  }
+
   static isEchoOfAbort(context: Context, thrown: unknown): boolean {
-    return context.#abort?.isEcho(thrown) === true;
+    return isEchoOf(context.#abort?.reason, thrown);
   }
 
   static finish(context: Context): void {

@@ -16,7 +16,7 @@ import { Memory, sizeOf, sourceOf } from './memory';
 import { NO_BYTES } from './operation';
 import { OutgoingTransfers } from './outgoing-transfers';
 import { type Peer, tooLarge } from './peer';
-import { Context, LazySignal } from './request-context';
+import { Context, isEchoOf } from './request-context';
 import { CUT_SHORT, HandlerStream } from './stream';
 import { StreamFlow } from './stream-flow';
 import { isTraced, traceEnd, traceStart } from './tracing';
@@ -27,6 +27,8 @@ const MAX_WINDOW = 2 << 20;
 
 const CANCELLED = failureOf('The request was cancelled.');
 const FAILED = failureOf("The peer's handler failed. The peer has the error.");
+const CLOSING = failureOf('The peer stopped this call because it is closing.', 'CLOSING');
+const OVERLOADED = failureOf('The peer has no memory left for this call.', 'OVERLOADED');
 const TOO_LATE = failureOf('The request had no time left when its turn came.', EXPIRED);
 
 export interface Handling {
@@ -45,7 +47,6 @@ export class Responder implements Awaiter<Exchange> {
   unanswered = 0;
   /** How many replies the peer has yet to fetch. */
   unfetchedReplies = 0;
-  readonly closing = new LazySignal();
   readonly large: LargeRequests;
 
   readonly #peer: Peer;
@@ -57,6 +58,8 @@ export class Responder implements Awaiter<Exchange> {
   /** What the peer has, and what the requests that wait have taken. */
   #credit = 0;
   #waitingCost = 0;
+  /** The reason of each handler's `closing`, once that has fired. */
+  #closing: Error | undefined;
   #isStopped = false;
 
   constructor(peer: Peer, handling: Handling) {
@@ -125,9 +128,15 @@ export class Responder implements Awaiter<Exchange> {
     return false;
   }
 
+  onClosing(reason: Error): void {
+    if (this.#closing !== undefined) return;
+    this.#closing = reason;
+    for (const each of this.#exchanges) if (each?.context) Context.close(each.context, reason);
+  }
+
   stop(error: Error): void {
     this.#isStopped = true;
-    this.closing.abort(error);
+    this.onClosing(error);
     for (const each of this.#ready.toArray()) this.#onArrived((this.#ready.remove(each), each));
     for (const each of this.#exchanges.splice(0)) if (each) this.#cancel(each, () => error);
     this.unanswered = 0;
@@ -170,6 +179,7 @@ export class Responder implements Awaiter<Exchange> {
         deadline = timeLeft + (clock === undefined ? now() : pings.localTime(clock));
         if (deadline <= now()) exchange.refusal ??= TOO_LATE;
       }
+      if (exchange.flow !== undefined && !share.hasRoomForStream) exchange.refusal ??= OVERLOADED;
       if (exchange.refusal === undefined && !share.mayStart()) return;
       this.#ready.remove(exchange);
       this.#waitingCost -= exchange.cost;
@@ -177,12 +187,8 @@ export class Responder implements Awaiter<Exchange> {
         this.#reject(exchange, exchange.refusal);
         continue;
       }
-      exchange.context = new Context(
-        this.#handling.channel,
-        exchange.fields,
-        deadline,
-        this.closing,
-      );
+      exchange.context = new Context(this.#handling.channel, exchange.fields, deadline);
+      if (this.#closing !== undefined) Context.close(exchange.context, this.#closing);
       // A scope of its own, since a store that one handler enters must not reach the next.
       new AsyncResource('RDMA_REQUEST').runInAsyncScope(
         isTraced() ? this.#trace : this.#run,
@@ -217,7 +223,7 @@ export class Responder implements Awaiter<Exchange> {
       const { share } = this.#peer;
       this.#count(exchange, 1);
       exchange.guessedAt = share.limits.tick;
-      if (exchange.stream === undefined) exchange.guess = share.addGuess();
+      exchange.guess = share.addGuess(exchange.stream !== undefined);
       void awaitChannelHandler(result, this, exchange);
     } else if (exchange.stream !== undefined) {
       HandlerStream.onHandlerDone(exchange.stream, false);
@@ -270,11 +276,12 @@ export class Responder implements Awaiter<Exchange> {
   /** Reports what the peer must not see. */
   #failureFor(exchange: Exchange, thrown: unknown): Failure {
     const meantForPeer = failureMeantForPeer(thrown);
-    const isEcho = Context.isEchoOfAbort(exchange.context!, thrown) || this.closing.isEcho(thrown);
+    const isEcho =
+      Context.isEchoOfAbort(exchange.context!, thrown) || isEchoOf(this.#closing, thrown);
     if (meantForPeer === undefined && !isEcho) {
       this.#handling.onHandlerError(asError(thrown, 'The handler'), exchange.fields.method);
     }
-    return meantForPeer ?? (this.closing.isEcho(thrown) ? CLOSING : FAILED);
+    return meantForPeer ?? (isEchoOf(this.#closing, thrown) ? CLOSING : FAILED);
   }
 
   #reply(exchange: Exchange, result: unknown, isAsync: boolean): void {
@@ -309,6 +316,16 @@ export class Responder implements Awaiter<Exchange> {
   #announce(exchange: Exchange, source: Memory): void {
     const { share, outgoing, stats } = this.#peer;
     const weight = share.weigh(source.size);
+    if (share.limits.cannotKeep(source)) {
+      source.release();
+      const error = new RdmaError(
+        'ERR_RDMA_BUDGET',
+        'A reply was dropped, since unsent replies would use up the memory.',
+        { hint: 'Lower maxConcurrentRequests.' },
+      );
+      this.#handling.onHandlerError(error, exchange.fields.method);
+      return this.#reject(exchange, OVERLOADED, error);
+    }
     share.hold(weight);
     this.unfetchedReplies++;
     outgoing.announce(Frame.Reply, exchange.id, OutgoingTransfers.fieldsFor(source), source, {
@@ -349,8 +366,6 @@ export class Responder implements Awaiter<Exchange> {
     traceEnd(exchange.trace, error ?? (signal.reason as Error | undefined));
   }
 }
-
-const CLOSING = failureOf('The peer stopped this call because it is closing.', 'CLOSING');
 
 function gaveUp(): Error {
   return new DOMException('The caller gave up.', 'AbortError');

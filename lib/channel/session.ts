@@ -162,7 +162,7 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
   close(): void {
     if (this.#closing.here || this.isOver) return;
     this.#closing.here = true;
-    this.responder.closing.abort(closingError());
+    this.responder.onClosing(closingError());
     this.resume();
   }
 
@@ -339,7 +339,7 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
 
   #onPeerClosing(): void {
     this.#closing.there = true;
-    this.responder.closing.abort(closingError());
+    this.responder.onClosing(closingError());
     this.peerClosing.resolve();
   }
 

@@ -1,13 +1,15 @@
 /** The bytes of a stream, as Chunk frames under credit. Each stream has its own, so none holds up another. */
 import type { Incoming } from './decoder';
 import { withFlags } from './frame-writer';
-import type { Claim } from './limits';
+import { type Claim, STREAM_BYTES } from './limits';
 import { TURN_BYTES } from './outgoing-transfers';
 import type { Peer } from './peer';
-import { addCredit, costOf, Flag, Frame, MAX_CHUNK_BYTES, MIN_WINDOW, protocolError } from './wire';
+import { addCredit, costOf, Flag, Frame, MAX_CHUNK_BYTES, protocolError } from './wire';
 
 /** A window doubles each time that the reader has taken all of it, while the limits have room to spare. */
 const MAX_WINDOW = 2 << 20;
+/** The first window, and the one that a stream gets when the limits have nothing to spare. */
+const [FIRST_WINDOW, LEAST_WINDOW] = [32 << 10, 2 << 10];
 
 export interface FlowReader {
   /** Null is the end. Returns whether the reader wants more. */
@@ -46,6 +48,7 @@ export class StreamFlow {
   #nextChunk = 0;
   #onWritten: (() => void) | undefined;
   #isEnding = false;
+  #counted = 0;
   /** What the peer may send, and what has arrived that the reader has not been given. */
   #peerCredit = 0;
   readonly #unread: (Buffer | null)[] = [];
@@ -53,6 +56,7 @@ export class StreamFlow {
   #window = 0;
   #takenOfWindow = 0;
   readonly #claims: Claim[] = [];
+  #hasReader = false;
   #isWanted = false;
 
   constructor(isHandler: boolean) {
@@ -72,6 +76,7 @@ export class StreamFlow {
   /** The call has ended. What has arrived can still be read. */
   detach(): void {
     const peer = this.#peer;
+    this.#setCounted(0);
     this.#peer = undefined;
     peer?.streams.flows.delete(this);
     for (const claim of this.#claims.splice(0)) peer!.share.release(claim);
@@ -81,6 +86,7 @@ export class StreamFlow {
     this.#chunks = chunks.filter(({ length }) => length > 0);
     this.#nextChunk = 0;
     this.#onWritten = onWritten;
+    this.#countUnsent();
     this.#schedule();
   }
 
@@ -92,9 +98,9 @@ export class StreamFlow {
   /** Nothing is sent to a stream before it is first read. */
   read(): void {
     this.#isWanted = true;
-    this.#window ||= MIN_WINDOW;
+    this.#hasReader = true;
     this.deliver();
-    if (this.#owed > 0) this.#schedule();
+    if (this.#window === 0 || this.#owed > 0) this.#schedule();
   }
 
   onFrame(frame: Incoming): void {
@@ -121,6 +127,8 @@ export class StreamFlow {
   writeNext(): boolean {
     this.deliver();
     if (this.#peer === undefined) return false; // The reader has destroyed the stream.
+    if (this.#hasReader && this.#window === 0 && !this.#grow(FIRST_WINDOW))
+      this.#window = LEAST_WINDOW;
     const owed = this.#owed;
     if (owed > 0) this.#send(Frame.ChunkCredit, owed);
     this.#peerCredit += owed;
@@ -132,6 +140,7 @@ export class StreamFlow {
     this.hasEnded = this.#isEnding;
     this.#onWritten = undefined;
     this.#chunks = [];
+    this.#setCounted(0);
     onWritten();
     return false;
   }
@@ -180,9 +189,27 @@ export class StreamFlow {
     this.#unreadCost -= cost;
     if ((this.#takenOfWindow += cost) < this.#window || this.#window === MAX_WINDOW) return;
     this.#takenOfWindow = 0;
-    const claim = this.#peer?.share.claimSpare(this.#window);
-    if (claim === undefined) return;
+    this.#grow(this.#window);
+  }
+
+  #grow(bytes: number): boolean {
+    const claim = this.#peer?.share.claimSpare(bytes);
+    if (claim === undefined) return false;
     this.#claims.push(claim);
-    this.#window *= 2;
+    this.#window += bytes;
+    return true;
+  }
+
+  /** Tells the limits how much waits for the peer's reader. */
+  #countUnsent(): void {
+    let bytes = 0;
+    if (this.hasUnsent) for (const { length } of this.#chunks) bytes += length;
+    this.#setCounted(Math.min(bytes, STREAM_BYTES));
+  }
+
+  #setCounted(bytes: number): void {
+    if (this.#peer === undefined) return;
+    this.#peer.share.holdForStream(bytes - this.#counted);
+    this.#counted = bytes;
   }
 }

@@ -17,7 +17,12 @@ abstract class ChannelStream extends Duplex {
 
   constructor(flow: StreamFlow) {
     // With autoDestroy, a `for await` loop would destroy the stream before its answer is written.
-    super({ autoDestroy: false, highWaterMark: HIGH_WATER_BYTES });
+    // The flow's window is the reader's buffer, which the server's limits count.
+    super({
+      autoDestroy: false,
+      readableHighWaterMark: 1,
+      writableHighWaterMark: HIGH_WATER_BYTES,
+    });
     this.#flow = flow;
     flow.reader = this;
   }

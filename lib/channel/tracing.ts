@@ -11,7 +11,7 @@ export function isTraced(): boolean {
 
 /** Calls `run` within the stores that are bound to the start's channel. */
 export function traceStart<T>(trace: CallTrace, run: () => T): T {
-  return channels.callStart.runStores(trace, run) as T;
+  return channels.callStart.runStores<unknown, [], T>(trace, run);
 }
 
 /** Later, since a subscriber could call back into what is half done. */

@@ -26,7 +26,7 @@ const nameOf = (size: number): string => (size < MiB ? `${size / KiB} KiB` : `${
 async function bytesCopied(run: () => Promise<unknown>): Promise<number> {
   const [bytes, buffers] = [Uint8Array.prototype, Buffer.prototype as Buffer];
   // eslint-disable-next-line @typescript-eslint/unbound-method -- both get their `this` below
-  const [set, copy] = [bytes.set, buffers.copy];
+  const { set, copy } = buffers;
   let total = 0;
   bytes.set = function (source, at): void {
     total += source.length;

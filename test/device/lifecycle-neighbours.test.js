@@ -7,7 +7,7 @@ const { failureOf, MESSAGES, outcomeOf, own, pair, rdma, roundTrip, soon, upTo }
 /** A software device takes far longer over it than a connection takes to die. */
 const LARGE = 4 << 20;
 
-anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
+anyDeviceWith('sharedReceiveQueues', ({ device, host, transport }) => {
   const connectTo = (srq, queuePair) => pair(host, { queuePair, serverQueuePair: { srq } });
 
   async function dieInMidMessage(srq, side) {
@@ -61,7 +61,7 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
   });
 
   /** Gives the outcome of the receive that the dying connection's message would take. */
-  async function loseReceive(sign, side) {
+  async function loseReceive(sign) {
     const srq = domainOn(device).createSharedReceiveQueue({ maxRecvWr: 4 });
     const [healthy, neighbour] = [await connectTo(srq), await connectTo(srq)];
     const buffer = srq.pd.allocate(LARGE);
@@ -69,7 +69,7 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
     srq.onCompletion = (id) => settled.push(id);
     const first = outcomeOf(srq.recv(buffer));
     for (const id of upTo(3)) srq.postRecv(id, buffer, 0, LARGE);
-    await dieInMidMessage(srq, side);
+    await dieInMidMessage(srq, 'client');
     await healthy.client.send(Buffer.of(1));
     if (sign === 'has closed') await neighbour.server.close();
     else await neighbour.client.send(Buffer.of(2));
@@ -80,15 +80,15 @@ anyDeviceWith('sharedReceiveQueues', ({ device, host }) => {
     return outcome;
   }
 
-  // The lab's InfiniBand device moves a whole message in one step, so nothing dies within one.
-  (support.fabric ? test.skip : test).each(['has received something later', 'has closed'])(
+  // On siw and the lab's InfiniBand device, no round has ever ended within the message.
+  const canDieWithin = support.simulator || transport === 'roce';
+  (canDieWithin ? test : test.skip).each(['has received something later', 'has closed'])(
     "the caller's receive that a dead connection took is flushed once its neighbour %s",
     async (sign) => {
       // A death before the first packet, or after the last, takes no receive and shows nothing.
-      // siw's sender finishes its message before it closes, so there the receiver must die.
       let outcome = 'done';
       for (let round = 0; round < 20 && outcome === 'done'; round++)
-        outcome = await loseReceive(sign, round % 2 === 0 ? 'client' : 'server');
+        outcome = await loseReceive(sign);
       expect(outcome).toBe('ERR_RDMA_FLUSHED');
     },
   );

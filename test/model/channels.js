@@ -132,11 +132,13 @@ class Scenario {
     );
   }
 
-  noteFailure(kind, { code, stack }, options) {
+  noteFailure(kind, { code, remoteCode, stack }, options) {
+    const isRefused =
+      kind === 'stream' && remoteCode === 'OVERLOADED' && this.limits.maxBufferedBytes < 256 << 20;
     const isAsked =
       code === (options.signal ? 'ABORT_ERR' : options.timeout !== undefined && 'ERR_RDMA_TIMEOUT');
     const hasEnded = ['destroy', 'close'].includes(this.fault) && ENDINGS.includes(code);
-    this.check(isAsked || hasEnded, `a ${kind} failed for no reason: ${stack}`);
+    this.check(isAsked || hasEnded || isRefused, `a ${kind} failed for no reason: ${stack}`);
     this.count(`${kind} ${code}`);
   }
 

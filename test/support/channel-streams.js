@@ -156,6 +156,22 @@ function streams(kit, testOnce) {
     },
   );
 
+  testOnce(
+    'a client whose unread streams hold the limit gets no more of them, and can still call',
+    async () => {
+      const onStream = (stream) => void stream.write(Buffer.alloc(100 * KiB));
+      const { client } = await kit.pair({ ...echo, onStream, maxBufferedBytes: 300 * KiB });
+      const [first] = upTo(2).map(() => client.openStream().on('error', () => {}));
+      expect((await failureOf(textOf(client.openStream()))).remoteCode).toBe('OVERLOADED');
+      expect(String(await client.request('passes'))).toBe('passes');
+      first.destroy();
+      await once(
+        client.openStream().on('error', () => {}),
+        'data',
+      );
+    },
+  );
+
   testOnce('bytes that a handler ends without reading are an error to their writer', async () => {
     const { client } = await kit.pair({ onStream: async (stream) => void stream.end() });
     const source = Readable.from([Buffer.alloc(10)]);

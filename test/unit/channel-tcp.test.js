@@ -1,5 +1,5 @@
 const channelSuite = require('../support/channel-suite');
-const { channelKit } = require('../support/channels');
+const { channelKit, heldHandler, upTo } = require('../support/channels');
 const { inChild, stopProcesses } = require('../support/processes');
 const { failureOf } = require('../support/toolkit');
 
@@ -32,4 +32,30 @@ test('it works without the addon, and what is closed or unref()ed lets the proce
   };
   const env = { ...process.env, NODE_RDMA_ADDON: 'missing.node' };
   expect(await inChild(scenario, {}, { env })).toBe('hi');
+});
+
+test('slow handlers that would use up the memory lose their replies, unless those are shared', async () => {
+  const kit = channelKit('127.0.0.1', { fallback: 'tcp' });
+  const shared = Buffer.alloc(20 << 10);
+  const memory = jest.spyOn(process, 'constrainedMemory').mockReturnValue(800 << 10);
+  const outcomes = [];
+  try {
+    for (const replyOf of [() => shared, () => Buffer.alloc(20 << 10)]) {
+      const held = heldHandler();
+      const { server, client } = await kit.pair(held);
+      server.on('handlerError', () => {});
+      const calls = upTo(30).map(() =>
+        client.request('').then(
+          () => 'kept',
+          (error) => error.remoteCode,
+        ),
+      );
+      await held.reached(30);
+      for (const { answer } of held.calls) answer(replyOf());
+      outcomes.push((await Promise.all(calls)).filter((each) => each === 'OVERLOADED').length);
+    }
+  } finally {
+    memory.mockRestore();
+  }
+  expect(outcomes).toEqual([0, 14]);
 });

@@ -277,13 +277,30 @@ test.each([
   expect(started - 1).toBeLessThan(most);
 });
 
-test('a peer that sits on memory which others wait for is dropped', async () => {
-  const peer = await rawClient({ onRequest() {}, maxBufferedBytes: 100 * KiB });
-  peer.send(large());
-  await peer.next('grant');
-  const client = await kit.connect(peer.server.address().port);
-  expect(await client.request(Buffer.alloc(MiB))).toHaveLength(0);
-  expect((await peer.failure).message).toMatch(/other clients wait for/);
+test('a peer that sits on room which others wait for, in the limit or the pool, is dropped', async () => {
+  const dropped = [{ maxBufferedBytes: 100 * KiB }, { pool: kit.pool(MiB) }].map(async (room) => {
+    const peer = await rawClient({ onRequest() {}, ...room });
+    peer.send(large());
+    await peer.next('grant');
+    const client = await kit.connect(peer.server.address().port);
+    expect(await client.request(Buffer.alloc(MiB))).toHaveLength(0);
+    expect((await peer.failure).message).toMatch(/other clients wait for/);
+  });
+  await Promise.all(dropped);
+});
+
+test('a Cutoff that crosses a withdrawal shows the message that resolved meanwhile as lost', async () => {
+  const peer = await rawClient({});
+  peer.send(CREDIT);
+  const stop = new AbortController();
+  const withdrawn = failureOf(peer.channel().send(Buffer.alloc(MiB), { signal: stop.signal }));
+  const accepted = peer.channel().send('behind it');
+  await peer.next('message');
+  stop.abort();
+  await Promise.all([withdrawn, accepted]);
+  const { closed } = peer.channel();
+  peer.send(frame('close'), frame('cutoff', 0), frame('decline', 0), frame('done'));
+  expect((await closed).lostMessages).toBe(1);
 });
 
 test('a caller whose clock has fallen behind is asked for the time, and its calls still run', async () => {

@@ -149,3 +149,26 @@ test('bad settings and arguments are refused by name', async () => {
     /qpNumber must be a number/,
   );
 });
+
+test('a modelled link takes at least its latency, its line rate and its cost of registering', async () => {
+  const scenario = async (simulator, _, { host, toolkit }) => {
+    const { client, server } = await require(toolkit).connectedPair(host);
+    const { remote } = server.pd.allocate(1 << 20, { remoteWrite: true });
+    const local = client.pd.allocate(1 << 20);
+    const timed = async (settings, run) => {
+      simulator.configure({ latency: 0, lineRate: 0, ...settings });
+      const start = performance.now();
+      await run();
+      return performance.now() - start;
+    };
+    return [
+      await timed({ latency: 50_000 }, () => client.write(local.slice(0, 1), remote)),
+      await timed({ lineRate: 0.08 }, () => client.write(local, remote)),
+      await timed({ registerCost: 50_000, registerCostPerMiB: 25_000 }, () =>
+        client.pd.allocate(2 << 20),
+      ),
+    ];
+  };
+  const times = await simulate(scenario, { input: { host: ROCE, toolkit } });
+  expect(times.map((milliseconds) => milliseconds >= 100)).toEqual([true, true, true]);
+});
