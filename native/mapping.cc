@@ -3,12 +3,25 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "system_error.h"
 
 namespace rdma {
 namespace {
 
-constexpr size_t kHugePageBytes = 2 << 20;
+// 2 MiB with pages of 4 KiB, and 512 MiB with pages of 64 KiB. 0 if the kernel has none.
+size_t ReadHugePageBytes() {
+  size_t bytes = 0;
+  std::FILE* file = std::fopen("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", "re");
+  if (file == nullptr) return 0;
+  if (std::fscanf(file, "%zu", &bytes) != 1) bytes = 0;
+  std::fclose(file);
+  return bytes;
+}
+
+// Read when the addon loads, since a descriptor may not be free later.
+const size_t kHugePageBytes = ReadHugePageBytes();
 
 size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 

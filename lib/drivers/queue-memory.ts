@@ -1,11 +1,13 @@
 /** Models of the memory that queues take. Unless the driver pins it, no process limit sees it. */
 import { release } from 'node:os';
 import type { NativeCapacity } from '../binding';
+import { pageSize } from '../core/page-size';
 import { readText } from '../core/sysfs';
 import { driverOf } from './driver';
 import type { MemoryModel, QueueMemoryEstimate } from './memory-model';
 
-const PAGE = 4096;
+/** The driver's own state of a queue pair, which comes from a slab whatever the page size. */
+const QUEUE_PAIR_STATE = 4096;
 const SGE = 16;
 export const TID_RDMA_CAPABILITY = 1n << 5n;
 /** The sizes of rvt_swqe and rvt_sge, in Linux's include/rdma. */
@@ -23,7 +25,8 @@ const HFI1_FLOW_ARRAY = 1024;
 const HFI1_FLOWS_ON_DEMAND = 16384;
 
 const powerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log2(Math.max(value, 1)));
-const pages = (bytes: number): number => Math.ceil(bytes / PAGE) * PAGE;
+/** Each ring is mapped by itself, and so takes whole pages. */
+const pages = (bytes: number): number => Math.ceil(bytes / pageSize()) * pageSize();
 /** A header precedes the slots, and one slot is always left empty. */
 const rxeRing = (depth: number, entry: number): number =>
   pages(384 + powerOfTwo(depth + 1) * powerOfTwo(entry));
@@ -85,7 +88,7 @@ export function queuePairMemory(
       : 0;
   const parts = {
     queues:
-      PAGE +
+      QUEUE_PAIR_STATE +
       (tidPerSlot > 0 ? tidSlots * HFI1_TID_REQUEST : 0) +
       sendQueueBytes(model, capacity) +
       receiveQueueBytes(model, capacity.maxRecvWr, capacity.maxRecvSge),

@@ -1,4 +1,4 @@
-/** Compiles this architecture's prebuild against an old glibc, with conda-forge's toolchain. */
+/** Compiles the prebuild for one CPU against an old glibc, with conda-forge's toolchain. */
 import { execFileSync } from 'node:child_process';
 import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
@@ -8,10 +8,11 @@ import { configureArguments } from '../install/configure';
 import { recordSources } from '../install/sources';
 import { announce, run } from '../setup/step';
 import { condaEnvironment } from './conda';
+import { writeLinkStubs } from './link-stubs';
 
-const TARGETS: Partial<Record<string, { platform: string; triple: string }>> = {
-  'linux-x64': { platform: 'linux-64', triple: 'x86_64-conda-linux-gnu' },
-  'linux-arm64': { platform: 'linux-aarch64', triple: 'aarch64-conda-linux-gnu' },
+export const TARGETS = {
+  x64: { platform: 'linux-64', triple: 'x86_64-conda-linux-gnu' },
+  arm64: { platform: 'linux-aarch64', triple: 'aarch64-conda-linux-gnu' },
 };
 
 // conda-forge has no rdma-core 35. Before raising this, read how the inline functions of verbs.h
@@ -19,23 +20,20 @@ const TARGETS: Partial<Record<string, { platform: string; triple: string }>> = {
 const RDMA_CORE_HEADERS = 'rdma-core=53';
 
 /** Returns the prebuild, in a folder of its own under build-prebuild/. */
-export function compilePrebuild(): string {
-  const system = `${process.platform}-${process.arch}`;
-  const target = TARGETS[system];
-  if (target === undefined) {
-    throw new Error(`Prebuilds are made on ${Object.keys(TARGETS).join(' and ')}, not ${system}.`);
-  }
+export function compilePrebuild(arch: keyof typeof TARGETS): string {
+  const system = `linux-${arch}`;
+  const target = TARGETS[arch];
   const prefix = condaEnvironment([
-    `gxx_${target.platform}=13`,
+    `gxx_${target.platform}=14`,
     `sysroot_${target.platform}=2.28`,
     RDMA_CORE_HEADERS,
   ]);
   const tool = (name: string): string => join(prefix, 'bin', `${target.triple}-${name}`);
 
   // prebuildify empties build/, so it works on a copy of the sources.
-  const folder = join(ROOT, 'build-prebuild');
+  const folder = join(ROOT, 'build-prebuild', arch);
   rmSync(folder, { recursive: true, force: true });
-  mkdirSync(folder);
+  mkdirSync(folder, { recursive: true });
   for (const source of ['binding.gyp', 'native']) {
     cpSync(join(ROOT, source), join(folder, source), { recursive: true });
   }
@@ -44,6 +42,8 @@ export function compilePrebuild(): string {
   writeFileSync(specs, execFileSync(tool('g++'), ['-dumpspecs']));
   const exported = join(folder, 'exported.map');
   writeFileSync(exported, '{ global: napi_register_module_*; node_api_module_*; local: *; };');
+  const stubs = join(folder, 'link-stubs');
+  writeLinkStubs(tool('gcc'), join(prefix, 'lib'), stubs);
 
   const nodedir = configureArguments({})[0]?.replace('--nodedir=', '');
   const env = {
@@ -55,7 +55,7 @@ export function compilePrebuild(): string {
     CFLAGS: '',
     CXXFLAGS: '-ffunction-sections -fdata-sections',
     LDFLAGS: [
-      `-specs="${specs}" -L"${prefix}/lib"`,
+      `-specs="${specs}" -L"${stubs}"`,
       // RHEL 8's libstdc++ is GCC 8's, so the addon carries its own, hidden from Node's.
       `-static-libstdc++ -Wl,--version-script="${exported}"`,
       '-Wl,--gc-sections -Wl,--as-needed -Wl,-z,relro',
@@ -70,7 +70,7 @@ export function compilePrebuild(): string {
     [
       ...[process.execPath, join(ROOT, 'node_modules/prebuildify/bin.js')],
       ...['--napi', '--name=rdma', '--tag-libc', `--target=${process.versions.node}`],
-      ...['--strip', `--strip-bin=${tool('strip')}`],
+      ...[`--arch=${arch}`, '--strip', `--strip-bin=${tool('strip')}`],
     ],
     { cwd: folder, env },
   );

@@ -1,16 +1,27 @@
-/** `npm run prebuilds`: compiles this architecture's prebuild, and checks all that would be packed. */
+/** `npm run prebuilds [CPU...]`: compiles the prebuilds, and checks all that would be packed. */
 import { cpSync, readdirSync, rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { ROOT } from '../helper-addon';
 import { announce } from '../setup/step';
 import { checkPrebuilds } from './check';
-import { compilePrebuild } from './compile';
+import { compilePrebuild, TARGETS } from './compile';
+
+function chooseCpus(names: string[]): (keyof typeof TARGETS)[] {
+  const all = Object.keys(TARGETS) as (keyof typeof TARGETS)[];
+  const unknown = names.find((name) => !Object.hasOwn(TARGETS, name));
+  if (unknown !== undefined) {
+    throw new Error(`There are prebuilds for ${all.join(' and ')}, and none for '${unknown}'.`);
+  }
+  return all.filter((arch) => names.length === 0 || names.includes(arch));
+}
 
 try {
-  const compiled = dirname(compilePrebuild());
-  const destination = join(ROOT, 'prebuilds', basename(compiled));
-  rmSync(destination, { recursive: true, force: true });
-  cpSync(compiled, destination, { recursive: true });
+  for (const arch of chooseCpus(process.argv.slice(2))) {
+    const compiled = dirname(compilePrebuild(arch));
+    const destination = join(ROOT, 'prebuilds', basename(compiled));
+    rmSync(destination, { recursive: true, force: true });
+    cpSync(compiled, destination, { recursive: true });
+  }
 
   const prebuilds = readdirSync(join(ROOT, 'prebuilds'), {
     recursive: true,

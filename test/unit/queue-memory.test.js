@@ -2,6 +2,7 @@ const { mkdirSync, mkdtempSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { dirname, join } = require('node:path');
 const { estimateQueuePairMemory } = require('../..');
+const { native } = require('../../dist/lib/core/native');
 const { adviseOnDepth } = require('../../dist/lib/drivers/queue-memory');
 
 const MIB = 2 ** 20;
@@ -76,4 +77,16 @@ test('a refusal names the depth that would fit, and the setting to turn off', ()
   const depth = Number(/to (\d+) or less/.exec(advice)[1]);
   expect([cost(depth) <= 16 * MIB, cost(depth + 1) <= 16 * MIB]).toEqual([true, false]);
   expect(advice).toMatch(/TID RDMA off.*cap_mask/);
+});
+
+test('with pages of 64 KiB, each small ring takes a whole page', () => {
+  const addon = native();
+  const { pageSize } = addon;
+  addon.pageSize = 65536;
+  try {
+    const { parts } = estimateQueuePairMemory({ sysfs: root, maxSendWr: 8, maxRecvWr: 8 });
+    expect(parts).toMatchObject({ queues: 4096 + 2 * 65536, completionQueue: 65536 });
+  } finally {
+    addon.pageSize = pageSize;
+  }
 });
