@@ -11,12 +11,18 @@ import type {
 import type { RefCounted } from '../core/ref-counted';
 import type { PathOptions } from '../transport/protocol';
 
-/** A string goes as UTF-8, and a list as its parts in a row. Memory must stay unchanged until its operation has settled. */
+/**
+ * What a channel can send. A string is sent as UTF-8, and a list as its parts in a row. Data above
+ * 16 KiB must stay unchanged until its operation has settled.
+ */
 export type Data = DataPart | readonly DataPart[];
 
 export type DataPart = ArrayBufferView | string | MemorySlice;
 
-/** At most 4,096 bytes. A function gets the server's challenge, and is called for each connection. */
+/**
+ * A client's login, of at most 4,096 bytes. A function is called for each connection, with the
+ * server's challenge.
+ */
 export type Credentials = Data | ((challenge: Buffer) => Data | PromiseLike<Data>);
 
 export interface RequestContext {
@@ -26,47 +32,63 @@ export interface RequestContext {
   readonly method: string | undefined;
   /** The caller's headers, or an empty object. */
   readonly headers: Record<string, string>;
-  /** When the caller's `timeout` ends, in the terms of this side's `Date.now()`. */
+  /**
+   * When the caller's `timeout` ends, as a `Date.now()` value of this side. Undefined if the call
+   * has no timeout.
+   */
   readonly deadline: number | undefined;
   /** Fires when either side begins to close the channel. A long poll should then return. */
   readonly closing: AbortSignal;
-  /** Fires if the caller gives up, or the connection ends, before the reply has gone. */
+  /** Fires if the caller gives up, or the connection ends, before the reply has been sent. */
   readonly signal: AbortSignal;
-  /** Settles when the channel is done with the memory of the request and the reply. It never rejects. */
+  /**
+   * Resolves when the channel has finished with the memory of the request and of the reply. It
+   * never rejects.
+   */
   readonly finished: Promise<void>;
 }
 
 /**
- * Its result is the reply, and no result an empty one. What it throws rejects that request alone,
- * and the caller sees the text only of a `ReplyError`.
+ * Answers one request. The handler's result is the reply, and returning nothing sends an empty
+ * reply. A throw rejects that request alone, and the caller sees the error's text only if the error
+ * is a `ReplyError`.
  */
 export type RequestHandler = (
   data: Buffer,
   context: RequestContext,
 ) => Data | void | PromiseLike<Data | void>;
 
-/** Serves one stream. What it throws or rejects with destroys that stream alone. */
+/** Serves one stream. If the handler throws or rejects, that stream alone is destroyed. */
 export type StreamHandler = (stream: Duplex, context: RequestContext) => unknown;
 
 export interface SendOptions extends WaitOptions {
-  /** Milliseconds, after which it rejects with ERR_RDMA_TIMEOUT. Default: none. */
+  /** Milliseconds after which the operation fails with `ERR_RDMA_TIMEOUT`. Default: no timeout. */
   timeout?: number;
 }
 
 export interface StreamOptions extends SendOptions {
-  /** Picks the peer's handler. At most 256 bytes. */
+  /** The name of the peer's handler to run. The name has at most 256 bytes. */
   method?: string;
-  /** Text for the handler. At most 8 KiB, where each header counts its name, its value and 6 bytes. */
+  /**
+   * Strings that the handler gets as `context.headers`. They may total 8 KiB, where each header
+   * counts as its name, its value and 6 more bytes.
+   */
   headers?: Record<string, string | undefined>;
 }
 
 export interface RequestOptions extends StreamOptions {
-  /** Takes the reply, which is then a view of it. A longer reply is a RangeError. */
+  /**
+   * The memory to receive the reply in. The call then resolves with a view of this memory. A reply
+   * that does not fit is a `RangeError`.
+   */
   into?: ArrayBufferView | MemorySlice;
 }
 
 export interface ListRequestOptions extends StreamOptions {
-  /** The reply fills these parts in order. The result has a view of what each part took. */
+  /**
+   * The parts to receive the reply in, which are filled in order. The call resolves with a view of
+   * the bytes in each part.
+   */
   into: readonly (ArrayBufferView | MemorySlice)[];
 }
 
@@ -74,13 +96,16 @@ export interface ListRequestOptions extends StreamOptions {
 export interface CallTrace {
   /** The channel that carries the call. */
   readonly channel: Channel;
-  /** 'caller' or 'handler'. */
+  /** Which side of the call this is. */
   readonly side: 'caller' | 'handler';
   /** The method that the caller named. */
   readonly method: string | undefined;
-  /** Headers that a subscriber adds at the caller's start go with the call. */
+  /**
+   * The call's headers. On the caller's side, a subscriber to the start can add headers, which are
+   * then sent with the call.
+   */
   readonly headers: Record<string, string>;
-  /** At the end, why the call failed. */
+  /** Why the call failed. This is set only at the end of the call. */
   error: Error | undefined;
 }
 
@@ -93,31 +118,46 @@ export interface ChannelStats {
   messagesSent: number;
   /** The one-way messages that have arrived. */
   messagesReceived: number;
-  /** The bytes of requests, replies, streams and messages, without framing. */
+  /**
+   * The bytes that this side has sent in requests, replies, streams and messages. The protocol's
+   * own bytes do not count.
+   */
   bytesSent: number;
-  /** The bytes of requests, replies, streams and messages, without framing. */
+  /**
+   * The bytes that have arrived in requests, replies, streams and messages. The protocol's own
+   * bytes do not count.
+   */
   bytesReceived: number;
-  /** This side's requests and messages that have not settled. */
+  /** This side's requests, streams and messages that have not settled. */
   pending: number;
-  /** The peer's requests that are not yet answered. */
+  /** The peer's requests and streams that this side has not yet answered. */
   unanswered: number;
-  /** Messages that wait for a reader. */
+  /** The messages that have arrived and wait for a reader. */
   unread: number;
-  /** How often it has connected again. */
+  /** How many times the channel has reconnected. */
   reconnects: number;
 }
 
 export type ChannelState = 'connected' | 'reconnecting' | 'closing' | 'closed';
 
-/** Iterating gives the peer's one-way messages, in order. */
+/**
+ * A connection that carries calls, streams and messages. Iterating over it gives the peer's one-way
+ * messages, in order.
+ */
 export interface Channel extends RefCounted, AsyncIterable<Buffer> {
-  /** What carries the latest connection. The device, the addresses and `maxMessageSize` are that connection's too. */
+  /**
+   * Whether the channel runs on RDMA or TCP. After a reconnect, this describes the latest
+   * connection, as do `device`, the addresses and `maxMessageSize`.
+   */
   readonly transport: 'rdma' | 'tcp';
   /** The name of the local RDMA device. Undefined on TCP. */
   readonly device: string | undefined;
-  /** Why it is on TCP. */
+  /** Why the channel is on TCP. Undefined on RDMA. */
   readonly fallbackReason: RdmaError | undefined;
-  /** The latest failure of a connection, or of an attempt to reconnect. It stays after a success. */
+  /**
+   * The latest failure of a connection, or of an attempt to reconnect. A later success does not
+   * clear it.
+   */
   readonly lastError: Error | undefined;
   /** On a server, what `admit` returned for this client. */
   readonly identity: unknown;
@@ -129,51 +169,87 @@ export interface Channel extends RefCounted, AsyncIterable<Buffer> {
   readonly remoteAddress: string;
   /** The peer's port. */
   readonly remotePort: number;
-  /** The lower of the two sides' limits. */
+  /**
+   * The size in bytes of the largest request, reply or message. This is the lower of the two sides'
+   * limits.
+   */
   readonly maxMessageSize: number;
   /** 'connected', 'reconnecting', 'closing' or 'closed'. */
   readonly state: ChannelState;
-  /** Settles with the failure or the loss, or undefined if it was closed and nothing was cut off. */
+  /**
+   * Resolves when the channel has closed. The result is the failure or the loss of messages, or
+   * undefined if the channel was closed and no work was cut off.
+   */
   readonly closed: Promise<Error | undefined>;
 
-  /** Calls the peer's `onRequest`, and gives the reply. It settles only when no device can touch `data` or `into`. */
+  /**
+   * Runs the peer's `onRequest` handler on `data`, and resolves with the reply. The promise settles
+   * only when no device can touch `data` or `into`.
+   */
   request(data: Data, options?: RequestOptions): Promise<Buffer>;
   request(data: Data, options: ListRequestOptions): Promise<Buffer[]>;
   /** Opens a stream of bytes in both directions to the peer's `onStream`. */
   openStream(options?: StreamOptions): Duplex;
-  /** Sends a one-way message. Messages arrive in order, and wait while the peer's reader is behind. */
+  /**
+   * Sends a one-way message. Messages arrive in order, and a sender waits while the peer's reader
+   * is behind.
+   */
   send(data: Data, options?: SendOptions): Promise<void>;
-  /** Resolves when the peer has every message that was sent before this call. */
+  /** Waits until the peer has every message that was sent before this call. */
   flush(options?: SendOptions): Promise<void>;
-  /** Gives the one-way messages, until `signal` fires. Another iterator carries on where it stopped. */
+  /**
+   * Returns an iterator over the peer's one-way messages. If you leave the loop, or `signal` fires,
+   * a new iterator continues with the next message.
+   */
   messages(options?: WaitOptions): AsyncIterableIterator<Buffer>;
-  /** Its counts, over all of its connections. */
+  /** Returns the channel's counts of calls, messages and bytes. A reconnect does not reset them. */
   stats(): ChannelStats;
-  /** Refuses new calls, and finishes those in flight in both directions, until the deadline. */
+  /**
+   * Closes the channel. New calls are refused, and the calls in flight in both directions have
+   * until the `timeout` to finish.
+   */
   close(options?: CloseOptions): Promise<void>;
-  /** Fails all that is in flight. `error` becomes the result of `closed`. */
+  /**
+   * Closes the channel at once, and fails everything that is in flight. `error` becomes the result
+   * of `closed`.
+   */
   destroy(error?: Error): void;
 }
 
 export interface ChannelOptions extends PathOptions {
-  /** Use TCP where RDMA cannot reach. Default: fail. */
+  /**
+   * Lets the channel use TCP where RDMA is not available. Both sides must set it. By default there
+   * is no fallback.
+   */
   fallback?: 'tcp';
-  /** Of one request, reply or message. Default 1 GiB. */
+  /** The size in bytes of the largest request, reply or message. Default 1 GiB. */
   maxMessageSize?: number;
-  /** Answers the peer's requests: one function for all, or one for each method. */
+  /**
+   * Answers the peer's requests. Give one function for all requests, or an object with a function
+   * for each method.
+   */
   onRequest?: RequestHandler | Record<string, RequestHandler>;
-  /** Serves the peer's streams: one function for all, or one for each method. */
+  /**
+   * Serves the peer's streams. Give one function for all streams, or an object with a function for
+   * each method.
+   */
   onStream?: StreamHandler | Record<string, StreamHandler>;
-  /** Milliseconds for connecting. Default 10,000. */
+  /** How many milliseconds connecting may take, including the login. Default 10,000. */
   timeout?: number;
-  /** Probes the peer this often, in milliseconds. Default 5,000. */
+  /**
+   * Milliseconds between checks that the peer is still reachable. `false` turns the checks off.
+   * Default 5,000.
+   */
   keepAlive?: number | boolean;
-  /** Microseconds to keep polling after activity before sleeping. Default 0. */
+  /**
+   * Microseconds to keep polling the device after traffic, which lowers latency and costs CPU.
+   * Default 0.
+   */
   spin?: number;
 }
 
 export interface Target {
-  /** A name or an IP address. 'localhost' stands for this machine's RDMA address. */
+  /** The server's name or IP address. 'localhost' stands for this machine's RDMA address. */
   host: string;
   /** The server's port. */
   port: number;
@@ -182,9 +258,15 @@ export interface Target {
 }
 
 export interface ConnectChannelOptions extends Target, ChannelOptions, WaitOptions {
-  /** What the server's `admit` gets, at most 4,096 bytes. A function makes it from each connection's challenge. */
+  /**
+   * The login that the server's `admit` gets, of at most 4,096 bytes. A function computes the login
+   * from each connection's challenge, and may be async.
+   */
   credentials?: Credentials;
-  /** Connects again whenever the connection ends. The delays are 100 and 10,000 ms by default. */
+  /**
+   * Makes the channel connect again whenever its connection ends. The delay between attempts
+   * doubles from `minDelay` to `maxDelay`, which are 100 and 10,000 ms by default.
+   */
   reconnect?: boolean | { minDelay?: number; maxDelay?: number };
 }
 
@@ -195,7 +277,7 @@ export interface AdmitContext {
   readonly remotePort: number;
   /** What the client gave as `credentials`, if anything. */
   readonly credentials: Buffer | undefined;
-  /** The 32 random bytes that the client was sent for this connection. */
+  /** The 32 random bytes that the server has sent to the client for this connection. */
   readonly challenge: Buffer;
   /** Fires if the client leaves, the server closes, or the server's `timeout` passes. */
   readonly signal: AbortSignal;
@@ -210,18 +292,31 @@ export interface ListenChannelsOptions extends ChannelOptions, WaitOptions {
   maxChannels?: number;
   /** How many handlers and streams may run, over all clients. Further calls wait. Default 100,000. */
   maxConcurrentRequests?: number;
-  /** How many bytes of requests, replies and messages the server holds, over all clients. Default: 256 MiB, or a quarter of the memory if that is less. */
+  /**
+   * How many bytes of requests, replies and messages the server may hold, over all clients.
+   * Default: 256 MiB, or a quarter of the machine's or the container's memory if that is less.
+   */
   maxBufferedBytes?: number;
-  /** Requests above 16 KiB arrive in this memory, and are the handler's until `context.finished`. */
+  /**
+   * The pool in which requests above 16 KiB arrive. Such a request is valid until
+   * `context.finished` resolves.
+   */
   pool?: MemoryPool;
   /**
-   * Decides on each connection before any request or message is read, and may be async. A falsy
-   * result or a throw refuses the client. Any other result becomes `channel.identity`.
+   * Decides whether a client may connect, before any of its requests or messages is read. The
+   * function may be async. A falsy result or a throw refuses the client. Any other result becomes
+   * `channel.identity`.
    */
   admit?: (client: AdmitContext) => unknown;
-  /** Called before the channel's first request. What it throws or rejects with ends that channel. */
+  /**
+   * Called with each new channel, before that channel's first request. If the function throws or
+   * rejects, that channel ends.
+   */
   onChannel?: (channel: Channel) => unknown;
-  /** Threads, or a cluster's workers, that listen on one port with this option take its clients in rotation. */
+  /**
+   * Lets several threads, or the workers of a cluster, listen on one port. They take turns to
+   * accept its clients. Default false.
+   */
   shared?: boolean;
 }
 
@@ -245,31 +340,45 @@ export interface ChannelServerStats extends Omit<ChannelStats, 'reconnects'> {
   channelsOpened: number;
   /** The clients that `admit`, `onChannel` or `maxChannels` has refused. */
   refused: number;
-  /** The errors of handlers that their callers were not shown. */
+  /** The errors of handlers that were hidden from their callers. */
   handlerErrors: number;
 }
 
 export interface ChannelServer extends RefCounted<ChannelServerEvents> {
-  /** Those that are open. */
+  /** The server's open channels. */
   readonly channels: ReadonlySet<Channel>;
-  /** Settles when all its channels have closed, with the listener's failure or the work that closing cut off. */
+  /**
+   * Resolves when the server and all its channels have closed. The result is the listener's
+   * failure, or an error about the work that closing cut off, or else undefined.
+   */
   readonly closed: Promise<Error | undefined>;
-  /** Where it listens. */
+  /** Returns the address and port that the server listens on. */
   address(): AddressInfo;
-  /** Gives the server's counts, and the sums of its channels' counts, those that have closed included. */
+  /**
+   * Returns the server's counts, and the sums of its channels' counts. The sums include the
+   * channels that have closed.
+   */
   stats(): ChannelServerStats;
   /** Stops listening, and closes every channel. */
   close(options?: CloseOptions): Promise<void>;
-  /** Lets the process exit while it listens. Its channels decide for themselves. */
+  /**
+   * Lets the process exit while the server listens. Its open channels still keep the process alive.
+   */
   unref(): this;
 }
 
 export interface BalancerOptions extends ChannelOptions {
-  /** The servers, at most 1,024. To use several NICs, list a server once for each `sourceAddress`. */
+  /**
+   * The servers, of which there may be 1,024. To use several network cards, list a server once for
+   * each `sourceAddress`.
+   */
   targets: readonly Target[];
-  /** What each server's `admit` gets. */
+  /** The login that each server's `admit` gets. */
   credentials?: Credentials;
-  /** How long a target rests after a failure. The delay doubles from 100 to 10,000 ms by default. */
+  /**
+   * Sets the delay before the balancer reconnects to a target that has failed. The delay doubles
+   * from `minDelay` to `maxDelay`, which are 100 and 10,000 ms by default.
+   */
   reconnect?: true | { minDelay?: number; maxDelay?: number };
 }
 
@@ -279,13 +388,13 @@ export interface BalancedOptions {
 }
 
 export interface TargetStats extends Target {
-  /** 'connecting', 'connected', or 'resting' after a failure. */
+  /** A target is 'resting' from a failure until it has reconnected. */
   state: 'connecting' | 'connected' | 'resting';
-  /** The calls that this target has now. */
+  /** The calls on this target that have not settled. */
   pending: number;
-  /** The calls that this target has been given. */
+  /** The calls that this target has been given so far. */
   calls: number;
-  /** The latest failure of a connection to this target. It stays after a success. */
+  /** The latest failure of a connection to this target. A later success does not clear it. */
   lastError: Error | undefined;
 }
 
@@ -294,7 +403,7 @@ export interface BalancerStats {
   pending: number;
   /** The calls that wait because no target is connected. */
   waiting: number;
-  /** How often a call has been repeated. */
+  /** How many times the balancer has repeated a call. */
   repeats: number;
   /** One entry for each target. */
   targets: TargetStats[];
@@ -302,15 +411,24 @@ export interface BalancerStats {
 
 /** A client of several servers. Each call goes to the connected target that has the least outstanding work. */
 export interface Balancer extends RefCounted {
-  /** Makes a call on one of the targets, and repeats it on another if that is safe. */
+  /**
+   * Makes a call on the least busy target, and resolves with the reply. If the connection ends, the
+   * balancer repeats the call on another target where that is safe.
+   */
   request(data: Data, options?: BalancedOptions & RequestOptions): Promise<Buffer>;
   request(data: Data, options: BalancedOptions & ListRequestOptions): Promise<Buffer[]>;
-  /** Opens a stream to one of the targets. A stream that has begun is never repeated. */
+  /** Opens a stream to the least busy target. A stream that has begun is never repeated. */
   openStream(options?: StreamOptions): Duplex;
-  /** Replaces the list of targets. Those that stay keep their connections, and those that go finish their calls. */
+  /**
+   * Replaces the list of targets. A target that stays keeps its connection. A target that is
+   * removed finishes its calls, and then disconnects.
+   */
   setTargets(targets: readonly Target[]): void;
-  /** Gives the balancer's counts, and the state of each target. */
+  /** Returns the balancer's counts, and the state of each target. */
   stats(): BalancerStats;
-  /** Refuses new calls, and finishes those in flight, until the deadline. */
+  /**
+   * Closes the balancer. New calls are refused, and the calls in flight have until the `timeout` to
+   * finish.
+   */
   close(options?: CloseOptions): Promise<void>;
 }

@@ -251,7 +251,10 @@ function checkTargets(targets: readonly api.Target[] | undefined): api.Target[] 
   );
 }
 
-/** Gives a client of several servers. It connects to each in the background, and calls wait for the first. */
+/**
+ * Creates a client of several servers. The balancer connects to each server in the background, and
+ * calls wait until one connection is ready.
+ */
 export function createBalancer(balancerOptions: api.BalancerOptions): api.Balancer {
   return new Balancer(balancerOptions);
 }

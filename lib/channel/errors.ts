@@ -6,9 +6,9 @@ import type { Incoming } from './decoder';
 import { Flag, MAX_INLINE_BYTES, Refusal } from './wire';
 
 export interface ReplyErrorOptions {
-  /** The caller gets it as `error.remoteCode`. At most 64 bytes. */
+  /** A code that the caller gets as `error.remoteCode`. The code has at most 64 bytes. */
   code?: string;
-  /** It stays on this side. */
+  /** The error behind this one. The cause is not sent to the caller. */
   cause?: unknown;
 }
 

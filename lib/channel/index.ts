@@ -13,7 +13,10 @@ export { connectChannel } from './connect';
 export { ReplyError, type ReplyErrorOptions } from './errors';
 export { listenChannels } from './server';
 
-/** Gives a pool whose slices channels move with no copy. Where there is no device, it is plain memory. */
+/**
+ * Creates a pool of `bytes` bytes, whose slices channels move with no copy. On a machine with no
+ * RDMA device, the pool is plain memory.
+ */
 export function createPool(options: { bytes: number }): MemoryPool {
   return createHostPool(options);
 }

@@ -15,15 +15,15 @@ import { resolveRoute, type Route, tryAddresses } from './route';
 
 /** What is known about a connection before it has a queue pair. */
 export interface ConnectionRequest {
-  /** The name of the local device that carries it. */
+  /** The name of the local device that carries the connection. */
   readonly device: string;
-  /** The IP address that it came to, or leaves from. */
+  /** This side's IP address. */
   readonly localAddress: string;
   /** The peer's IP address. */
   readonly remoteAddress: string;
   /** The peer's port. */
   readonly remotePort: number;
-  /** Empty on the connecting side. */
+  /** The private data that the client sent with its request. It is empty on the client's side. */
   readonly privateData: Buffer;
 }
 
@@ -31,17 +31,23 @@ export type QueuePairChoice =
   QueuePairOptions | ((request: ConnectionRequest) => QueuePairOptions | Promise<QueuePairOptions>);
 
 export interface ConnectOptions extends HandshakeOptions {
-  /** A name, or an IPv4 or IPv6 address. It must be reached through an RDMA device. */
+  /**
+   * The server's name, or its IPv4 or IPv6 address. An RDMA device must be able to reach that
+   * address.
+   */
   host: string;
   /** The server's port. */
   port: number;
   /** The local IP address to connect from, which also picks the device. */
   sourceAddress?: string;
-  /** The local port to connect from. Default: a free one. */
+  /** The local port to connect from. Default: a free port. */
   sourcePort?: number;
   /** The IP type-of-service byte, or InfiniBand's class of service. */
   typeOfService?: number;
-  /** The options of its queue pair, or a function that gives them once the device is known. */
+  /**
+   * The options of the connection's queue pair, or a function that returns them once the device is
+   * known.
+   */
   queuePair?: QueuePairChoice;
 }
 
@@ -119,14 +125,14 @@ export function resolveTarget(target: Target): Promise<Connection> {
 }
 
 /**
- * Gives a connection that has its queue pair but is not yet connected: post receives, then call
- * `connect()` on it. Handshake options given here are the defaults of that call.
+ * Prepares a connection to a server, without connecting yet. Post your receives, and then call
+ * `conn.connect()`. The handshake options that you give here are the defaults of that call.
  */
 export async function resolve(connectOptions: ConnectOptions): Promise<Connection> {
   return resolveTarget(checkTarget(options('options', connectOptions, CONNECT_KEYS)));
 }
 
-/** Gives a connection that is connected. */
+/** Connects to a server, and resolves with the connection once the server has accepted it. */
 export async function connect(connectOptions: ConnectOptions): Promise<Connection> {
   const target = checkTarget(options('options', connectOptions, CONNECT_KEYS));
   return tryAddresses(target, async (id, address) => {

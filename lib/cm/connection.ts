@@ -39,11 +39,11 @@ import { initializeFrom, QueuePairOwner } from './queue-pair-owner';
 export type ConnectionState =
   'resolved' | 'requested' | 'connecting' | 'connected' | 'closing' | 'closed';
 
-/** A reliable connection. It lives and dies with its queue pair. */
+/** A reliable connection. The connection and its queue pair always close together. */
 export class Connection extends QueuePairOwner {
   /** 'roce', 'iwarp', 'infiniband' or 'omnipath'. */
   readonly transport: Transport;
-  /** The device's name. */
+  /** The name of the local device. */
   readonly device: string;
   /** This side's IP address. */
   readonly localAddress: string;
@@ -104,18 +104,24 @@ export class Connection extends QueuePairOwner {
     this.#unanswered = request ? 'requested' : 'resolved';
   }
 
-  /** 'resolved' or 'requested', and then 'connecting', 'connected', 'closing' and 'closed'. */
+  /**
+   * A connection starts as 'resolved' on a client, or 'requested' on a server. It then goes through
+   * 'connecting', 'connected', 'closing' and 'closed'.
+   */
   get state(): ConnectionState {
     const { state } = this.qp;
     return state === 'init' ? this.#unanswered : state;
   }
 
-  /** What the peer sent with its request or reply. Except on iWARP, it is padded with zeros. */
+  /**
+   * The private data that the peer sent with its request or reply. Except on iWARP, the data is
+   * padded with zeros.
+   */
   get privateData(): Buffer {
     return this.#link.privateData;
   }
 
-  /** Those of the local device. */
+  /** What the local device can do beyond reliable sends, writes and reads. */
   get capabilities(): Readonly<Capabilities> {
     return this.pd.context.capabilities;
   }
@@ -130,23 +136,35 @@ export class Connection extends QueuePairOwner {
     return { ...this.qp.toJSON(), state: this.state, type: undefined, number: undefined, local };
   }
 
-  /** Changes the handshake option `keepAlive`, at any time. */
+  /**
+   * Sets how many milliseconds pass between checks that the peer is reachable, as the handshake
+   * option `keepAlive` does. You can call it at any time.
+   */
   setKeepAlive(keepAlive: number | boolean): this {
     this.#link.setKeepAlive(checkKeepAlive(keepAlive));
     return this;
   }
 
-  /** Connects a connection from `resolve()`. If that fails, the connection is closed. */
+  /**
+   * Connects a connection that `resolve()` has prepared. If the handshake fails, the connection is
+   * closed.
+   */
   connect(handshake?: HandshakeOptions): Promise<void> {
     return this.#shakeHands('connect', handshake);
   }
 
-  /** Accepts a connection from a listener. If that fails, the connection is closed. */
+  /**
+   * Accepts a connection that a listener has given you. If the handshake fails, the connection is
+   * closed.
+   */
   accept(handshake?: HandshakeOptions): Promise<void> {
     return this.#shakeHands('accept', handshake);
   }
 
-  /** Refuses a connection from a listener, and closes it. A signal ends the wait for that. */
+  /**
+   * Refuses a connection that a listener has given you, and closes it. A `signal` ends only the
+   * wait for the close.
+   */
   async reject(rejection?: { privateData?: Uint8Array } & WaitOptions): Promise<void> {
     const { privateData, signal } = options('options', rejection, ['privateData', 'signal']);
     const data = checkPrivateData(privateData ?? new Uint8Array(0));

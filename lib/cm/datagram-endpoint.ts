@@ -46,16 +46,22 @@ import { initializeFrom, QueuePairOwner } from './queue-pair-owner';
 import { resolveAddress, resolveRoute, type Route, tryAddresses } from './route';
 
 export interface DatagramEndpointOptions extends WaitOptions {
-  /** An address of the local RDMA interface. It picks the device, the port and the partition. */
+  /**
+   * An IP address of the local RDMA interface. The address picks the device, the device's port and
+   * the partition.
+   */
   host: string;
-  /** Where peers find this endpoint with `resolve()`. Default: a free port. */
+  /**
+   * The port number under which peers find this endpoint with `endpoint.resolve()`. Default: a free
+   * port.
+   */
   port?: number;
-  /** The options of its queue pair. */
+  /** The options of the endpoint's queue pair. */
   queuePair?: QueuePairOptions;
 }
 
 export interface LookupOptions extends WaitOptions {
-  /** Milliseconds. Default 10,000. */
+  /** How many milliseconds the lookup may take. Default 10,000. */
   timeout?: number;
 }
 
@@ -75,7 +81,7 @@ interface Membership {
 
 /** A UD queue pair with an IP address and port. Datagrams may be lost, and fit in one packet. */
 export class DatagramEndpoint extends QueuePairOwner {
-  /** The largest datagram, in bytes. */
+  /** The size in bytes of the largest datagram. */
   readonly mtu: number;
 
   readonly #address: AddressInfo;
@@ -104,7 +110,7 @@ export class DatagramEndpoint extends QueuePairOwner {
     });
   }
 
-  /** Where peers find it. */
+  /** Returns the address and port under which peers find this endpoint. */
   address(): AddressInfo {
     return { ...this.#address };
   }
@@ -119,7 +125,10 @@ export class DatagramEndpoint extends QueuePairOwner {
     };
   }
 
-  /** Asks the endpoint at an address and port where datagrams for it go. */
+  /**
+   * Looks up the endpoint at an IP address and port, and resolves with the destination to pass to
+   * `send()`.
+   */
   async resolve(target: { host: string; port: number } & LookupOptions): Promise<Destination> {
     const { host, port, ...rest } = options('options', target, [
       'host',
@@ -143,7 +152,10 @@ export class DatagramEndpoint extends QueuePairOwner {
     });
   }
 
-  /** Receives a multicast group's datagrams from now on, and gives the destination for sending to it. */
+  /**
+   * Joins a multicast group, so that the endpoint receives the group's datagrams. The call resolves
+   * with the destination for sending to that group.
+   */
   async join(group: string, lookup?: LookupOptions): Promise<Destination> {
     const route = this.#route(group, 0, options('options', lookup, ['timeout', 'signal']));
     requireCapability(this.pd.context, 'multicast');
@@ -171,7 +183,10 @@ export class DatagramEndpoint extends QueuePairOwner {
     return (await joining).destination;
   }
 
-  /** Does nothing for a group that was not joined. A signal ends the wait, and leaving goes on. */
+  /**
+   * Leaves a multicast group. The call does nothing if the endpoint has not joined that group. A
+   * `signal` ends only the wait, and the endpoint still leaves.
+   */
   async leave(group: string, waitOptions?: WaitOptions): Promise<void> {
     const host = hostName('group', group);
     const signal = signalOf(waitOptions);
@@ -187,14 +202,20 @@ export class DatagramEndpoint extends QueuePairOwner {
     await membership.id.close();
   }
 
-  /** `to` comes from `resolve()` or `join()`, or is the `sender` of a message. */
+  /**
+   * Sends one datagram. The destination `to` comes from `resolve()` or `join()`, or is the `sender`
+   * of a received datagram.
+   */
   send(local: Source, to: Destination, sendOptions?: Omit<SendOptions, 'to'>): Promise<void> {
     return rejectingMisuse(() =>
       this.qp.send(local, { ...optionsObject('options', sendOptions ?? {}), to }),
     );
   }
 
-  /** Datagrams that find every buffer full are dropped. */
+  /**
+   * Returns an iterator over the datagrams that arrive. A datagram that finds every receive buffer
+   * full is dropped.
+   */
   messages(waitOptions?: WaitOptions): AsyncIterableIterator<Datagram> {
     return this.qp.messages(waitOptions) as AsyncIterableIterator<Datagram>;
   }
@@ -260,7 +281,10 @@ function destinationIn({ destination }: CmEvent, transport: Transport): Destinat
   return Object.freeze({ ...publicPath(destination!, transport), qpNumber, qkey });
 }
 
-/** Opens a UD queue pair that peers find by its IP address and port. */
+/**
+ * Opens an endpoint that sends and receives datagrams. Peers find the endpoint by its IP address
+ * and port.
+ */
 export async function createDatagramEndpoint(
   endpointOptions: DatagramEndpointOptions,
 ): Promise<DatagramEndpoint> {

@@ -16,21 +16,33 @@ import { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT } from '../verbs';
 import type { Transport } from '../verbs/api';
 
 export interface HandshakeOptions extends WaitOptions {
-  /** Up to 56 bytes to connect and 196 to accept, or 251 on iWARP. */
+  /**
+   * Bytes that the peer gets as `conn.privateData`. The limit is 56 bytes to connect and 196 bytes
+   * to accept, or 251 bytes for both on iWARP.
+   */
   privateData?: Uint8Array;
-  /** Milliseconds. Default 10,000. */
+  /** How many milliseconds the handshake may take. Default 10,000. */
   timeout?: number;
-  /** Probes the peer this often, in milliseconds. True means 5,000. Default: never. */
+  /**
+   * Milliseconds between checks that the peer is still reachable. `true` means 5,000. By default
+   * there are no checks.
+   */
   keepAlive?: number | boolean;
-  /** Reads and atomics that the peer may have outstanding here. Default 16. */
+  /** How many reads and atomics the peer may have outstanding on this side's memory. Default 16. */
   responderResources?: number;
-  /** Reads and atomics that this side may have outstanding. Default 16. */
+  /** How many reads and atomics this side may have outstanding. Default 16. */
   initiatorDepth?: number;
-  /** Resends after a missing acknowledgement, 0 to 7. Default 6. */
+  /** How many times to resend a packet that is not acknowledged, from 0 to 7. Default 6. */
   retryCount?: number;
-  /** Resends to a peer with no receive posted, 0 to 7, where 7 is forever. The lower side's wins. */
+  /**
+   * How many times to resend a message to a peer that has no receive posted, from 0 to 7, where 7
+   * means for ever. The lower of the two sides' values applies.
+   */
   rnrRetryCount?: number;
-  /** The exponent n of a wait of 4.096 µs × 2^n for an acknowledgement. Default: the route's. */
+  /**
+   * Sets the wait for an acknowledgement to 4.096 µs × 2^`ackTimeout`. Default: the value of the
+   * route.
+   */
   ackTimeout?: number;
 }
 
@@ -50,7 +62,7 @@ export const HANDSHAKE_KEYS = [
 export interface Handshake extends WaitOptions {
   privateData: Uint8Array;
   timeout: number;
-  /** 0 for never. */
+  /** Milliseconds between probes, or 0 for no probes. */
   keepAlive: number;
   responderResources: number;
   initiatorDepth: number;
@@ -137,7 +149,7 @@ const REJECTIONS: Record<RejectionReason, [what: string, hint: string]> = {
   other: ['the connection was refused or abandoned', 'The peer may have given up. Try again.'],
 };
 
-/** A reset stands for a rejection and a peer that ends in mid-handshake alike. */
+/** A reset can mean a rejection, or a peer that ended during the handshake. */
 const RESET = ['the peer rejected or reset the connection', REJECTIONS.rejected[1]];
 
 function rejectionReason(status: number, { swapsRejectionCodes }: Quirks): RejectionReason {

@@ -12,11 +12,17 @@ export function initializeFrom(id: CmId, qp: { handle: number }): Promise<void> 
   return id.run('initialize it', (handle) => id.calls.transition(handle, qp.handle, { state }));
 }
 
-/** What lives and dies with a queue pair, and keeps the process alive in its place. */
+/**
+ * An object that closes together with its queue pair, and keeps the process alive in the queue
+ * pair's place.
+ */
 export abstract class QueuePairOwner implements AsyncDisposable {
-  /** Its queue pair. */
+  /** The queue pair that moves the data. */
   readonly qp: QueuePair;
-  /** Unless the caller supplied it, this closes with the queue pair, and its regions too. */
+  /**
+   * The protection domain, in which you allocate regions. Unless you supplied the domain, it closes
+   * with the queue pair, and so do its regions.
+   */
   readonly pd: ProtectionDomain;
 
   readonly #hold = new ProcessHold();
@@ -38,14 +44,17 @@ export abstract class QueuePairOwner implements AsyncDisposable {
   }
 
   /**
-   * Settles after teardown, and never rejects. It gives the failure, or undefined if either side
-   * closed it and no send was lost.
+   * Resolves when the object has closed, and never rejects. The result is the failure, or undefined
+   * if either side closed and no send was lost.
    */
   get closed(): Promise<Error | undefined> {
     return this.qp.closed;
   }
 
-  /** Refuses new work, goes on receiving while sends complete until a deadline, then disconnects. */
+  /**
+   * Refuses new work, waits until the `timeout` for the outstanding sends, and then disconnects.
+   * Messages still arrive during the wait.
+   */
   close(options?: CloseOptions): Promise<void> {
     return this.qp.close(options);
   }
@@ -61,13 +70,13 @@ export abstract class QueuePairOwner implements AsyncDisposable {
 
   abstract toJSON(): Summary;
 
-  /** Keeps the process alive while this is open, which is the default. */
+  /** Keeps the process alive while this object is open, which is the default. */
   ref(): this {
     this.#hold.set(true);
     return this;
   }
 
-  /** Lets the process exit while this is open. */
+  /** Lets the process exit while this object is open. */
   unref(): this {
     this.#hold.set(false);
     return this;

@@ -19,20 +19,24 @@ import type { Connection } from './connection';
 
 /** Handshake options are the defaults of each `conn.connect()`. */
 export interface ReconnectOptions<T> extends ConnectOptions {
-  /** Closes the client. */
+  /** Closes the client when it fires. */
   signal?: AbortSignal;
-  /** The first delay in milliseconds. It doubles with each failure, and with each connection that lasts less than a second. Default 100. */
+  /**
+   * The first delay between attempts, in milliseconds. The delay doubles after each failure, and
+   * after each connection that lasts less than a second. Default 100.
+   */
   minDelay?: number;
-  /** Default 10,000. */
+  /** The longest delay between attempts, in milliseconds. Default 10,000. */
   maxDelay?: number;
   /**
-   * How many failures in a row to retry after, or a function that decides. By default everything
-   * is retried for ever, except a TypeError or RangeError.
+   * After how many failures in a row to try again, or a function that decides. By default the
+   * client tries again after every failure, except a `TypeError` or `RangeError`.
    */
   retry?: number | boolean | ((error: Error, failures: number) => boolean);
   /**
-   * Gets each resolved connection, posts its receives and calls `conn.connect()`. Its result is
-   * what `get()` gives. `signal` fires when that connection ends.
+   * Prepares each new connection. The function must post the connection's receives, and call
+   * `conn.connect()`. `client.get()` resolves with the function's result. `signal` fires when that
+   * connection ends.
    */
   setup(conn: Connection, signal: AbortSignal): Promise<T>;
 }
@@ -42,7 +46,7 @@ export interface ReconnectEvents {
   retry: [error: Error, delay: number];
 }
 
-/** It is 'waiting' between attempts. */
+/** The client is 'waiting' between attempts. */
 export type ReconnectState = 'connecting' | 'connected' | 'waiting' | 'closing' | 'closed';
 
 interface Policy<T> extends Delays {
@@ -88,14 +92,18 @@ export class ReconnectingClient<T> extends RefCounted<ReconnectEvents> {
     return this.#isWaiting ? 'waiting' : 'connecting';
   }
 
-  /** Why the last attempt failed, or the last connection ended. It stays after a success. */
+  /**
+   * Why the last attempt failed, or why the last connection ended. A later success does not clear
+   * it.
+   */
   get lastError(): Error | undefined {
     return this.failure ?? this.#lastFailure;
   }
 
   /**
-   * What `setup` returned for the live connection. While there is none, it waits for the next.
-   * If it is aborted then, the error's `cause` is the last failure.
+   * Resolves with what `setup` returned for the current connection. While there is no connection,
+   * the call waits for the next one. If that wait is aborted, the error's `cause` is the client's
+   * last failure.
    */
   async get(waitOptions?: WaitOptions): Promise<T> {
     const signal = checkSignal(options('options', waitOptions, ['signal']).signal);
@@ -224,7 +232,10 @@ function checkRetry(retry: ReconnectOptions<unknown>['retry'] = true): Policy<un
     failures <= limit && error.name !== 'TypeError' && error.name !== 'RangeError';
 }
 
-/** Starts connecting at once, and again whenever the connection ends, until it is closed. */
+/**
+ * Creates a client that keeps one connection to a server. The client starts connecting at once, and
+ * connects again whenever its connection ends, until you close the client.
+ */
 export function reconnect<T>(reconnectOptions: ReconnectOptions<T>): ReconnectingClient<T> {
   const given = options('options', reconnectOptions, [
     ...CONNECT_KEYS,

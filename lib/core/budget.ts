@@ -11,7 +11,10 @@ import { memlockError, pinnedByProcess } from './memlock';
 import { native } from './native';
 import { now } from './realm';
 
-/** A number or Infinity sets a limit, null restores its default, and undefined leaves it. */
+/**
+ * A number or Infinity sets a limit, null restores the limit's default, and undefined leaves the
+ * limit unchanged.
+ */
 export interface BudgetLimits {
   queuePairs?: number | null;
   pinnedBytes?: number | null;
@@ -22,7 +25,7 @@ export type BudgetUsage = Record<keyof BudgetLimits, { used: number; limit: numb
 
 type Account = keyof BudgetLimits;
 
-/** In the order of the native counters. */
+/** The accounts, in the order of the native counters. */
 const ACCOUNTS: readonly Account[] = ['queuePairs', 'pinnedBytes', 'queueBytes'];
 const DEFAULT = -1;
 const PINNED_SHARE_OF_MEMORY = 3 / 4;
@@ -34,7 +37,7 @@ const MEMORY_REREAD_MS = 1000;
 const pendingLimits = new Map<number, number>();
 let memory = { bytes: 0, readAt: -Infinity };
 
-/** The addon if it loads, with the pending limits handed to it. */
+/** Returns the addon if it loads, after handing it the pending limits. */
 function counters(): Addon | undefined {
   const addon = loadAddon();
   if (addon instanceof Error) return undefined;
@@ -53,7 +56,7 @@ function memoryLimit(): number {
   return memory.bytes;
 }
 
-/** Read each time, since setuid() ends an exemption. */
+/** The limit is read each time, because setuid() ends a process's exemption from it. */
 function memlockLimit(addon: Addon | undefined): number {
   const memlock = addon?.memlock();
   return memlock === undefined || memlock.exempt ? Infinity : memlock.limit;
@@ -73,7 +76,10 @@ function usageOf(account: Account, addon: Addon | undefined): { used: number; li
 }
 
 export const budget = Object.freeze({
-  /** Lowering a limit closes nothing: it only refuses what comes next. */
+  /**
+   * Changes the limits of the process's budget. Lowering a limit closes nothing that is open, and
+   * only refuses what comes next.
+   */
   set(limits: BudgetLimits): void {
     const given = options('budget', limits, ACCOUNTS);
     const checked = ACCOUNTS.map((account) => {
@@ -87,7 +93,7 @@ export const budget = Object.freeze({
     counters();
   },
 
-  /** What the whole process uses of each account, and the limit that applies. */
+  /** Returns how much of each account the whole process uses, and the limit that applies. */
   usage(): BudgetUsage {
     const addon = counters();
     return {
@@ -109,7 +115,10 @@ export function chargedByThisThread(account: Account): number {
 export class Charges {
   readonly #taken: [index: number, amount: number][] = [];
 
-  /** `advise` is given what is left, and says what would fit. */
+  /**
+   * Charges `amount` to an account, or throws. On a refusal, `advise` gets the amount that is left,
+   * and says what would fit.
+   */
   add(account: Account, amount: number, what: string, advise?: (left: number) => string): void {
     const index = ACCOUNTS.indexOf(account);
     const { used, limit } = usageOf(account, counters());

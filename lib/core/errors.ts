@@ -54,13 +54,13 @@ export type CreationStep =
   | 'receive buffers';
 
 export interface RdmaErrorDetails {
-  /** Positive, as in `os.constants.errno`. */
+  /** The system's error number. It is positive, as in `os.constants.errno`. */
   errno?: number;
   /** The C call that failed. */
   syscall?: string;
   /** A completion's `Status`, or the connection manager's reason code. */
   status?: number;
-  /** What to do about it. The message ends with this too. */
+  /** What to do about the failure. The message ends with this hint too. */
   hint?: string;
   reason?: RejectionReason | NoDeviceReason;
   /** What the peer sent with its rejection. */
@@ -69,14 +69,17 @@ export interface RdmaErrorDetails {
   step?: CreationStep;
   /** The `code` of the `ReplyError` that a channel's peer threw. */
   remoteCode?: string;
-  /** For a channel's call. False only if no handler can have seen the call, so that repeating it is safe. */
+  /**
+   * For a channel's call, whether a handler may have seen the call. If false, repeating the call is
+   * safe.
+   */
   sent?: boolean;
   /** How many of a channel's messages may be lost. */
   lostMessages?: number;
   cause?: unknown;
 }
 
-// Lets instanceof work across realms and duplicate installs.
+// The brand lets instanceof work across V8 contexts and duplicate installs.
 const BRAND = Symbol.for('node-rdma.RdmaError');
 
 export class RdmaError extends Error {
@@ -117,14 +120,14 @@ export function hasCode(error: unknown, code: RdmaErrorCode): error is RdmaError
   return error instanceof RdmaError && error.code === code;
 }
 
-/** Such as "EINVAL (invalid argument)". */
+/** Describes an errno, as in "EINVAL (invalid argument)". */
 export function describeErrno(code: number): string {
   if (code === 0) return 'no errno';
   const text = getSystemErrorMap().get(-code)?.[1];
   return `${nameOf(errno, code) ?? `errno ${code}`}${text ? ` (${text})` : ''}`;
 }
 
-/** For a limit that cannot be read from here. */
+/** The hint for a cgroup limit that this process cannot read. */
 export const CGROUP_HINT =
   'An rdma cgroup outside this container may limit it: there, compare rdma.current with rdma.max.';
 
@@ -138,17 +141,25 @@ const SHORTAGE_HINTS = new Map([
   [errno.EAGAIN, RETRY_HINT],
 ]);
 
-/** What to do about an errno that means a shortage on this machine. Undefined for any other. */
+/**
+ * Returns the hint for an errno that means a shortage on this machine, and undefined for any other
+ * errno.
+ */
 export function shortageHint(code: number): string | undefined {
   return SHORTAGE_HINTS.get(code);
 }
 
-/** For EAGAIN from the kernel's RDMA calls, which is how the rdma cgroup refuses. */
+/**
+ * Returns the hint for EAGAIN from the kernel's RDMA calls, which is how an rdma cgroup refuses.
+ */
 export function refusedObjectHint(): string {
   return exhaustedCgroupHint() ?? (cgroupHidesAncestors() ? CGROUP_HINT : RETRY_HINT);
 }
 
-/** Where the errno tells more than the caller knows, its hint replaces `given`. */
+/**
+ * Picks the hint for a failed call. Where the errno tells more than the caller knows, the errno's
+ * hint replaces `given`.
+ */
 function hintFor(syscall: string, code: number, given: string | undefined): string | undefined {
   if (code === errno.EAGAIN && syscall === 'pthread_create') {
     return 'The process cannot start a thread. See ulimit -u, pids.max and its memory, and try again.';
@@ -158,12 +169,15 @@ function hintFor(syscall: string, code: number, given: string | undefined): stri
   return given ?? shortageHint(code);
 }
 
-/** The shape in which the addon throws, for a call that returned its errno instead. */
+/** Makes an error like those that the addon throws, for a call that returned its errno instead. */
 export function failedCall(syscall: string, code: number): Error {
   return Object.assign(new Error(syscall), { syscall, errno: code });
 }
 
-/** Words a native failure as "Cannot <action>: ...". Other errors pass through. */
+/**
+ * Turns a native failure into an error that reads "Cannot <action>: ...". Other errors are returned
+ * unchanged.
+ */
 export function systemError(
   thrown: unknown,
   action: string,
@@ -181,7 +195,10 @@ export function systemError(
   return new RdmaError(code, message, { errno: number, syscall, hint });
 }
 
-/** For errors thrown by a user's handler: they surface as usual, but not through our own loop. */
+/**
+ * Rethrows the error of a user's handler on the next tick. The error becomes an uncaught exception
+ * without unwinding the library's loop.
+ */
 export function rethrowLater(error: unknown): void {
   nextTick(() => {
     throw error;

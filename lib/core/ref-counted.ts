@@ -14,14 +14,14 @@ export abstract class RefCounted<
     void super.closed.then(() => this.#hold.end());
   }
 
-  /** Keeps the process alive while this is open, which is the default. */
+  /** Keeps the process alive while this resource is open, which is the default. */
   ref(): this {
     this.#isReferenced = true;
     this.updateHold();
     return this;
   }
 
-  /** Lets the process exit while this is open. */
+  /** Lets the process exit while this resource is open. */
   unref(): this {
     this.#isReferenced = false;
     this.updateHold();

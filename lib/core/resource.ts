@@ -31,11 +31,14 @@ const DEFAULT_CLOSE_TIMEOUT = 5000;
 
 export interface CloseOptions {
   /**
-   * Milliseconds to wait for outstanding work before failing it. Default 5000. Of several calls,
-   * on this resource or on its parents, the earliest deadline applies.
+   * Milliseconds to wait for outstanding work before failing it. Default 5,000. If the resource or
+   * its parents are closed several times, the earliest deadline applies.
    */
   timeout?: number;
-  /** Stops the wait: the resource is destroyed, and `close()` rejects with an AbortError. */
+  /**
+   * Ends the wait when it fires. The resource is then destroyed, and `close()` rejects with an
+   * `AbortError`.
+   */
   signal?: AbortSignal;
 }
 
@@ -45,7 +48,7 @@ export type AnyResource = Resource<any>;
 
 const DESTROYED: Deadline = { at: -Infinity, timeout: 0 };
 
-/** Open resources that have no parent. Everything else that is open is reachable from them. */
+/** The open resources that have no parent. Every other open resource is reachable from them. */
 const roots = new Set<AnyResource>();
 
 function staleError(): RdmaError {
@@ -56,7 +59,7 @@ function staleError(): RdmaError {
   );
 }
 
-/** @internal Destroys all that a fork or a change of credentials has made useless. */
+/** @internal Destroys the resources that a fork or a change of credentials has made useless. */
 export function destroyStaleResources(): void {
   for (const root of roots) if (root.isStale()) root.destroy(staleError());
 }
@@ -88,7 +91,7 @@ export abstract class Resource<
     inspectAsJson(this);
   }
 
-  /** @internal `noun` is what messages call it. */
+  /** @internal `noun` is the resource's name in error messages. */
   constructor(noun: string, parents: readonly AnyResource[]) {
     super();
     this.#noun = noun;
@@ -96,17 +99,23 @@ export abstract class Resource<
     for (const parent of parents) parent.#children.add(this);
     if (parents.length === 0) roots.add(this);
     if (channels.open.hasSubscribers) {
-      // Later, when the subclass has finished constructing it.
+      // Publishing waits until the subclass's constructor has finished.
       queueMicrotask(() => channels.open.publish({ kind: noun, resource: this }));
     }
   }
 
-  /** Settles after teardown, with the failure that caused it or the work that it cut off. It never rejects. */
+  /**
+   * Resolves when the resource has closed, with the failure that closed it or an error about the
+   * work that closing cut off. It never rejects.
+   */
   get closed(): Promise<Error | undefined> {
     return this.#closed.promise;
   }
 
-  /** Refuses new work, waits for what is outstanding until a deadline, then releases everything. */
+  /**
+   * Closes the resource. The resource refuses new work, waits until the `timeout` for its
+   * outstanding work, and then frees what it holds.
+   */
   async close(closeOptions?: CloseOptions): Promise<void> {
     const given = options('options', closeOptions, ['timeout', 'signal']);
     const signal = checkSignal(given.signal);
@@ -121,7 +130,10 @@ export abstract class Resource<
     });
   }
 
-  /** Closes without waiting for outstanding work. `error` becomes the result of `closed`. */
+  /**
+   * Closes the resource without waiting for its outstanding work. `error` becomes the result of
+   * `closed`.
+   */
   destroy(error?: Error): void {
     if (error !== undefined && !isError(error)) throw wrongType('error', 'an Error', error);
     if (this.#phase === 'closed') return;
@@ -140,11 +152,18 @@ export abstract class Resource<
     return this.close();
   }
 
+  /**
+   * Returns the resource's state, its peer and its outstanding work, which is also what
+   * `console.log` prints. The result is for logs, and its keys may change between releases.
+   */
   toJSON(): Summary {
     return { state: this.#phase, ...errorField(this.#failure) };
   }
 
-  /** @internal 0 until the native object exists, and again once it is released. */
+  /**
+   * @internal The handle is 0 until the native object exists, and again once that object is
+   * released.
+   */
   get handle(): Handle {
     return this.#handle;
   }
@@ -169,7 +188,7 @@ export abstract class Resource<
     return this.#phase === 'closed';
   }
 
-  /** @internal Whether it waits for nothing any more. */
+  /** @internal Whether the resource is closing without waiting for any work. */
   get isDestroyed(): boolean {
     return this.#deadline === DESTROYED;
   }
@@ -179,7 +198,7 @@ export abstract class Resource<
     return this.#noun;
   }
 
-  /** @internal The earliest that any close has set. */
+  /** @internal The earliest deadline that any close has set. */
   protected get deadline(): Deadline {
     return this.#deadline;
   }
@@ -189,7 +208,7 @@ export abstract class Resource<
     return this.#closesWhenUnused;
   }
 
-  /** @internal Makes it close by itself when its last child has gone. */
+  /** @internal Makes the resource close by itself when its last child has gone. */
   closeWhenUnused(): void {
     this.#closesWhenUnused = true;
   }
@@ -199,7 +218,10 @@ export abstract class Resource<
     if (this.#closesWhenUnused && this.isOpen && this.#children.size === 0) await this.close();
   }
 
-  /** @internal If it is closing already, this can only bring its deadline forward. */
+  /**
+   * @internal Begins to close. If the resource is closing already, the call can only bring the
+   * deadline forward.
+   */
   startClosing(deadline: Deadline): void {
     if (this.isOpen) {
       this.#phase = 'closing';
@@ -211,26 +233,34 @@ export abstract class Resource<
     }
   }
 
-  /** @internal Only the first counts. */
+  /** @internal Records why the resource failed. Only the first failure is kept. */
   protected noteFailure(error: Error | undefined): void {
     if (error === undefined || this.#failure !== undefined) return;
     this.#failure = error;
     this.publishError(error);
   }
 
-  /** @internal Later, since a subscriber could call back into what is half done. */
+  /**
+   * @internal Publishes in a microtask, because a subscriber could call back into half-updated
+   * state.
+   */
   protected publishError(error: Error): void {
     if (!channels.error.hasSubscribers) return;
     queueMicrotask(() => channels.error.publish({ kind: this.#noun, resource: this, error }));
   }
 
-  /** @internal Costs a system call. */
+  /**
+   * @internal Whether a fork or a change of credentials has made the resource useless. Asking costs
+   * a system call.
+   */
   isStale(): boolean {
     if (this.#parents.length > 0) return this.#parents[0].isStale();
     return this.#handle !== 0 && native().isStale(this.#handle);
   }
 
-  /** @internal For calls off the data path. */
+  /**
+   * @internal Throws if the resource is closed or stale. The check is too slow for the data path.
+   */
   assertUsable(): void {
     if (this.isOpen && this.isStale()) destroyStaleResources();
     if (!this.isOpen) throw this.closedError();
@@ -243,7 +273,10 @@ export abstract class Resource<
     return new RdmaError('ERR_RDMA_CLOSED', `The ${this.#noun} is closed${why}`, { cause });
   }
 
-  /** @internal Words the failure of a native call on this resource, and notices staleness. */
+  /**
+   * @internal Turns the failure of a native call on this resource into an error. If the failure
+   * shows staleness, the stale resources are destroyed.
+   */
   explain(thrown: unknown, action: string, code?: RdmaErrorCode, hint?: string): Error {
     const refusal = isNativeError(thrown) ? thrown.errno : undefined;
     if (refusal === errno.ESTALE || (refusal === errno.EACCES && this.isStale())) {
@@ -270,7 +303,10 @@ export abstract class Resource<
     return result;
   }
 
-  /** @internal Gives it the native object that `create` makes. It is closed if this rejects. */
+  /**
+   * @internal Takes ownership of the native object that `create` makes. If `create` fails, the
+   * resource is closed.
+   */
   async adoptHandle(
     create: () => Promise<Handle>,
     explain: (thrown: unknown) => Error,
@@ -324,7 +360,7 @@ export abstract class Resource<
     for (const child of [...this.#children]) child.startClosing(this.#deadline);
   }
 
-  /** @internal Told when `destroy()` or another close shortens a close that is under way. */
+  /** @internal Called when `destroy()` or another close shortens a close that is under way. */
   protected onEarlierDeadline(): void {}
 
   /** @internal Runs when no child is left. */
@@ -339,7 +375,7 @@ export abstract class Resource<
 
   #applyDeadline(): void {
     this.#restartTimer?.();
-    // Those that are still open get the deadline when `windDown` comes to them.
+    // The children that are still open get the deadline when `windDown` closes them.
     for (const child of [...this.#children]) if (!child.isOpen) child.startClosing(this.#deadline);
     this.onEarlierDeadline();
   }
@@ -348,7 +384,10 @@ export abstract class Resource<
     return [...this.#children].filter((child) => child.isOpen);
   }
 
-  /** `openChildren` are those that close because this does, so their lost work is its own. */
+  /**
+   * `openChildren` close because this resource does, so their lost work counts as this resource's
+   * failure.
+   */
   async #tearDown(openChildren: AnyResource[]): Promise<void> {
     await this.windDown();
     await this.#lastCall;

@@ -6,7 +6,7 @@ import { type Linked, LinkedList } from './linked-list';
 import { clearTimeout, now, setTimeout } from './realm';
 
 export interface WaitOptions {
-  /** Ends the wait, with an AbortError. */
+  /** Aborts the call, which then rejects with an `AbortError`. */
   signal?: AbortSignal;
 }
 
@@ -28,7 +28,7 @@ export function checkSignal(signal: unknown): AbortSignal | undefined {
   return candidate;
 }
 
-/** Also throws if it has fired. */
+/** Checks a signal as `checkSignal` does, and also throws if the signal has fired. */
 export function liveSignal(signal: unknown): AbortSignal | undefined {
   const checked = checkSignal(signal);
   if (checked?.aborted) throw new AbortError(checked);
@@ -43,7 +43,10 @@ export interface Abortable {
   onAbort(error: AbortError): void;
 }
 
-/** Thousands of operations may share a signal. One listener serves them all. */
+/**
+ * The watchers of one signal. Thousands of operations may share a signal, so one listener serves
+ * them all.
+ */
 class Watches extends LinkedList<AbortWatch> {
   private readonly listener: Disposable;
 
@@ -91,7 +94,7 @@ export function watchAbort(signal: AbortSignal, target: Abortable): AbortWatch {
   return watch;
 }
 
-/** Returns the function that stops watching. */
+/** Calls `callback` when `signal` fires. Returns a function that stops watching. */
 export function onAbort(
   signal: AbortSignal | undefined,
   callback: Abortable['onAbort'],
@@ -101,14 +104,17 @@ export function onAbort(
   return () => watch.stop();
 }
 
-/** A timer for which Infinity means never. Returns the function that cancels it. */
+/** Starts a timer, for which Infinity means never. Returns a function that cancels the timer. */
 export function after(milliseconds: number, callback: () => void): () => void {
   if (milliseconds === Infinity) return ignore;
   const timer = setTimeout(callback, milliseconds);
   return () => clearTimeout(timer);
 }
 
-/** Rejects when `signal` fires. Its timer does not keep the process alive. */
+/**
+ * Waits for `milliseconds`, or rejects when `signal` fires. The timer does not keep the process
+ * alive.
+ */
 export function sleep(milliseconds: number, signal?: AbortSignal): Promise<void> {
   if (signal?.aborted) return Promise.reject(new AbortError(signal));
   let timer: NodeJS.Timeout;
@@ -116,7 +122,7 @@ export function sleep(milliseconds: number, signal?: AbortSignal): Promise<void>
   return abortable(slept, signal).finally(() => clearTimeout(timer));
 }
 
-/** When a wait must end, on the clock of `now`, and the timeout that set it. */
+/** The time at which a wait must end, on the clock of `now`, and the timeout that set that time. */
 export interface Deadline {
   readonly at: number;
   readonly timeout: number;
@@ -137,7 +143,9 @@ export class Deferred<T = void> {
   });
 }
 
-/** Waits for `promise`, but no longer than `milliseconds`. Says whether it settled in time. */
+/**
+ * Waits at most `milliseconds` for `promise`. The result says whether the promise settled in time.
+ */
 export function within(milliseconds: number, promise: Promise<unknown>): Promise<boolean> {
   return new Promise((resolve) => {
     const cancel = after(milliseconds, () => resolve(false));

@@ -5,7 +5,9 @@ import { memoryModelOf, queuePairMemory } from '../drivers/queue-memory';
 import type { EstimateOptions } from './api';
 import { CAPACITY_KEYS, checkCapacity, checkType } from './queues/settings';
 
-/** The kernel memory that one queue pair would take. It opens no device. */
+/**
+ * Estimates how many bytes of kernel memory one queue pair would take. The call opens no device.
+ */
 export function estimateQueuePairMemory(estimateOptions?: EstimateOptions): QueueMemoryEstimate {
   const given = options('options', estimateOptions, [
     ...CAPACITY_KEYS,

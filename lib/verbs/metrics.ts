@@ -3,39 +3,54 @@ import { counts, tcpBytes } from '../core/diagnostics';
 import { threadTotals } from './device/stats';
 
 export interface Metrics {
-  /** Connected now, by RDMA. Those beneath streams and channels count too. */
+  /** The RDMA connections that are open now, including those that carry sockets and channels. */
   connections: number;
-  /** Open now. */
+  /** The listeners that are open now. */
   listeners: number;
-  /** Open now. */
+  /** The queue pairs that are open now. */
   queuePairs: number;
-  /** What this thread has taken from that account of the budget. */
+  /** The bytes of pinned memory that this thread has taken from the budget. */
   pinnedBytes: number;
-  /** What this thread has taken from that account of the budget. */
+  /** The bytes of queue memory that this thread has taken from the budget. */
   queueBytes: number;
-  /** Sends, writes, reads, atomics and binds that have not settled. */
+  /** The sends, writes, reads, atomics and binds that have not yet settled. */
   outstandingSends: number;
-  /** Milliseconds for which the oldest of those has been on its device, or up to 100 less. */
+  /**
+   * How many milliseconds the oldest outstanding send has been on its device. The figure can be up
+   * to 100 ms too low.
+   */
   oldestSendAge: number;
-  /** So far: handshakes that succeeded. */
+  /** The RDMA connections that have been established so far. */
   connectionsOpened: number;
-  /** So far: the bytes of the sends, writes, reads and atomics that this side has completed, and those sent by the TCP fallback. */
+  /**
+   * The bytes of the sends, writes, reads and atomics that this side has completed so far, plus the
+   * bytes sent by the TCP fallback.
+   */
   bytesSent: number;
-  /** So far: the bytes of the receives, and those received by the TCP fallback. A peer's reads, and writes without immediate data, go unseen. */
+  /**
+   * The bytes that receives have taken so far, plus the bytes received by the TCP fallback. A
+   * peer's reads are not counted, nor are its writes without immediate data.
+   */
   bytesReceived: number;
-  /** So far: sends, writes, reads, atomics and binds that completed. */
+  /** The sends, writes, reads, atomics and binds that have completed so far. */
   sendCompletions: number;
-  /** So far: receives that completed. */
+  /** The receives that have completed so far. */
   receiveCompletions: number;
-  /** So far: connections and other queue pairs that failed, in their handshake or later. */
+  /** The connections and other queue pairs that have failed so far, in their handshake or later. */
   failures: number;
-  /** So far: requests that a listener could not serve, and clients that a channel server refused. */
+  /**
+   * The connection requests that a listener could not serve so far, plus the clients that a channel
+   * server has refused.
+   */
   requestErrors: number;
-  /** So far: sockets and channels that connected by TCP. */
+  /** The sockets and channels that have connected by TCP so far. */
   fallbacks: number;
 }
 
-/** This thread's totals, as plain numbers. It takes time in proportion to the open queue pairs. */
+/**
+ * Returns the totals of the calling thread, as plain numbers. The call takes time in proportion to
+ * the number of open queue pairs.
+ */
 export function metrics(): Metrics {
   const { stats, failed } = threadTotals;
   const { queuePairs, outstandingSends, oldestSendAge, sendCompletions, receiveCompletions } =

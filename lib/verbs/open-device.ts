@@ -32,7 +32,10 @@ function openContext(name: string | undefined): Context {
   return context;
 }
 
-/** Opens a new context that the caller owns, by default on the first device that is up. */
+/**
+ * Opens a device, and returns a new context that you must close. Without a `name`, the call opens
+ * the first device that has an active port.
+ */
 export function openDevice(name?: string): PublicContext {
   return openContext(name === undefined ? defaultDeviceName() : text('name', name));
 }

@@ -1,6 +1,7 @@
 /**
- * Fills the marked blocks of docs/api/ from the declarations, and checks that every function and
- * method has a section with its errors and a sample. Without --update it only compares.
+ * Fills the marked blocks of docs/api/ from the declarations. Without --update it only compares.
+ * It also checks that every function and method has a section with a description, its errors and a
+ * sample, that no table is empty, and that no internal name shows.
  */
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -13,6 +14,7 @@ import {
   commentOf,
   exported,
   find,
+  internalNames,
   isCallable,
   isRequired,
   membersOf,
@@ -23,9 +25,9 @@ import {
 
 const BLOCK = /<!-- api: (\S+) -->[^]*?<!-- \/api -->/g;
 const WIDTH = 100;
-/** docs/api.md has them once for every resource. */
+/** docs/api.md describes these members once, for every resource. */
 const COMMON = ['close', 'destroy', 'closed', 'toJSON', 'ref', 'unref'];
-/** Node's own documentation is their reference. */
+/** Node's own documentation is the reference for these exports. */
 const AS_IN_NODE = /^net#(connect|createConnection|createServer|Server|Socket|Stream|\w*Agent)\b/;
 
 const pages = ['api.md', ...readdirSync(join(ROOT, 'docs/api')).map((name) => `api/${name}`)].map(
@@ -35,6 +37,7 @@ const pages = ['api.md', ...readdirSync(join(ROOT, 'docs/api')).map((name) => `a
   },
 );
 const named = pages.flatMap(({ text }) => [...text.matchAll(BLOCK)].map(([, name]) => name));
+const faults: string[] = [];
 
 function wrap(signature: string): string {
   if (signature.length <= WIDTH) return signature;
@@ -44,12 +47,13 @@ function wrap(signature: string): string {
 
 function describeCall(name: string): string {
   const symbol = find(name);
+  if (commentOf(symbol) === '') faults.push(`${name} has no description.`);
   return ['```typescript', ...signaturesOf(symbol).map(wrap), '```', '', commentOf(symbol)].join(
     '\n',
   );
 }
 
-/** Leaves out what it inherits from a type that has a table of its own. */
+/** Gives a type's table, without the members that it inherits from a type with a table of its own. */
 function describeType(name: string): string {
   const isOptions = /Options$/.test(name);
   const elsewhere = named
@@ -68,6 +72,7 @@ function describeType(name: string): string {
         cell.replaceAll('|', '\\|'),
       );
     });
+  if (rows.length === 0) faults.push(`The table of ${name} is empty.`);
   return [[`\`${name.replace(/.*#/, '')}\``, 'Type', 'Meaning'], ['-', '-', '-'], ...rows]
     .map((row) => `| ${row.join(' | ')} |`)
     .join('\n');
@@ -105,7 +110,7 @@ function incompleteSections(text: string): string[] {
 
 async function main(): Promise<number> {
   const { update } = parseArgs({ options: { update: { type: 'boolean' } } }).values;
-  const faults = lackingSections();
+  faults.push(...lackingSections());
   for (const { path, text } of pages) {
     const filled = text.replace(BLOCK, (_, name: string) => {
       const body = isCallable(find(name)) ? describeCall(name) : describeType(name);
@@ -116,6 +121,7 @@ async function main(): Promise<number> {
     if (update) writeFileSync(path, formatted);
     else if (formatted !== text) faults.push(`${path} is not current. Run "npm run api".`);
   }
+  for (const name of internalNames) faults.push(`The reference shows the internal name ${name}.`);
   for (const fault of faults) console.error(fault);
   return faults.length === 0 ? 0 : 1;
 }

@@ -1,4 +1,7 @@
-/** What a completion says. The numbers are those of the verbs ABI, as in `ibv_wc`. */
+/**
+ * The codes in a completion, which is the device's report on a finished operation. The numbers are
+ * those of `ibv_wc`.
+ */
 
 export const Opcode = Object.freeze({
   SEND: 0,
@@ -32,7 +35,7 @@ export const Status = Object.freeze({
   GENERAL_ERR: 21,
 });
 
-/** `immediate` is -1 if there is none. */
+/** Takes the result of one `post*` call. `immediate` is -1 if the message had no immediate data. */
 export type CompletionHandler = (
   id: number,
   status: number,

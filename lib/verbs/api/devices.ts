@@ -1,11 +1,17 @@
 /** What devices report about themselves. */
 
-/** A device that is 'unsupported', such as EFA, can be opened and queried, and no more. */
+/**
+ * The kind of RDMA network. A device that is 'unsupported', such as EFA, can only be opened and
+ * queried.
+ */
 export type Transport = 'roce' | 'iwarp' | 'infiniband' | 'omnipath' | 'unsupported';
 
 export interface GidEntry {
   index: number;
-  /** Written as an IPv6 address. On RoCE an IPv4 address appears as `::ffff:a.b.c.d`. */
+  /**
+   * The port's RDMA address, written as an IPv6 address. On RoCE an IPv4 address appears as
+   * `::ffff:a.b.c.d`.
+   */
   gid: string;
   type: 'ib' | 'roce-v1' | 'roce-v2';
   /** The network interface, on Ethernet. The table also lists other network namespaces' GIDs. */
@@ -13,34 +19,39 @@ export interface GidEntry {
 }
 
 export interface PortInfo {
-  /** Counted from 1. */
+  /** The port's number, counted from 1. */
   port: number;
-  /** It carries traffic when it is 'active'. */
+  /** The port carries traffic only while it is 'active'. */
   state: 'down' | 'init' | 'armed' | 'active';
   /** 'roce', 'iwarp', 'infiniband', 'omnipath' or 'unsupported'. */
   transport: Transport;
-  /** The active MTU in bytes. */
+  /** The size in bytes of the largest packet now. */
   mtu: number;
-  /** The largest MTU that it supports. */
+  /** The largest `mtu` that the port supports, in bytes. */
   maxMtu: number;
-  /** Of one operation, in bytes. */
+  /** The size in bytes of the largest send, write or read. */
   maxMessageSize: number;
-  /** 0 on Ethernet. */
+  /** The port's address within its InfiniBand or Omni-Path subnet. It is 0 on Ethernet. */
   lid: number;
   /** Whether even a path within the subnet needs a GID. */
   needsGlobalRoute: boolean;
-  /** The entries in use. */
+  /**
+   * The port's GIDs, which are its global RDMA addresses. Unused entries of the table are left out.
+   */
   gids: GidEntry[];
 }
 
 export interface DeviceInfo {
-  /** Such as `mlx5_0`. */
+  /** The device's name, such as `mlx5_0`. */
   name: string;
-  /** Such as `0002:c903:0001:0203`. */
+  /** The device's unique id, such as `0002:c903:0001:0203`. */
   guid: string;
-  /** That of the first port. */
+  /** The transport of the device's first port. */
   transport: Transport;
-  /** Empty if the device cannot be opened. `openDevice` then says why. */
+  /**
+   * The device's ports. The list is empty if the device cannot be opened, and `openDevice` then
+   * says why.
+   */
   ports: PortInfo[];
 }
 
@@ -78,13 +89,16 @@ export type DeviceAttributes = DeviceInfo & DeviceLimits;
 export interface Capabilities {
   atomics: boolean;
   immediateData: boolean;
-  /** Address handles, joining queue pairs by hand, and as far as the next two say, UC and UD. */
+  /**
+   * Whether the device has address handles, and can join queue pairs by hand. UC and UD need this
+   * too.
+   */
   unreliable: boolean;
   unreliableConnected: boolean;
   unreliableDatagram: boolean;
   multicast: boolean;
   memoryWindowsType1: boolean;
-  /** Send-with-invalidate comes with these. */
+  /** A device that has these windows can also revoke one with a send. */
   memoryWindowsType2: boolean;
   sharedReceiveQueues: boolean;
   onDemandPaging: boolean;
@@ -110,26 +124,29 @@ export type QueuePairEventType =
   | 'lastReceiveReached';
 
 export interface Stats {
-  /** Sends, writes, reads, atomics and binds that have completed. */
+  /** The sends, writes, reads, atomics and binds that have completed. */
   sendCompletions: number;
-  /** The bytes of those. */
+  /** The bytes that the completed sends, writes, reads and atomics have moved. */
   sendBytes: number;
-  /** Receives that have completed. */
+  /** The receives that have completed. */
   receiveCompletions: number;
-  /** The bytes of those. */
+  /** The bytes that the completed receives have taken. */
   receiveBytes: number;
-  /** Operations that failed or were flushed. */
+  /** The operations that failed, or that the end of the queue pair cut off. */
   failures: number;
-  /** Not yet settled. */
+  /** The sends, writes, reads, atomics and binds that have not yet settled. */
   outstandingSends: number;
-  /** Posted, and not yet settled. */
+  /** The receives that are posted, and have not yet settled. */
   outstandingReceives: number;
-  /** Milliseconds for which the oldest send has been on the device, or up to 100 less. 0 if there is none. */
+  /**
+   * How many milliseconds the oldest outstanding send has been on the device. The figure can be up
+   * to 100 ms too low, and is 0 if no send is outstanding.
+   */
   oldestSendAge: number;
 }
 
 /** Totals over all the queue pairs that a context has had. */
 export interface ContextStats extends Stats {
-  /** Open now. */
+  /** The queue pairs that are open now. */
   queuePairs: number;
 }

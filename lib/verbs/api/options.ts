@@ -2,21 +2,25 @@
 import type { WaitOptions } from '../../core/waiting';
 
 export interface Access {
-  /** Whether receives and reads may fill it. Default true. */
+  /** Whether this side's receives and reads may fill the region. Default true. */
   localWrite?: boolean;
-  /** Whether a peer may read it. */
+  /** Whether a peer may read the region. */
   remoteRead?: boolean;
-  /** Whether a peer may write it. */
+  /** Whether a peer may write to the region. */
   remoteWrite?: boolean;
-  /** Whether a peer may use atomics on it. */
+  /** Whether a peer may use `fetchAdd` and `compareSwap` on the region. */
   remoteAtomic?: boolean;
-  /** Whether memory windows may lend parts of it. */
+  /** Whether memory windows may lend parts of the region. */
   windows?: boolean;
-  /** Pins nothing, and lets the device fault pages in. Few devices offer it. */
+  /**
+   * Pins no memory, and lets the device load each page when it needs that page. Few devices offer
+   * this.
+   */
   onDemand?: boolean;
   /**
-   * Lets the device reorder its writes to this memory, which is faster on some hosts. Data is then
-   * whole only once a completion says so: do not watch its last byte. Other devices ignore it.
+   * Lets the device reorder its writes to the region, which is faster on some hosts. The data is
+   * then whole only once the operation has completed, so do not watch the last byte to detect its
+   * arrival. A device without this feature ignores the option.
    */
   relaxedOrdering?: boolean;
 }
@@ -49,49 +53,65 @@ export interface DmaBuf {
 }
 
 export interface Path {
-  /** The peer's GID, or on RoCE its IP address. Needed on RoCE, and between subnets. */
+  /**
+   * The peer's GID (its global RDMA address), or on RoCE its IP address. Needed on RoCE, and
+   * between subnets.
+   */
   gid?: string;
-  /** The peer's LID. Needed on InfiniBand and Omni-Path. */
+  /** The peer's LID (its address within the subnet). Needed on InfiniBand and Omni-Path. */
   lid?: number;
-  /** The local GID or IP address to send from. Default: one of the peer's kind. */
+  /**
+   * The local GID or IP address to send from. Default: an address of the same kind as the peer's.
+   */
   sourceGid?: string;
-  /** From 0 to 15. Default 0. */
+  /** The class of service, from 0 to 15. Default 0. */
   serviceLevel?: number;
-  /** On RoCE, the IP type of service. */
+  /** On RoCE, the type-of-service byte of the IP header. */
   trafficClass?: number;
-  /** Default 64. */
+  /** How many routers a packet may pass. Default 64. */
   hopLimit?: number;
-  /** The most that the path carries, as a value of `enum ibv_rate`. Default 0: the port's rate. */
+  /**
+   * The highest rate at which to send, as a value of `enum ibv_rate`. The default, 0, is the port's
+   * rate.
+   */
   staticRate?: number;
-  /** Which of the local port's LIDs to send from, as the offset from its first. Default 0. */
+  /**
+   * Which of the local port's LIDs to send from, as an offset from the port's first LID. Default 0.
+   */
   pathBits?: number;
 }
 
 export interface PollingOptions {
   /**
-   * Microseconds to keep polling after a completion before sleeping. Timers and sockets still
-   * run meanwhile. Default 0. Infinity never sleeps.
+   * Microseconds to keep polling the device after a completion, which lowers latency and costs CPU.
+   * Timers and sockets still run meanwhile. `Infinity` polls for ever. Default 0.
    */
   spin?: number;
-  /** Take completions only when `poll()` is called. */
+  /** Handles completions only when you call `poll()`. Default false. */
   manual?: boolean;
 }
 
 export interface CompletionQueueOptions extends PollingOptions {
-  /** Room for the send and receive depths of all its queue pairs. Default 4095. */
+  /**
+   * How many completions the queue can hold. Each queue pair that uses the queue claims its
+   * `maxSendWr` and `maxRecvWr` of them. Default 4095.
+   */
   entries?: number;
 }
 
 export interface Capacity {
-  /** Sends, writes and reads on the device at once. Default 127. */
+  /** How many sends, writes and reads can be on the device at once. Default 127. */
   maxSendWr: number;
-  /** Receives posted at once. Default 127. */
+  /** How many receives can be posted at once. Default 127. */
   maxRecvWr: number;
-  /** Slices in one gather list. Default 1. */
+  /** How many slices one send, write or read can take as a list without a copy. Default 1. */
   maxSendSge: number;
-  /** Slices in one scatter list. Default 1. */
+  /** How many slices one receive can fill. Default 1. */
   maxRecvSge: number;
-  /** Messages up to this size travel inside their request. Default 48. */
+  /**
+   * Data of up to this many bytes is handed to the device inside the operation itself, which is
+   * faster. Default 48.
+   */
   maxInlineData: number;
 }
 
@@ -104,10 +124,16 @@ export type DeviceState = 'reset' | 'init' | 'rtr' | 'rts' | 'sqd' | 'sqe' | 'er
 
 export interface QueuePairAttributes {
   state: DeviceState;
-  /** What the peer may do through this queue pair, to regions that allow it too. */
+  /**
+   * What the peer may do through this queue pair. The region that the peer names must allow the
+   * same access.
+   */
   access: RemoteAccess;
   path: Path;
-  /** In bytes: 256, 512, 1024, 2048 or 4096. A connection on Omni-Path can have 8192. */
+  /**
+   * The size in bytes of the largest packet: 256, 512, 1024, 2048 or 4096. A connection on
+   * Omni-Path can have 8192.
+   */
   mtu: number;
   pkeyIndex: number;
   qkey: number;
@@ -122,45 +148,53 @@ export interface QueuePairAttributes {
   rnrRetryCount: number;
 }
 
-/** Plain JSON. Later releases keep reading this version, and fields that are unknown are ignored. */
+/**
+ * What a peer needs to join a queue pair by hand, as plain JSON. Later releases will still read
+ * this version, and unknown fields are ignored.
+ */
 export interface Endpoint {
   version: 1;
   type: QueuePairType;
   qpNumber: number;
-  /** The first packet sequence number that it sends. */
+  /** The sequence number of the first packet that the queue pair sends. */
   psn: number;
   gid: string;
   lid: number;
   mtu: number;
-  /** How many reads and atomics it takes at once. */
+  /** How many of its peer's reads and atomics the queue pair serves at once. */
   responderResources: number;
-  /** Only for UD. */
+  /** The key that datagrams to this queue pair must carry. Only a UD queue pair has one. */
   qkey?: number;
 }
 
 export interface JoinOptions extends WaitOptions {
-  /** Resends after a missing acknowledgement, 0 to 7. Default 6. */
+  /** How many times to resend a packet that is not acknowledged, from 0 to 7. Default 6. */
   retryCount?: number;
-  /** Resends to a peer with no receive posted, 0 to 7. Default 7, which is forever. */
+  /**
+   * How many times to resend a message to a peer that has no receive posted, from 0 to 7. The
+   * default, 7, means for ever.
+   */
   rnrRetryCount?: number;
-  /** The exponent n of a timeout of 4.096 µs × 2^n. Default 17, about half a second. */
+  /**
+   * Sets the wait for an acknowledgement to 4.096 µs × 2^`ackTimeout`. The default, 17, is about
+   * half a second.
+   */
   ackTimeout?: number;
-  /** As in a `Path`. */
+  /** The class of service, from 0 to 15. Default 0. */
   serviceLevel?: number;
-  /** As in a `Path`. */
+  /** On RoCE, the type-of-service byte of the IP header. */
   trafficClass?: number;
-  /** As in a `Path`. */
+  /** How many routers a packet may pass. Default 64. */
   hopLimit?: number;
-  /** As in a `Path`. */
+  /** The highest rate at which to send, as a value of `enum ibv_rate`. Default: the port's rate. */
   staticRate?: number;
 }
 
 export interface ReceiveBuffers {
-  /** The largest message, in bytes. */
+  /** The size in bytes of each receive buffer, and so of the largest message. */
   size: number;
   /**
-   * How many receives stay posted, and so how far the peer may run ahead of the reader. On iWARP a
-   * peer that runs further ahead ends the connection, which fails with `ERR_RDMA_QUEUE_FULL`.
+   * How many receives stay posted, and so how many messages the peer may send ahead of the reader.
    */
   count: number;
 }
@@ -168,26 +202,38 @@ export interface ReceiveBuffers {
 export type MessagesOptions = Partial<ReceiveBuffers> & WaitOptions;
 
 export interface ReadOptions extends WaitOptions {
-  /** Starts only when earlier reads and atomics have completed. */
+  /** Makes this operation wait until the earlier reads and atomics have completed. */
   fence?: boolean;
 }
 
 export interface WriteOptions extends ReadOptions {
-  /** A uint32 that the peer gets with its receive completion. Not on iWARP. */
+  /**
+   * A uint32, called immediate data, that the peer gets with a receive. A write that has this
+   * option uses up one of the peer's receives. Not available on iWARP.
+   */
   immediate?: number;
-  /** Marks the peer's completion as solicited. */
+  /**
+   * Marks the peer's completion as solicited. That matters only to a C peer which sleeps until such
+   * a completion.
+   */
   solicited?: boolean;
 }
 
 export interface EstimateOptions extends Partial<Capacity> {
-  /** Default: the machine's first. A device that is unknown gets the default model. */
+  /**
+   * The name of the device. Default: the machine's first device. An unknown device gets the default
+   * model.
+   */
   device?: string;
-  /** Default 'rc'. */
+  /** The type of the queue pair. Default 'rc'. */
   type?: QueuePairType;
-  /** Leaves the completion queue out. */
+  /** Leaves the completion queue out of the estimate, as for a queue pair that shares one. */
   sharedCq?: boolean;
-  /** Where sysfs is mounted, or a copy of another machine's. Default `/sys`. */
+  /** The folder where sysfs is mounted, or a copy of another machine's sysfs. Default `/sys`. */
   sysfs?: string;
-  /** The kernel release, which tells older hfi1 drivers from current ones. Default: this one. */
+  /**
+   * The kernel's release, which tells older hfi1 drivers from current ones. Default: that of the
+   * running kernel.
+   */
   kernel?: string;
 }

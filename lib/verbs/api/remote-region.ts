@@ -13,21 +13,25 @@ export interface RemoteRegionJson {
   rkey: number;
 }
 
-/** A slice on its way to the constructor, which need not check it. Its address is in `halves`. */
+/**
+ * Passes a slice to the constructor, which need not check it again. The slice's address is in
+ * `halves`.
+ */
 const part = { address: 0n, length: 0, rkey: 0 };
 /** Joins and splits an address, which bigint arithmetic does slowly. */
 const halves = new DataView(new ArrayBuffer(8));
 
 /** A peer's memory, as a target for reads and writes. It is immutable. */
 export class RemoteRegion implements RemoteRegionFields {
-  /** The size of the serialised form. */
+  /** How many bytes `toBytes` returns. */
   static readonly BYTES = 20;
 
   declare readonly address: bigint;
   declare readonly length: number;
   declare readonly rkey: number;
 
-  // As int32s, so that the data path needs neither a bigint nor a double.
+  // The address and the key are also kept as int32s, so that the data path needs neither a bigint
+  // nor a double.
   readonly #addressLow: number = 0;
   readonly #addressHigh: number = 0;
   readonly #key: number = 0;
@@ -62,7 +66,10 @@ export class RemoteRegion implements RemoteRegionFields {
     return this.#key;
   }
 
-  /** Reads what `toBytes` wrote. Further bytes, such as the padding of private data, are ignored. */
+  /**
+   * Creates a remote region from the bytes that `toBytes` returned. Any further bytes, such as the
+   * padding of private data, are ignored.
+   */
   static fromBytes(bytes: Uint8Array): RemoteRegion {
     if (!types.isUint8Array(bytes)) throw wrongType('bytes', 'a Uint8Array', bytes);
     if (bytes.length < RemoteRegion.BYTES) {
@@ -76,7 +83,10 @@ export class RemoteRegion implements RemoteRegionFields {
     });
   }
 
-  /** 20 bytes, big-endian: u64 address, u64 length, u32 rkey. */
+  /**
+   * Encodes the remote region as 20 bytes, to send to a peer. The bytes are a u64 address, a u64
+   * length and a u32 rkey, all big-endian.
+   */
   toBytes(): Buffer {
     const bytes = Buffer.alloc(RemoteRegion.BYTES);
     bytes.writeBigUInt64BE(this.address, 0);
@@ -85,12 +95,15 @@ export class RemoteRegion implements RemoteRegionFields {
     return bytes;
   }
 
-  /** The address is a decimal string, since JSON has no number that holds it. */
+  /**
+   * Returns the remote region as plain JSON. The address is a decimal string, because a JSON number
+   * cannot hold 64 bits.
+   */
   toJSON(): RemoteRegionJson {
     return { address: String(this.address), length: this.length, rkey: this.rkey };
   }
 
-  /** Reads what `toJSON` gave. */
+  /** Creates a remote region from the object that `toJSON` returned. */
   static fromJSON(json: RemoteRegionJson): RemoteRegion {
     const address: unknown = json?.address;
     if (typeof address !== 'string' || !/^\d{1,20}$/.test(address)) {
@@ -99,7 +112,10 @@ export class RemoteRegion implements RemoteRegionFields {
     return new RemoteRegion({ ...json, address: BigInt(address) });
   }
 
-  /** A part of it, by default up to its end. */
+  /**
+   * Returns the part of this remote region that starts at `offset`. By default the part runs to the
+   * region's end.
+   */
   slice(offset: number, length?: number): RemoteRegion {
     part.length = subrange('the remote region', this.length, offset, length);
     part.rkey = this.rkey;

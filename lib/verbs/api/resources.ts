@@ -53,107 +53,149 @@ export interface ContextEvents {
 export interface Context extends Resource<ContextEvents> {
   /** The device's name. */
   readonly name: string;
-  /** That of its first port. */
+  /** The transport of the device's first port. */
   readonly transport: Transport;
-  /** What it can do beyond reliable sends, writes and reads. */
+  /** What the device can do beyond reliable sends, writes and reads. */
   readonly capabilities: Readonly<Capabilities>;
-  /** The device's limits, and the present state of its ports. */
+  /** Returns the device's limits, and the present state of its ports. */
   query(): DeviceAttributes;
-  /** The present state and GID table of a port, counted from 1. */
+  /** Returns the present state and the addresses of one port. Ports are counted from 1. */
   queryPort(port?: number): PortInfo;
-  /** A port's partition keys, by index. */
+  /** Returns the partition keys of one port, in the order of the port's table. */
   queryPkeys(port?: number): number[];
-  /** The kernel's counters for a port, by their names in sysfs. They cover every process. In JSON they are decimal strings. */
+  /**
+   * Returns the kernel's counters for one port, under their names in sysfs. The counters cover
+   * every process. `JSON.stringify` turns them into decimal strings.
+   */
   portCounters(port?: number): Record<string, bigint>;
-  /** Its counts. */
+  /**
+   * Returns the counts of operations and bytes, summed over all the queue pairs that this context
+   * has had.
+   */
   stats(): ContextStats;
-  /** A domain for regions and queue pairs. */
+  /**
+   * Creates a protection domain, which is a group of regions and queue pairs that can be used
+   * together.
+   */
   createProtectionDomain(): ProtectionDomain;
-  /** A completion queue that several queue pairs can share. */
+  /** Creates a completion queue that several queue pairs can share. */
   createCompletionQueue(options?: CompletionQueueOptions): CompletionQueue;
 }
 
 export type Registrable = ArrayBufferView | ArrayBufferLike | MemorySlice;
 
-/** Regions and queue pairs that may be used together. A peer reaches only the domain it is in. */
+/**
+ * A group of regions and queue pairs that can be used together. A peer can reach only the domain of
+ * the queue pair that it is connected to.
+ */
 export interface ProtectionDomain extends Resource {
   readonly context: Context;
-  /** Registers new, zeroed memory. It takes time in proportion to `bytes`. */
+  /**
+   * Allocates and registers a region of zeroed memory. The call blocks the event loop for a time in
+   * proportion to `bytes`.
+   */
   allocate(bytes: number, access?: Access): MemoryRegion;
-  /** As `allocate`, but off the event loop. */
+  /** Allocates and registers a region as `allocate` does, without blocking the event loop. */
   allocateAsync(bytes: number, access?: Access & WaitOptions): Promise<MemoryRegion>;
   /**
-   * Registers exactly the bytes of a view, and keeps them from being freed until the region has
-   * closed. Given a region or slice, it registers the same pages again, as for a second device.
+   * Registers memory that you already have. The region covers exactly the bytes of the view, and
+   * keeps them from being freed until the region has closed. Given a region or a slice, the call
+   * registers the same pages again, for example for a second device.
    */
   register(memory: Registrable, access?: Access & WaitOptions): Promise<MemoryRegion>;
-  /** Registers device memory, such as a GPU's, that is exported as a dma-buf. `buffer` is empty. */
+  /**
+   * Registers the memory of a GPU or another device, which that device's driver has exported as a
+   * dma-buf. JavaScript cannot reach such memory, so the region's `buffer` is empty.
+   */
   registerDmaBuf(memory: DmaBuf, access?: Access & WaitOptions): Promise<MemoryRegion>;
-  /** Registers memory once, to hand out in slices. */
+  /** Creates a pool, which registers one block of memory and hands it out in slices. */
   createPool(options: PoolOptions): MemoryPool;
-  /** Default: type 2. */
+  /** Creates a memory window that lends nothing yet. The default `type` is 2. */
   createMemoryWindow(options?: { type?: 1 | 2 }): MemoryWindow;
-  /** Receives that many queue pairs draw on. */
+  /** Creates a queue of receives that many queue pairs can share. */
   createSharedReceiveQueue(options?: SharedReceiveQueueOptions): SharedReceiveQueue;
-  /** A UD queue pair makes and keeps its own, so this is only for sharing one or making it early. */
+  /**
+   * Creates an address handle, which is the device's record of the path to a datagram's
+   * destination. A UD queue pair creates its own handles, so you need this call only to share a
+   * handle, or to create one ahead of time.
+   */
   createAddressHandle(path: Path & { port?: number } & WaitOptions): Promise<AddressHandle>;
-  /** A queue pair that is joined to its peer by hand. Receives can be posted on it at once. */
+  /**
+   * Creates a queue pair that you join to its peer by hand. You can post receives on it at once.
+   */
   createQueuePair(options?: StandaloneQueuePairOptions): Promise<QueuePair>;
 }
 
 /** A range of registered memory. */
 export interface MemorySlice {
-  /** In bytes. */
+  /** The slice's size in bytes. */
   readonly length: number;
-  /** The memory itself. It stays readable after the region is closed. */
+  /** The slice's memory. It stays readable after the region has closed. */
   readonly buffer: Buffer;
   /**
-   * What a peer needs to reach this range. Its rkey opens the whole region, with the access that
-   * the region was given. The rkey of a slice from `pool.take()` opens that slice alone.
+   * The address, length and key that a peer needs to reach this slice. The key opens the whole
+   * region, with the access that the region was given. Only the key of a slice from `pool.take()`
+   * opens that slice alone.
    */
   readonly remote: RemoteRegion;
-  /** A part of it, by default up to its end. */
+  /**
+   * Returns the part of this slice that starts at `offset`, without a copy. By default the part
+   * runs to the slice's end.
+   */
   slice(offset: number, length?: number): MemorySlice;
-  /** The same range, for a second owner: a pool keeps it until both have released it. */
+  /**
+   * Returns the same slice for a second owner. A pool takes the memory back only when both owners
+   * have released it.
+   */
   retain(): RetainedSlice;
   toJSON(): Summary;
 }
 
 export interface RetainedSlice extends MemorySlice, Disposable {
   /**
-   * Gives it back to its pool, as soon as the operations that use it have settled. Its rkey
-   * dies at once, unless another owner has retained it. New operations are refused, on the slices
-   * made from it too. It does nothing the second time, or outside a pool.
+   * Gives the slice back to its pool, as soon as the operations that use the slice have settled.
+   * The slice's key stops working at once, unless another owner has retained the slice. New
+   * operations are refused, also on the parts that were cut from the slice. The call does nothing
+   * the second time, or for a slice that is not from a pool.
    */
   release(): void;
 }
 
 /** Either `bytes` or `buffer` is needed. */
 export interface PoolOptions extends Access {
-  /** How much new memory to register. */
+  /** How many bytes of new memory to register. Either this or `buffer` is needed. */
   bytes?: number;
-  /** In place of new memory, so that workers can reach the slices by their `buffer.byteOffset`. */
+  /**
+   * Existing memory to register in place of new memory. Worker threads that have this buffer can
+   * reach a slice by its `buffer.byteOffset`.
+   */
   buffer?: SharedArrayBuffer;
 }
 
 export interface TakeOptions extends WaitOptions {
-  /** False leaves an earlier taker's bytes in the slice, for code that overwrites them all. Default true. */
+  /**
+   * Whether to zero the slice. With false, the slice may still hold an earlier user's bytes, so you
+   * must overwrite all of it. Default true.
+   */
   zeroed?: boolean;
 }
 
-/** Slices of one registration. */
+/** One block of registered memory, which is handed out in slices. */
 export interface MemoryPool extends AsyncDisposable {
-  /** All of its memory. */
+  /** The region that holds all of the pool's memory. */
   readonly region: MemoryRegion;
-  /** The bytes that are free, which need not lie together. */
+  /** How many bytes are free. The free bytes need not be next to one another. */
   readonly available: number;
-  /** How many calls of `take` wait. */
+  /** How many calls of `take` are waiting for room. */
   readonly waiting: number;
   readonly closed: Promise<Error | undefined>;
-  /** Gives a slice of zeroed memory. While the pool is full it waits, first come, first served. */
+  /**
+   * Takes a slice of `length` zeroed bytes from the pool. While the pool has no room, calls wait,
+   * and are served in the order in which they came.
+   */
   take(length: number, options?: TakeOptions): Promise<RetainedSlice>;
   toJSON(): Summary;
-  /** Rejects the calls that wait, and closes the region. */
+  /** Closes the pool and its region, and rejects the calls of `take` that are waiting. */
   close(options?: CloseOptions): Promise<void>;
   destroy(error?: Error): void;
 }
@@ -164,32 +206,39 @@ export type Local = MemorySlice | readonly MemorySlice[];
 /** What a send or write takes. A typed array or DataView is copied at the call. */
 export type Source = MemorySlice | ArrayBufferView | readonly (MemorySlice | ArrayBufferView)[];
 
-/** Registered memory. One that no peer can reach is closed when it is garbage collected. */
+/** Registered memory. A region that has no remote access is closed when it is garbage collected. */
 export interface MemoryRegion extends MemorySlice, AsyncDisposable {
-  /** Its domain. */
+  /** The protection domain that the region belongs to. */
   readonly pd: ProtectionDomain;
-  /** What it was registered with. */
+  /** The access that the region was registered with. */
   readonly access: Readonly<Required<Access>>;
-  /** Settles once the memory is unpinned. It never rejects. */
+  /** Resolves once the region has closed and its memory is unpinned. It never rejects. */
   readonly closed: Promise<Error | undefined>;
-  /** Waits for its operations until a deadline, then fails the queue pairs that still use it. */
+  /**
+   * Closes the region. The call waits until the `timeout` for the region's operations, and then
+   * fails the queue pairs that still use the region.
+   */
   close(options?: CloseOptions): Promise<void>;
-  /** Fails the queue pairs that still use it, without waiting. */
+  /** Closes the region at once, and fails the queue pairs that still use it. */
   destroy(error?: Error): void;
   [Symbol.asyncDispose](): Promise<void>;
 }
 
 /** Lends a peer one slice of a region, under a key of its own that can be revoked. */
 export interface MemoryWindow extends Resource {
-  /** Its domain. */
+  /** The protection domain that the window belongs to. */
   readonly pd: ProtectionDomain;
-  /** Type 2 serves only the queue pair that bound it, and that peer can invalidate it with a send. */
+  /**
+   * A window of type 1 serves every peer of its domain. A window of type 2 serves only the queue
+   * pair that bound it, and that queue pair's peer can revoke it with a send.
+   */
   readonly type: 1 | 2;
-  /** What is lent, if anything. */
+  /** The memory that the window lends now, if any. */
   readonly remote: RemoteRegion | undefined;
   /**
-   * Lends `slice`, whose region needs the access `windows: true`, and gives what to tell the peer.
-   * While it is lent, the window closes with that region and with that queue pair.
+   * Lends `slice` to a peer, and resolves with the remote region to send to that peer. The slice's
+   * region needs the access `windows: true`. While the slice is lent, closing that region or the
+   * queue pair closes the window too.
    */
   bind(
     through: QueuePair | { qp: QueuePair },
@@ -197,8 +246,8 @@ export interface MemoryWindow extends Resource {
     access: RemoteAccess & WaitOptions,
   ): Promise<RemoteRegion>;
   /**
-   * Once this resolves, the key that was lent opens nothing, and the window can be bound again.
-   * A signal ends the wait, and the revocation goes on.
+   * Takes the lent slice back. Once the promise resolves, the key that was lent opens nothing, and
+   * the window can be bound again. A `signal` ends only the wait, and the revocation goes on.
    */
   revoke(options?: WaitOptions): Promise<void>;
 }
@@ -209,101 +258,132 @@ export interface AddressHandle extends Resource {
   readonly path: Readonly<Path>;
 }
 
-/** A peer's `endpoint` is one, and so is the `sender` of a received datagram. */
+/**
+ * Where a datagram goes. A peer's `endpoint` is a destination, and so is the `sender` of a received
+ * datagram.
+ */
 export interface Destination extends Path {
   qpNumber: number;
-  /** Default: the sending queue pair's own. */
+  /** The key that the destination expects. Default: the sending queue pair's own key. */
   qkey?: number;
-  /** In place of the path, from which the queue pair would make and keep a handle itself. */
+  /**
+   * An address handle to use in place of the path. Without one, the queue pair creates and keeps a
+   * handle for the path.
+   */
   addressHandle?: AddressHandle;
 }
 
 export interface CompletionQueue extends Resource {
-  /** Its device. */
+  /** The open device that the queue belongs to. */
   readonly context: Context;
-  /** Its size. */
+  /** How many completions the queue can hold. */
   readonly entries: number;
-  /** The entries that no queue pair has claimed. */
+  /** How many of the entries no queue pair has claimed. */
   readonly available: number;
   /**
-   * Posts what waits, then handles up to 256 completions now and returns their number.
-   * It returns 0 when called from a completion handler, or after close.
+   * Handles up to 256 completions now, and returns how many it handled. The call first posts the
+   * operations that were waiting for the end of the tick. It returns 0 inside a completion handler,
+   * and after the queue has closed.
    */
   poll(): number;
-  /** It cannot shrink below what its queue pairs have claimed. */
+  /**
+   * Changes how many completions the queue can hold. The queue cannot shrink below the entries that
+   * its queue pairs have claimed.
+   */
   resize(entries: number): void;
 }
 
 export interface SendOptions extends WriteOptions {
-  /** A type 2 window that the peer lent, which is revoked as this message arrives. */
+  /** A window of type 2 that the peer has lent. The window is revoked when this message arrives. */
   invalidate?: RemoteRegion;
-  /** For a UD queue pair. Default: the peer given to `connect()`. */
+  /** Where a UD queue pair sends the datagram. Default: the peer that was given to `connect()`. */
   to?: Destination;
 }
 
 export interface Received {
-  /** Of the message. */
+  /** The size of the message in bytes. */
   byteLength: number;
-  /** The sender's immediate data, if any. */
+  /** The `immediate` option that the sender gave, if any. */
   immediate?: number;
-  /** 'write' for a write with immediate data, whose bytes went to the region that it named. */
+  /**
+   * 'send' for a message. 'write' for a write with immediate data, whose bytes went to the region
+   * that the write named, and not to this receive's buffer.
+   */
   kind: 'send' | 'write';
-  /** On a UD queue pair: who sent it, ready to be the `to` of a reply. */
+  /** On a UD queue pair, the sender of the datagram. Pass it as `to` to reply. */
   sender?: Destination;
   /** The key of the window that this send has revoked. */
   invalidatedRkey?: number;
 }
 
 export interface Message extends Received {
-  /** A copy that the caller owns. Empty where `kind` is 'write'. */
+  /** A copy of the message, which you may keep. It is empty if `kind` is 'write'. */
   data: Buffer;
 }
 
 /** `spin` and `manual` apply to the completion queue that the library creates. */
 export interface QueuePairOptions extends Partial<Capacity>, PollingOptions {
-  /** Borrowed, as the queues are: they stay open when the queue pair closes. */
+  /**
+   * The protection domain to use. A domain or queue that you supply stays open when the queue pair
+   * closes. Default: a domain of the queue pair's own.
+   */
   pd?: ProtectionDomain;
-  /** Where its sends complete. Default: a queue of its own. */
+  /** The completion queue for sends, writes and reads. Default: a queue of the queue pair's own. */
   sendCq?: CompletionQueue;
-  /** Where its receives complete. Default: a queue of its own. */
+  /** The completion queue for receives. Default: a queue of the queue pair's own. */
   recvCq?: CompletionQueue;
-  /** In place of receives of its own. It brings its domain and its completion queue. */
+  /**
+   * A shared receive queue to receive from. The queue pair then uses the shared queue's domain, and
+   * its completion queue for receives.
+   */
   srq?: SharedReceiveQueue;
-  /** Buffers for `messages()`, posted as part of creation and so before the peer can send. */
+  /**
+   * The receive buffers for `messages()`. They are posted while the queue pair is created, and so
+   * before the peer can send.
+   */
   messages?: ReceiveBuffers;
 }
 
 export interface StandaloneQueuePairOptions extends Omit<QueuePairOptions, 'pd'>, WaitOptions {
-  /** Default 'rc'. Capitals are accepted too. */
+  /**
+   * Reliable connected ('rc'), unreliable connected ('uc') or unreliable datagram ('ud'), in lower
+   * or upper case. Default 'rc'.
+   */
   type?: QueuePairType | Uppercase<QueuePairType>;
-  /** Default: the first that is active. */
+  /** The device's port to use. Default: the first port that is active. */
   port?: number;
-  /** The local IP address or GID for `endpoint`. Default: on RoCE v2, IPv4 before IPv6. */
+  /**
+   * The local IP address or GID to put in `qp.endpoint`. On RoCE v2, the default prefers an IPv4
+   * address to an IPv6 address.
+   */
   sourceAddress?: string;
-  /** Its partition, as an index into `context.queryPkeys(port)`. Default 0. */
+  /** The queue pair's partition, as an index into `context.queryPkeys(port)`. Default 0. */
   pkeyIndex?: number;
   /** The key that datagrams to a UD queue pair must carry. Default 0x11111111. */
   qkey?: number;
 }
 
 export interface QueuePair extends Resource {
-  /** Its domain. */
+  /** The protection domain that the queue pair belongs to. */
   readonly pd: ProtectionDomain;
-  /** Where its sends complete. */
+  /** The completion queue for sends, writes and reads. */
   readonly sendCq: CompletionQueue;
-  /** Where its receives complete. */
+  /** The completion queue for receives. */
   readonly recvCq: CompletionQueue;
-  /** The shared queue that it receives from, if any. */
+  /** The shared receive queue that the queue pair receives from, if any. */
   readonly srq: SharedReceiveQueue | undefined;
-  /** What was asked for, and what the library enforces. */
+  /** The sizes that you asked for, which the library enforces. */
   readonly capacity: Readonly<Capacity>;
-  /** What the device granted, which can be more than `capacity`, or less inline data. */
+  /**
+   * The sizes that the device granted. They can be larger than `capacity`, and `maxInlineData` can
+   * also be smaller.
+   */
   readonly granted: Readonly<Capacity>;
   /** 'rc', 'uc' or 'ud'. */
   readonly type: QueuePairType;
   /** The device's port, counted from 1. */
   readonly port: number;
-  /** The number by which peers address it. */
+  /** The number by which peers address the queue pair. */
   readonly number: number;
   /** 'init', 'connecting', 'connected', 'closing' or 'closed'. */
   readonly state: QueuePairState;
@@ -315,30 +395,30 @@ export interface QueuePair extends Resource {
   onDrain: (() => void) | undefined;
 
   /**
-   * Joins an RC or UC queue pair to a peer's. Both sides must have done so before either sends.
-   * For UD, it sets where sends go by default.
+   * Joins an RC or UC queue pair to a peer's queue pair. Both sides must have joined before either
+   * side sends. On a UD queue pair, the call sets the default destination.
    */
   connect(peer: Endpoint, options?: JoinOptions): Promise<void>;
-  /** The attributes as the device has them. */
+  /** Returns the queue pair's attributes, as the device reports them. */
   query(): QueuePairAttributes;
   /**
-   * Changes the attributes given. Moving to 'error' closes the queue pair. A signal ends the wait,
-   * and the change may still take effect.
+   * Changes the given attributes, as `ibv_modify_qp` does. Moving to the state 'error' closes the
+   * queue pair. A `signal` ends only the wait, and the change may still take effect.
    */
   modify(attributes: Partial<QueuePairAttributes>, options?: WaitOptions): Promise<void>;
 
   /**
-   * Sends one message. Registered memory must stay unchanged until this settles.
-   * On iWARP it can resolve although the peer had no receive posted, and the message is lost.
+   * Sends one message, which uses up one of the peer's receives. Registered memory must stay
+   * unchanged until the promise settles. On iWARP, a send that has resolved may still be lost.
    */
   send(local: Source, options?: SendOptions): Promise<void>;
-  /** Writes all of `local` to the start of `remote`. */
+  /** Writes all of `local` into the peer's memory, at the start of `remote`. */
   write(local: Source, remote: RemoteRegion, options?: WriteOptions): Promise<void>;
-  /** Fills all of `local` from the start of `remote`. */
+  /** Reads the peer's memory from the start of `remote`, until `local` is full. */
   read(local: Local, remote: RemoteRegion, options?: ReadOptions): Promise<void>;
   /**
-   * Writes any number of ranges of `local` to `remote`, in order. All are checked before the first
-   * is posted, and one that continues the one before it on both sides joins it.
+   * Writes any number of ranges of `local` to `remote`, in order, under one promise. Every range is
+   * checked before the first is posted. Ranges that follow one another in both memories are merged.
    */
   writeMany(
     local: MemorySlice,
@@ -346,16 +426,25 @@ export interface QueuePair extends Resource {
     ranges: Ranges,
     options?: WaitOptions,
   ): Promise<void>;
-  /** Fills ranges of `local` from `remote`, as `writeMany` writes them. */
+  /**
+   * Reads any number of ranges of `remote` into `local`, under one promise. `ranges` is as for
+   * `writeMany`.
+   */
   readMany(
     local: MemorySlice,
     remote: RemoteRegion,
     ranges: Ranges,
     options?: WaitOptions,
   ): Promise<void>;
-  /** Adds to the 64-bit word at the start of `remote`, and gives its earlier value. */
+  /**
+   * Atomically adds `amount` to the 64-bit word at the start of `remote`, and resolves with the
+   * word's earlier value.
+   */
   fetchAdd(remote: RemoteRegion, amount: bigint, options?: ReadOptions): Promise<bigint>;
-  /** Stores `desired` if the word equals `expected`, and gives its earlier value either way. */
+  /**
+   * Atomically stores `desired` in the 64-bit word at the start of `remote`, if that word equals
+   * `expected`. Either way, the call resolves with the word's earlier value.
+   */
   compareSwap(
     remote: RemoteRegion,
     expected: bigint,
@@ -363,17 +452,21 @@ export interface QueuePair extends Resource {
     options?: ReadOptions,
   ): Promise<bigint>;
   /**
-   * Posts a receive at once. Aborting it destroys the queue pair. On iWARP a message that finds no
-   * receive ends the connection, and siw gives no sign that tells this from a close by the peer.
+   * Posts `local` as the buffer for one message, and resolves when a message has arrived in it.
+   * Aborting a receive destroys the queue pair.
    */
   recv(local: Local, options?: WaitOptions): Promise<Received>;
   /**
-   * Posts `count` receives of `size` bytes now, and keeps them posted. A later call carries on with
-   * the same buffers. The iteration ends when the connection closes, and throws if it failed.
+   * Returns an iterator over the peer's messages. The call posts `count` receives of `size` bytes
+   * at once, and keeps them posted. A later call continues with the same buffers. The iteration
+   * ends when the connection closes, and throws if the connection has failed.
    */
   messages(options?: MessagesOptions): AsyncIterableIterator<Message>;
 
-  /** As `send`, for a part of `local`. False means that the queue is full, or closed. */
+  /**
+   * Sends `length` bytes of `local`, from `offset` on, as one message. Returns false if the send
+   * queue is full or closed.
+   */
   postSend(
     id: number,
     local: MemorySlice,
@@ -381,7 +474,10 @@ export interface QueuePair extends Resource {
     length: number,
     immediate?: number,
   ): boolean;
-  /** As `write`, for a part of `local`. */
+  /**
+   * Writes `length` bytes of `local`, from `offset` on, to `remote` at `remoteOffset`. Returns
+   * false if the send queue is full or closed.
+   */
   postWrite(
     id: number,
     local: MemorySlice,
@@ -391,7 +487,10 @@ export interface QueuePair extends Resource {
     remoteOffset: number,
     immediate?: number,
   ): boolean;
-  /** As `read`, into a part of `local`. */
+  /**
+   * Reads `length` bytes of `remote`, from `remoteOffset` on, into `local` at `offset`. Returns
+   * false if the send queue is full or closed.
+   */
   postRead(
     id: number,
     local: MemorySlice,
@@ -400,36 +499,53 @@ export interface QueuePair extends Resource {
     remote: RemoteRegion,
     remoteOffset: number,
   ): boolean;
-  /** Posts a receive into a part of `local`. False means that the queue is full, or closed. */
+  /**
+   * Posts `length` bytes of `local`, from `offset` on, as the buffer for one message. Returns false
+   * if the receive queue is full or closed.
+   */
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean;
-  /** Posts now what would be posted at the end of this tick. */
+  /**
+   * Hands the device, right now, the operations that would otherwise wait for the end of this tick.
+   */
   flush(): void;
-  /** Handles its completion queues' completions now, and returns how many there were. */
+  /**
+   * Handles the completions in the queue pair's completion queues now, and returns how many there
+   * were.
+   */
   poll(): number;
 
-  /** A UD queue pair gets the datagrams sent to this group. */
+  /** Makes a UD queue pair receive the datagrams that are sent to a multicast group. */
   attachMulticast(group: Pick<Path, 'gid' | 'lid'>): void;
-  /** Undoes `attachMulticast`. */
+  /** Stops a UD queue pair from receiving the datagrams of a multicast group. */
   detachMulticast(group: Pick<Path, 'gid' | 'lid'>): void;
-  /** Its counts. */
+  /** Returns the queue pair's counts of operations and bytes. */
   stats(): Stats;
 }
 
 export interface SharedReceiveQueueOptions {
-  /** Receives posted at once. Default: the pool's `count`, or 1023. */
+  /** How many receives can be posted at once. Default: `messages.count`, or else 1023. */
   maxRecvWr?: number;
-  /** Slices in one scatter list. Default 1. */
+  /** How many slices one receive can fill. Default 1. */
   maxRecvSge?: number;
-  /** Where its receives complete. Default: a queue of its own. */
+  /** The completion queue for the receives. Default: a new queue. */
   cq?: CompletionQueue;
-  /** A pool that refills itself, and delivers each message to `messages()` of its queue pair. */
+  /**
+   * Receive buffers that the library keeps posted. Each message is delivered to `messages()` of the
+   * queue pair that it came to.
+   */
   messages?: ReceiveBuffers;
-  /** Unread messages of the pool that one queue pair may have before it is failed. Default 1024. */
+  /**
+   * With `messages`, how many unread messages one queue pair may have. A queue pair that gets more
+   * fails. Default 1024.
+   */
   maxUnread?: number;
 }
 
 export interface SharedReceiveQueueEvents {
-  /** Fewer receives are posted than `setLimit()` asked for. It fires once for each call. */
+  /**
+   * Fewer receives are posted than the count given to `setLimit()`. The event fires once for each
+   * call of `setLimit()`.
+   */
   limit: [];
 }
 
@@ -437,24 +553,36 @@ export interface SharedReceived extends Received {
   qp: QueuePair;
 }
 
-/** Receives that many queue pairs draw on, so that each need not hold buffers of its own. */
+/**
+ * A queue of receives that many queue pairs share, so that each need not hold buffers of its own.
+ */
 export interface SharedReceiveQueue extends Resource<SharedReceiveQueueEvents> {
-  /** Its domain. */
+  /** The protection domain that the queue belongs to. */
   readonly pd: ProtectionDomain;
-  /** Where its receives complete. */
+  /** The completion queue for the receives. */
   readonly cq: CompletionQueue;
   /** How many receives are posted. */
   readonly posted: number;
-  /** For `postRecv`. Within it, `currentQueuePair` is the one that received. */
+  /** Called once for each `postRecv` call that returned true. */
   onCompletion: CompletionHandler | undefined;
-  /** Within `onCompletion`, the one that received. */
+  /** While `onCompletion` runs, the queue pair that the message came to. */
   readonly currentQueuePair: QueuePair | undefined;
-  /** Aborting it destroys the shared queue, and so its queue pairs. */
+  /**
+   * Posts `local` as the buffer for one message to any of the queue pairs, and resolves when a
+   * message has arrived in it. Aborting the receive destroys the shared queue, and so all its queue
+   * pairs.
+   */
   recv(local: Local, options?: WaitOptions): Promise<SharedReceived>;
-  /** False means that the queue is full, or closed. */
+  /**
+   * Posts `length` bytes of `local`, from `offset` on, as the buffer for one message to any of the
+   * queue pairs. Returns false if the queue is full or closed.
+   */
   postRecv(id: number, local: MemorySlice, offset: number, length: number): boolean;
   /** Lets the process exit although receives are posted. */
   unref(): this;
-  /** Asks for one `'limit'` event, when fewer than `count` receives are left. 0 cancels. */
+  /**
+   * Asks for one `'limit'` event, which fires when fewer than `count` receives are left. A `count`
+   * of 0 cancels the request.
+   */
   setLimit(count: number): void;
 }
