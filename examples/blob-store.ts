@@ -1,4 +1,4 @@
-// Files by their hash, with a copy on each of several servers. All sides need the same BLOB_KEY.
+// Stores files under their hashes, with a copy on each server. All sides need the same BLOB_KEY.
 //   node blob-store.js server 192.0.2.1 7472 blobs            (on each of three hosts)
 //   node blob-store.js client 192.0.2.1,192.0.2.2,192.0.2.3 7472 put FILE
 import { createHash, createHmac, randomUUID, timingSafeEqual } from 'node:crypto';
@@ -11,7 +11,7 @@ import { pipeline } from 'node:stream/promises';
 import { connectChannel, createBalancer, listenChannels, ReplyError } from 'node-rdma/channel';
 import { run } from './command-line';
 
-/** Proves that this side has the key, which never crosses the wire. */
+/** Signs the challenge, which proves that this side has the key without sending the key. */
 function credentials(challenge: Buffer): Buffer {
   if (!process.env.BLOB_KEY) throw new Error('Set BLOB_KEY to the shared key.');
   return createHmac('sha256', process.env.BLOB_KEY).update(challenge).digest();

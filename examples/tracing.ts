@@ -20,7 +20,8 @@ subscribe('node-rdma:call:start', (message) => {
   const kind = isCaller ? SpanKind.CLIENT : SpanKind.SERVER;
   const span = trace.getTracer('node-rdma').startSpan(call.method ?? 'call', { kind }, parent);
   spans.set(call, span);
-  // The caller's headers go to the peer, and the handler's to `traced`.
+  // On the caller's side, these headers are sent to the peer. On the handler's side, `traced` reads
+  // them.
   propagation.inject(trace.setSpan(parent, span), call.headers);
 });
 
@@ -31,7 +32,9 @@ subscribe('node-rdma:call:end', (message) => {
   span?.end();
 });
 
-/** Wraps a handler, so that the spans of its own work are children of its call's. */
+/**
+ * Wraps a handler, so that the spans of the handler's own work become children of the call's span.
+ */
 export function traced<Input, Result>(
   handler: (input: Input, call: RequestContext) => Result,
 ): typeof handler {

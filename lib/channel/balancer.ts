@@ -19,9 +19,12 @@ import { createStream } from './stream';
 import { Target, type TargetOwner } from './target';
 
 const MAX_TARGETS = 1024;
-/** A call that ends every server it reaches must not reach them all. */
+/**
+ * Limits the attempts of an idempotent call, so that a call which crashes servers cannot crash them
+ * all.
+ */
 const MAX_SENDS = 3;
-/** A call counts as one more for each of these that it sends or has room to receive. */
+/** In a target's work, a call counts once more for each 64 KiB that it sends or can receive. */
 const BYTES_PER_CALL = 64 << 10;
 
 /** What the balancer keeps of a call between its attempts. */
@@ -30,7 +33,7 @@ interface Job {
   sends: number;
   attempt: Operation | undefined;
   abortError?: Error;
-  /** Cancels the timer of its wait for a target. */
+  /** Cancels the timer that limits the call's wait for a target. */
   stopWaiting: (() => void) | undefined;
 }
 
@@ -40,7 +43,7 @@ export class Balancer extends RefCounted implements api.Balancer, OperationOwner
   readonly delays: Delays;
 
   #targets = new Map<string, Target>();
-  /** With those that have been taken off the list, and still finish their calls. */
+  /** Every target, including the removed ones that are still finishing their calls. */
   readonly #running = new Set<Target>();
   readonly #waiting = new LinkedList<Operation>();
   readonly #jobs = new Map<Operation, Job>();
@@ -149,7 +152,10 @@ export class Balancer extends RefCounted implements api.Balancer, OperationOwner
     this.#dispatch(call);
   }
 
-  /** Of the targets with the least work, the one that has gone longest without a call. */
+  /**
+   * Picks the connected target with the least work. A tie goes to the target that has waited
+   * longest for a call.
+   */
   #choose(): Target | undefined {
     let best;
     for (const target of this.#targets.values()) {
@@ -193,7 +199,8 @@ export class Balancer extends RefCounted implements api.Balancer, OperationOwner
     job.attempt = undefined;
     if (error.sent) job.sends++;
     call.isSent = job.sends > 0;
-    // The bytes of a stream are not kept, so it can move only while it has not begun.
+    // The balancer does not keep a stream's bytes, so a stream can change targets only before it
+    // has begun.
     const isSafe = call.flow
       ? attempt.id < 0
       : !error.sent || (job.isIdempotent && job.sends < MAX_SENDS);

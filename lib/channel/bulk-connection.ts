@@ -6,11 +6,11 @@ import { Staging, type StagingBuffer } from './staging';
 import { MAX_SEGMENTS } from './wire';
 
 /**
- * A transfer that is given up gets its memory back when the peer has answered for it. After this long
- * the connection is discarded instead.
+ * An abandoned transfer gets its memory back when the peer has answered the open grants. If the
+ * peer takes longer than this, the connection is discarded instead.
  */
 export const TAKE_BACK_MS = 250;
-/** The most that one piece has if any of it is copied. */
+/** The size limit of a piece that is copied in whole or in part. */
 export const STAGED_PIECE_BYTES = 256 << 10;
 const STAGING = { bufferBytes: STAGED_PIECE_BYTES, buffersPerRegion: 1, maxRegions: 256 };
 /** How many of the shared buffers one connection may hold in each direction. */
@@ -19,12 +19,18 @@ const [SEND_ID, RECEIVE_ID] = [0, 1];
 
 const stagings = new WeakMap<ProtectionDomain, Staging>();
 
-/** A part of a transfer that one grant covers. Each of its segments is one send, into one receive. */
+/**
+ * The part of a transfer that one grant covers. Each of the piece's segments is one send, into one
+ * receive.
+ */
 export class Piece {
   length = 0;
-  /** For each segment, where the device finds it. Undefined for one that is copied. */
+  /**
+   * For each segment, where the device finds its bytes. The entry is undefined for a segment that
+   * is copied.
+   */
   readonly places: ({ region: MemorySlice; offset: number } | undefined)[];
-  /** Has the copied segments, each at its offset in the piece. */
+  /** Holds the copied segments, each at its offset in the piece. */
   buffer: StagingBuffer | undefined;
   /** Whether the device uses the caller's own memory for any segment. */
   isDirect = false;
@@ -58,13 +64,13 @@ export class BulkConnection {
   readonly #conn: Connection;
   readonly #domain: LocalDomain;
   readonly #staging: Staging;
-  /** An empty send needs some memory of the domain to name. */
+  /** Even an empty send must name some memory of the domain. */
   readonly #nothing: MemorySlice;
   readonly #resume: () => void;
   readonly #sends = new Pieces();
   readonly #receives = new Pieces();
 
-  /** `resume` is called whenever a piece that had to wait may go. */
+  /** `resume` is called whenever a piece that had to wait may now be posted. */
   constructor(
     readonly number: number,
     conn: Connection,
@@ -95,14 +101,17 @@ export class BulkConnection {
     return MAX_SEGMENTS - this.#sends.segments;
   }
 
-  /** Takes back every piece from the device, which nothing else can do without the peer's help. */
+  /**
+   * Destroys the connection, which is the only way to take pieces back from the device without the
+   * peer's help.
+   */
   discard(): void {
     this.#conn.destroy();
   }
 
   /**
-   * Finds the device a place for each segment of `piece`. Gives 'later' if that must wait, and
-   * 'never' if there is no pinned memory for it. Throws if the caller has detached its memory.
+   * Finds registered memory for each segment of `piece`. Returns 'later' if the piece must wait,
+   * and 'never' if there is no pinned memory for it. Throws if the caller has detached its memory.
    */
   place(piece: Piece, memory: Memory | undefined, isReceive: boolean): 'now' | 'later' | 'never' {
     const { places, segments } = piece;
@@ -133,7 +142,10 @@ export class BulkConnection {
     return 'now';
   }
 
-  /** Makes a piece to be sent one of empty segments, which use up the peer's receives. */
+  /**
+   * Turns an outgoing piece into empty segments, which only use up the receives that the peer has
+   * posted.
+   */
   empty(piece: Piece): void {
     piece.places.fill(undefined);
     piece.isDirect = false;
@@ -160,7 +172,9 @@ export class BulkConnection {
     }
   }
 
-  /** Copies the segments that have no place of their own, between `memory` and the piece's buffer. */
+  /**
+   * Copies the segments that are not in registered memory, between `memory` and the piece's buffer.
+   */
   copy({ places, segments, offset, buffer }: Piece, memory: Memory, isReceive: boolean): void {
     if (buffer === undefined) return;
     for (let index = 0, at = 0; index < segments.length; at += segments[index++]) {

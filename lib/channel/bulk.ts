@@ -1,4 +1,7 @@
-/** Opens a session's bulk connection when a transfer needs it, and closes it when it is idle. */
+/**
+ * Opens a session's bulk connection when a transfer needs one, and closes that connection when it
+ * is idle.
+ */
 import { randomBytes, timingSafeEqual } from 'node:crypto';
 import { connect, type Connection, listen, type QueuePairOptions } from '..';
 import { clearInterval, clearTimeout, now, setInterval, setTimeout } from '../core/realm';
@@ -12,33 +15,41 @@ import type { RdmaPath } from './link';
 import { Frame, MAX_SEGMENTS, protocolError } from './wire';
 
 const TOKEN_BYTES = 16;
-/** Transfers wait this long for the connection, and then go through the stream. */
+/**
+ * Transfers wait this long for the bulk connection, and then use the session's stream of frames
+ * instead.
+ */
 const PATIENCE_MS = 2000;
-/** After a failure to open, transfers go through the stream for this long. */
+/**
+ * After the bulk connection has failed to open, transfers use the stream of frames for this long.
+ */
 const RETRY_MS = 10_000;
 const IDLE_MS = 2000;
-/** Of earlier attempts, when a new one starts. */
+/** How many earlier attempts may still be closing when a new attempt starts. */
 const MAX_CLOSING = 2;
 
 type Opener = (queuePair: QueuePairOptions, signal: AbortSignal) => Promise<Connection>;
 
-/** From the first frame about one bulk connection until that connection has closed. */
+/** The life of one bulk connection, from the first frame about it until it has closed. */
 interface Attempt {
   readonly number: number;
   readonly stop: AbortController;
-  /** The server has said that it has heard the client on this connection. */
+  /**
+   * Resolves when the server has said that the client's first message has arrived on this
+   * connection.
+   */
   readonly confirmed: Deferred;
   connection?: BulkConnection;
 }
 
 /**
- * The server listens on a port of its own for each bulk connection, so that the connection comes to
- * this very thread also under `cluster`. A random token keeps any other client out.
+ * The server listens on a new port for each bulk connection, so that the connection reaches this
+ * same thread even under `cluster`. A random token keeps other clients out.
  */
 export class Bulk {
-  /** Set while it is ready for grants. */
+  /** The bulk connection, while it is ready for grants. */
   connection: BulkConnection | undefined;
-  /** How many segments the peer sends at a time. 0 if there can be no bulk connection. */
+  /** How many segments the peer can send at a time, or 0 if there can be no bulk connection. */
   maxSegments = 0;
   hasBeenOpen = false;
 
@@ -66,7 +77,10 @@ export class Bulk {
     this.#resume = resume;
   }
 
-  /** Starts to open it if need be. Returns whether it is open, or is worth waiting for. */
+  /**
+   * Starts to open the bulk connection if necessary. Returns whether the connection is open, or is
+   * worth waiting for.
+   */
   want(): boolean {
     if (this.connection !== undefined) return true;
     if (this.#attempt !== undefined || this.#isAsking) return this.#patience !== undefined;
@@ -105,7 +119,7 @@ export class Bulk {
     }
   }
 
-  /** Settles when nothing of it is left in the kernel. */
+  /** Closes the bulk connection for good, and resolves when the kernel has released it. */
   async close(): Promise<void> {
     this.maxSegments = 0;
     clearTimeout(this.#patience);
@@ -127,7 +141,8 @@ export class Bulk {
   }
 
   #start(number: number, open: Opener): void {
-    // A peer that makes one attempt after another must not pile up those that are still closing.
+    // A peer that makes one attempt after another must not pile up connections that are still
+    // closing.
     const earlier = Promise.all(this.#running);
     if (this.#running.size > MAX_CLOSING) {
       if (this.#writer.isCongested)
@@ -181,7 +196,7 @@ export class Bulk {
       }, IDLE_MS).unref();
       await abortable(conn.closed, signal);
     } catch {
-      // The stream can carry everything, so a failure here costs only speed.
+      // The stream of frames can carry every transfer, so a failure here costs only speed.
     }
     clearTimeout(deadline);
     clearInterval(idleTimer);
@@ -235,7 +250,7 @@ export class Bulk {
     });
   }
 
-  /** On iWARP a handshake runs to its end, since cutting it short can make siw panic. */
+  /** On iWARP a handshake gets no signal, because cutting a handshake short can make siw panic. */
   #forHandshake(signal: AbortSignal): AbortSignal | undefined {
     return this.#path!.conn.transport === 'iwarp' ? undefined : signal;
   }

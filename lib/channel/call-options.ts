@@ -1,9 +1,9 @@
-/** Checks what a caller gives beside the data. */
+/** Checks the method and the headers of a call. */
 import { optionsObject, outOfRange, text, wrongType } from '../core/arguments';
 import { type Fields, TAG_BYTES } from './fields';
 
 export const MAX_METHOD_BYTES = 256;
-/** Each header counts its name, its value and 6 bytes. */
+/** Each header counts as its name, its value and 6 more bytes. */
 const MAX_HEADERS_BYTES = 8 << 10;
 
 export const SEND_KEYS = ['signal', 'timeout'] as const;
@@ -29,7 +29,7 @@ export function checkHeaders(headers: unknown): Record<string, string> {
   throw outOfRange(`The headers have ${bytes} bytes, and the limit is ${MAX_HEADERS_BYTES}.`);
 }
 
-/** Undefined for a call that has neither. */
+/** Returns the checked method and headers, or undefined for a call that has neither. */
 export function fieldsOf({
   method,
   headers,

@@ -12,14 +12,17 @@ import type { Peer } from './peer';
 import type { StreamFlow } from './stream-flow';
 import { addCredit, costOf, Flag, Frame, protocolError } from './wire';
 
-/** This side's requests and streams. Each keeps its id until its answer, even if it was aborted. */
+/**
+ * Makes this side's requests and streams. A call keeps its id until its answer arrives, even if the
+ * call was aborted.
+ */
 export class Caller implements OperationOwner {
-  /** How many the peer lets be unanswered. */
+  /** How many unanswered calls the peer allows. */
   maxRequests = 0;
 
   readonly #peer: Peer;
   readonly #waiting = new LinkedList<Operation>();
-  /** By id. */
+  /** The unanswered calls, indexed by id. */
   readonly #calls: (Operation | undefined)[] = [];
   readonly #freeIds: number[] = [];
   #credit = 0;
@@ -28,7 +31,7 @@ export class Caller implements OperationOwner {
     this.#peer = peer;
   }
 
-  /** With those that were aborted. */
+  /** How many calls have no answer yet, including the aborted ones. */
   get unanswered(): number {
     return this.#calls.length - this.#freeIds.length + this.#waiting.length;
   }
@@ -103,7 +106,7 @@ export class Caller implements OperationOwner {
     }
   }
 
-  /** False if it must wait. */
+  /** Writes the call's first frame. Returns false if the call must wait. */
   #begin(call: Operation): boolean {
     const { writer, outgoing, stats } = this.#peer;
     const { size, source, flow } = call;

@@ -30,9 +30,12 @@ export interface Host {
   readonly server: AnyResource;
   readonly limits: Limits;
   readonly isFull: boolean;
-  /** Gives a client's identity, or something falsy to refuse it. It never rejects. */
+  /**
+   * Resolves with a client's identity, or with a falsy value to refuse the client. The promise
+   * never rejects.
+   */
   readonly admit: ((applicant: Applicant) => Promise<unknown>) | undefined;
-  /** False if nothing listens. */
+  /** Reports a handler's error. Returns false if the server has no listener for such errors. */
   onHandlerError(error: Error, channel: Channel, method: string | undefined): boolean;
   /** Called before the channel's first request. */
   onReady(channel: Channel): void;
@@ -44,7 +47,10 @@ export interface Connector {
   reconnect?: { retrier: Retrier; openLink(signal: AbortSignal): Promise<Link> };
 }
 
-/** What a channel's sessions share. It exists before the channel, which the first handshake creates. */
+/**
+ * The state that a channel's sessions share. This state exists before the channel, which the first
+ * handshake creates.
+ */
 interface Owner extends SessionOwner {
   channel: Channel;
   identity?: unknown;
@@ -56,28 +62,34 @@ export function noStats(): api.ChannelStats {
   return { ...sent, ...received, pending: 0, unanswered: 0, unread: 0, reconnects: 0 };
 }
 
-/** What outlives a connection: the unread messages, the counts, and the calls that wait for the next. */
+/**
+ * The part of a channel that outlives each connection: the unread messages, the counts, and the
+ * calls that wait for the next connection.
+ */
 export class Channel extends RefCounted implements api.Channel {
   readonly #settings: Settings;
   readonly #connector: Connector;
   readonly #owner: Owner;
   readonly #waiting = new LinkedList<Operation>();
   readonly #stopReconnecting = new AbortController();
-  /** With the end of each. Beside the latest, those of servers that are closing finish their calls. */
+  /**
+   * Each live session, with a promise of its end. Besides the latest session, earlier ones may
+   * still be finishing their calls to a server that is closing.
+   */
   readonly #sessions = new Map<Session, Promise<void>>();
-  /** Settles when its last connection has ended. */
+  /** Settles when the channel's last connection has ended. */
   #running!: Promise<void>;
-  /** The latest that was ready. */
+  /** The latest session that has finished its handshake. */
   #session: Session;
-  /** Settles when no connection so far can bring another message. */
+  /** Settles when none of the connections so far can deliver another message. */
   #messagesEnded: Promise<unknown> | undefined;
   #lastError: Error | undefined;
-  /** Messages that were dropped, though the channel has not failed. */
+  /** Reports messages that were dropped although the channel has not failed. */
   #loss: Error | undefined;
-  /** The next `send()` or `flush()` rejects with this. */
+  /** The next `send()` or `flush()` rejects with this error. */
   #untoldLoss: Error | undefined;
 
-  /** Greets the peer over `link`, which is closed if that fails. */
+  /** Runs the handshake over `link`, and closes the link if the handshake fails. */
   static async open(
     link: Link,
     settings: Settings,
@@ -232,7 +244,10 @@ export class Channel extends RefCounted implements api.Channel {
     else operation.fail(closedError(this.failure));
   }
 
-  /** Misuse rejects. The options come first, since their getters may close anything. */
+  /**
+   * Starts a request, a message or a flush, and reports misuse by rejecting. The options are read
+   * first, because their getters may close anything.
+   */
   #start(kind: Operation['kind'], data: unknown, given?: api.RequestOptions): Promise<unknown> {
     let into, operation;
     try {
@@ -299,7 +314,10 @@ export class Channel extends RefCounted implements api.Channel {
     this.startClosing(NEVER);
   }
 
-  /** Calls wait meanwhile, each until its own signal or timeout. Only a close ends the attempts. */
+  /**
+   * Reconnects until an attempt succeeds or the channel closes. Meanwhile each call waits, until
+   * its own signal or timeout.
+   */
   async #connectAgain(how: NonNullable<Connector['reconnect']>): Promise<void> {
     const attempt = async (signal: AbortSignal): Promise<void> =>
       new Session(await how.openLink(signal), this.#owner).start(this.#settings.timeout, signal);
@@ -312,7 +330,8 @@ export class Channel extends RefCounted implements api.Channel {
     if (this.#connector.reconnect !== undefined) this.#stopReconnecting.abort();
     if (this.isDestroyed) this.onEarlierDeadline();
     for (const session of sessions) session.close();
-    // Calls that wait for a connection have not begun, and no new one will come for them.
+    // The calls that wait for a connection have not begun, and no new connection will come for
+    // them.
     if (this.#waiting.length > 0) this.noteFailure(closedError());
     for (const operation of this.#waiting.toArray()) operation.flush(this.failure!);
     await this.untilDeadline(this.#running);
@@ -330,7 +349,10 @@ export class Channel extends RefCounted implements api.Channel {
       for (const session of this.#sessions.keys()) session.destroy(this.failure);
   }
 
-  /** A sender that awaits nothing more still gets the warning. */
+  /**
+   * Reports lost messages. The process warning reaches even a sender that never calls `send()`
+   * again.
+   */
   #onLoss(error: Error): void {
     this.#loss ??= error;
     this.#untoldLoss = error;

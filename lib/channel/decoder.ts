@@ -13,7 +13,10 @@ import {
   protocolError,
 } from './wire';
 
-/** The frame that is being handed over. Its bytes are valid only during that call. */
+/**
+ * The frame that the decoder is handing to its reader. The frame's bytes are valid only during that
+ * call.
+ */
 export class Incoming {
   type = Frame.Hello;
   flags = 0;
@@ -23,7 +26,7 @@ export class Incoming {
   fieldsBytes = 0;
   /** How many bytes of payload follow the fields. */
   payloadBytes = 0;
-  /** Has the payload at `at`. */
+  /** The buffer that holds the payload, from index `at` on. */
   bytes: Buffer = Buffer.alloc(0);
   at = 0;
   /** Whether `bytes` was allocated for this frame alone. */
@@ -33,7 +36,10 @@ export class Incoming {
     return (this.flags & Flag.Payload) !== 0;
   }
 
-  /** The payload to keep. It is not from Node's shared pool, where a transfer would take its neighbours too. */
+  /**
+   * Returns the payload in a Buffer that the caller may keep. The Buffer is not from Node's shared
+   * pool, where transferring it would take other Buffers' bytes along.
+   */
   take(): Buffer {
     if (this.isOwn && this.at === 0) return this.bytes;
     const payload = Buffer.allocUnsafeSlow(this.payloadBytes);
@@ -47,7 +53,7 @@ export interface FrameReader {
   readonly isOver: boolean;
   /** Until this is true, frames must be small. */
   readonly isReady: boolean;
-  /** A Data frame comes in as many parts as it arrived in. */
+  /** Takes one frame. A Data frame is handed over in as many parts as it arrived in. */
   onFrame(frame: Incoming): void;
 }
 
@@ -57,7 +63,10 @@ export class Decoder {
   readonly #frame = new Incoming();
   readonly #header = Buffer.alloc(HEADER_BYTES);
   #hasGreeting = false;
-  /** What is being filled: the header, or what follows it. Data is passed on instead. */
+  /**
+   * The buffer being filled, with a header or with the bytes after one. A Data frame's payload is
+   * passed on without buffering.
+   */
   #partial = this.#header;
   #filled = 0;
   #dataLeft = 0;
@@ -71,7 +80,7 @@ export class Decoder {
     return this.#partial !== this.#header && this.#frame.type === Frame.Message;
   }
 
-  /** Throws ERR_RDMA_PROTOCOL. */
+  /** Decodes the next bytes of the stream. Throws ERR_RDMA_PROTOCOL for a malformed frame. */
   push(bytes: Buffer, at: number, end: number): void {
     while (at < end && !this.#reader.isOver) {
       if (this.#dataLeft > 0) at = this.#passData(bytes, at, end);
@@ -100,7 +109,7 @@ export class Decoder {
     return at + count;
   }
 
-  /** Each bound holds before anything is allocated. */
+  /** Reads a header, and checks its sizes before anything is allocated for the frame. */
   #readHeader(bytes: Buffer, at: number): void {
     const frame = this.#frame;
     frame.id = wordAt(bytes, at + 4);

@@ -13,7 +13,8 @@ export interface ReplyErrorOptions {
 }
 
 const MAX_CODE_BYTES = 64;
-// Lets a handler throw the ReplyError of another realm, or of another copy of this package.
+// The brand lets a handler throw a ReplyError from another V8 context, or from another copy of this
+// package.
 const BRAND = Symbol.for('node-rdma.ReplyError');
 
 /** An error that a request handler throws on purpose. The caller sees its message and its code. */
@@ -48,7 +49,7 @@ export function failureOf(message: string, code?: string): Failure {
   return { text: Buffer.from(message).subarray(0, MAX_INLINE_BYTES), code };
 }
 
-/** Undefined for anything that the peer must not see. */
+/** Returns what to tell the peer about a ReplyError, and undefined for any other thrown value. */
 export function failureMeantForPeer(thrown: unknown): Failure | undefined {
   try {
     const { message, code } = thrown as ReplyError;
@@ -67,7 +68,10 @@ export function decodeError(frame: Incoming): RdmaError {
   return new RdmaError('ERR_RDMA_REMOTE', message, { remoteCode: code && escapeControls(code) });
 }
 
-/** Gives `error` with that `sent`, or a copy if another call has given it the other value. */
+/**
+ * Sets `error.sent`, and returns the error. Returns a copy instead if another call has already
+ * given the error the opposite value.
+ */
 export function withSent(error: Error, sent: boolean): Error {
   const known = Object.getOwnPropertyDescriptor(error, 'sent');
   if (known?.value === sent) return error;
@@ -81,7 +85,10 @@ export function withSent(error: Error, sent: boolean): Error {
   return Object.setPrototypeOf(copy, Object.getPrototypeOf(error) as object) as Error;
 }
 
-/** Shows a fault of the program's own function, for which nothing listens. */
+/**
+ * Emits a process warning for an error that the program's own function threw, when no listener
+ * takes that error.
+ */
 export function warnOf(thrower: string, error: Error): void {
   let [message, frames] = ['', ''];
   try {
@@ -91,7 +98,7 @@ export function warnOf(thrower: string, error: Error): void {
     // An error that cannot be read still gets its warning.
   }
   const detail = frames.split('\n').filter(Boolean).map(escapeControls).join('\n');
-  // The message often quotes the request.
+  // The message often quotes the peer's request, so its control characters are escaped.
   const warning = `${thrower} failed: ${escapeControls(message)}`;
   process.emitWarning(warning, { code: 'RDMA_HANDLER_FAILED', detail });
 }
@@ -101,7 +108,10 @@ export function closedError(cause?: Error): RdmaError {
   return new RdmaError('ERR_RDMA_CLOSED', message, { cause });
 }
 
-/** The server has said no to this client. Unlike other rejections, this one does not pass with time. */
+/**
+ * The server has refused this client. Unlike other rejections, this one will not go away if the
+ * client tries again.
+ */
 export class RefusalError extends RdmaError {
   constructor() {
     super('ERR_RDMA_REJECTED', 'The server has refused this client.', {

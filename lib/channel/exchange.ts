@@ -15,29 +15,32 @@ export class Exchange implements Linked<Exchange> {
   previous: Exchange | undefined;
   handler: RequestHandler | StreamHandler | undefined;
   data: Buffer | undefined;
-  /** The answer, where no handler is to give one. */
+  /** The error to answer with, if the answer is not to come from a handler. */
   refusal: Failure | undefined;
-  /** How many checks of `Pings` must have been answered before it starts. */
+  /** The value that `Pings.checks` must reach before the handler starts. */
   checks = 0;
-  /** Set once its handler has started. */
+  /** The context exists once the handler has started. */
   context: Context | undefined;
   trace: CallTrace | undefined;
-  /** While its async handler runs: the bytes that its reply is taken to need, and when that was guessed. */
+  /**
+   * While an async handler runs, the bytes that are reserved for its reply, and the tick of that
+   * reservation.
+   */
   guess = 0;
   guessedAt = 0;
-  /** These are for a large request. */
+  /** The next five fields are for a large request. */
   transfer: IncomingTransfer | undefined;
   unfetched: LinkedList<Exchange> | undefined;
   claim: Claim | undefined;
   poolWait: AbortController | undefined;
   slice: RetainedSlice | undefined;
-  /** These are for a stream. */
+  /** The next two fields are for a stream. */
   flow: StreamFlow | undefined;
   stream: HandlerStream | undefined;
 
   constructor(
     readonly id: number,
-    /** The credit that it took. */
+    /** The credit that the request took. */
     readonly cost: number,
     readonly fields: Fields,
   ) {}

@@ -4,7 +4,7 @@ import { protocolError } from './wire';
 export interface Fields {
   method?: string;
   headers?: Record<string, string>;
-  /** In milliseconds, at the moment `clock`. */
+  /** The milliseconds until the call's timeout, at the moment `clock`. */
   timeLeft?: number;
   /** The sender's monotonic clock, in milliseconds. */
   clock?: number;
@@ -33,11 +33,11 @@ const enum Tag {
   Token,
 }
 
-/** What each field has before its value. */
+/** The size of the tag and the length that come before each field's value. */
 export const TAG_BYTES = 3;
 export const NO_FIELDS: Readonly<Fields> = Object.freeze({});
 
-/** Larger than any frame's fields, which callers have checked. */
+/** The buffer is larger than the fields of any frame, whose sizes the callers have checked. */
 const scratch = Buffer.alloc(1 << 16);
 let end = 0;
 
@@ -63,7 +63,7 @@ function putWord(tag: Tag, value: number | undefined): void {
   close(tag, 4);
 }
 
-/** The result is valid until the next call. */
+/** Encodes into a shared buffer, so the result is valid only until the next call. */
 export function encodeFields(fields: Fields): Uint8Array {
   end = 0;
   putText(Tag.Method, fields.method);
@@ -111,7 +111,7 @@ export function decodeFields(bytes: Buffer, start: number, stop: number): Fields
     else if (tag === Tag.MaxSegments) fields.maxSegments = bytes.readUInt32LE(from);
     else if (tag === Tag.Token) fields.token = new Uint8Array(bytes.subarray(from, next));
   }
-  // Unlike an assignment, this takes "__proto__" for a name like any other.
+  // Unlike an assignment, fromEntries treats "__proto__" as a name like any other.
   if (headers.length > 0) fields.headers = Object.fromEntries(headers);
   return fields;
 }
@@ -136,7 +136,9 @@ export function decodeWords(bytes: Buffer, start: number, stop: number): number[
   return words;
 }
 
-/** Buffer's own methods spend more on their checks than a small call can spare. */
+/**
+ * Reads a little-endian u32. Buffer's own methods spend too long on their checks for a small call.
+ */
 export function wordAt(bytes: Buffer, at: number): number {
   return (bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24)) >>> 0;
 }

@@ -3,16 +3,19 @@ import type { Link } from './link';
 import { Flag, Frame, HEADER_BYTES, MAGIC, MAX_INLINE_BYTES } from './wire';
 
 const MIN_BYTES = 4096;
-/** A buffer that a burst has grown past this is given up once it is empty. */
+/** If a burst has grown the buffer past this size, the buffer is replaced once it is empty. */
 const KEPT_BYTES = 32 << 10;
-/** With more than this that the link has no room for, whatever can wait does. */
+/** Once this many bytes wait for the link, all traffic that can wait stops writing. */
 const CONGESTED_BYTES = 16 << 10;
-/** A payload of this size goes straight to the link, which spares it a copy. */
+/** A payload of at least this size goes straight to the link, which saves a copy. */
 const DIRECT_BYTES = 1024;
 
-/** The frames that the link has not yet taken. A tick's first goes at once, and the rest at its end. */
+/**
+ * Buffers the frames that the link has not yet taken. The first frame of a tick is sent at once,
+ * and the rest at the end of the tick.
+ */
 export class FrameWriter {
-  /** While it is set, the link is not flushed. */
+  /** While this flag is set, writing a frame does not flush the link. */
   corked = false;
   /** How many bytes of the stream the link has taken. */
   taken = 0;
@@ -37,12 +40,12 @@ export class FrameWriter {
     return this.#end - this.#start;
   }
 
-  /** How many bytes the stream has so far. */
+  /** How many bytes have been written to the stream so far. */
   get written(): number {
     return this.taken + this.#end - this.#start;
   }
 
-  /** How much of the stream can reach the peer without its program running, or this event loop. */
+  /** How many bytes of the stream can reach the peer without either program running again. */
   get assured(): number {
     return this.taken + this.#link.room;
   }
@@ -62,7 +65,10 @@ export class FrameWriter {
     this.#schedule();
   }
 
-  /** `type` may have flags in its second byte, from `withFlags`. A payload sets the length. */
+  /**
+   * Writes one frame. `type` may have flags in its second byte, from `withFlags`. A payload's size
+   * replaces `length`.
+   */
   write(type: Frame, id = 0, length = 0, fields?: Uint8Array, payload?: Uint8Array): void {
     if (this.#isStopped) return;
     const fieldsBytes = fields === undefined ? 0 : fields.length;
@@ -91,7 +97,7 @@ export class FrameWriter {
     this.#schedule();
   }
 
-  /** The link gets nothing more. */
+  /** Makes the writer ignore all further frames. */
   stop(): void {
     this.#isStopped = true;
   }
@@ -130,7 +136,9 @@ export class FrameWriter {
     this.#end += bytes.length;
   }
 
-  /** Gives the link what it has room for, and returns whether that was everything. */
+  /**
+   * Gives the link as many bytes as the link has room for. Returns whether the link took them all.
+   */
   #offer(): boolean {
     if (this.#end === 0) return true;
     const count = this.#link.put(this.#bytes, this.#start, this.#end);
@@ -154,7 +162,7 @@ export class FrameWriter {
   #makeRoom(size: number): void {
     if (this.#end + size <= this.#bytes.length) return;
     const unsent = this.#bytes.subarray(this.#start, this.#end);
-    // Twice what is needed, so that moving the bytes is rare.
+    // The buffer gets room for twice the unsent bytes, so that moving those bytes is rare.
     const wanted = 2 * unsent.length + size;
     if (wanted > this.#bytes.length) this.#allocate(wanted);
     this.#bytes.set(unsent);

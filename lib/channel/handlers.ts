@@ -1,4 +1,6 @@
-/** The program's handlers, by method, and whether the running code is one of them. */
+/**
+ * Finds the program's handler for a method, and tells whether the running code is inside a handler.
+ */
 import { optionsObject, wrongType } from '../core/arguments';
 import { checkMethod } from './call-options';
 
@@ -31,7 +33,9 @@ export interface Awaiter<Call> {
   onRejected(call: Call, thrown: unknown): void;
 }
 
-/** Its name is what `isInsideHandler` looks for. */
+/**
+ * Awaits a handler's result. `isInsideHandler` looks for this function's name in the stack trace.
+ */
 export async function awaitChannelHandler<Call>(
   result: unknown,
   awaiter: Awaiter<Call>,
@@ -47,8 +51,9 @@ export async function awaitChannelHandler<Call>(
 }
 
 /**
- * V8's stack traces go on through the functions that await the running one. AsyncLocalStorage could
- * tell too, but on Node 20 and 22 it slows down every promise of the process.
+ * Reads the stack trace, which V8 continues through the functions that await the running one.
+ * AsyncLocalStorage could give the answer too, but on Node 20 and 22 it slows down every promise of
+ * the process.
  */
 function isInsideHandler(): boolean {
   if (handlerCalls.depth > 0) return true;
@@ -59,9 +64,12 @@ function isInsideHandler(): boolean {
   return String(stack).includes(awaitChannelHandler.name);
 }
 
-/** A close waits for the running handlers, so one of those that waited for the close would wait for itself. */
+/**
+ * A close waits for the running handlers, so a handler that awaited the close would wait for
+ * itself. Inside a handler, the result therefore resolves at once.
+ */
 export function unlessInsideHandler(closing: Promise<void>): Promise<void> {
   if (!isInsideHandler()) return closing;
-  // Wrong options reject at once, and so win the race.
+  // If the options were wrong, `closing` has already rejected, and so wins the race.
   return Promise.race([closing, Promise.resolve()]);
 }

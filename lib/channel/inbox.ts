@@ -9,17 +9,29 @@ import type { Peer } from './peer';
 import { costOf, Frame, protocolError } from './wire';
 
 const MAX_WINDOW = 1 << 20;
-/** Large messages are fetched while those unread have less in all, or there is none. */
+/**
+ * A large message is fetched only if the unread ones then total at most this size, or if it is the
+ * only one.
+ */
 const LARGE_UNREAD_BYTES = 32 << 20;
-/** The sender hears that its messages were read after this long, if no other frame goes sooner. */
+/**
+ * The sender is told after this long that its messages were read, unless the news can go with an
+ * earlier frame.
+ */
 const CONFIRM_DELAY_MS = 5;
-/** What is still unread this long after the connection's end no longer counts against the limits. */
+/**
+ * Messages that are still unread this long after the connection has ended no longer count against
+ * the limits.
+ */
 const LINGER_MS = 10_000;
 
 class Arrival implements Letter, Linked<Arrival> {
   next: Arrival | undefined;
   previous: Arrival | undefined;
-  /** Undefined while it is on its way, and if it was withdrawn. */
+  /**
+   * The data is undefined while the message is on its way, and if the sender has withdrawn the
+   * message.
+   */
   data!: Buffer;
   transfer: IncomingTransfer | undefined;
   claim: Claim | undefined;
@@ -40,16 +52,22 @@ class Arrival implements Letter, Linked<Arrival> {
 export class Inbox {
   readonly #peer: Peer;
   readonly #mailbox: Mailbox;
-  /** From the oldest large message that is not yet whole. */
+  /**
+   * The messages that must wait for their turn: the oldest large message that is not yet whole, and
+   * all after it.
+   */
   readonly #arrivals = new LinkedList<Arrival>();
   readonly #unfetched = new Set<Arrival>();
   readonly #claimed = new Set<Arrival>();
-  /** What the peer has, and what the arrivals have taken. */
+  /** The credit that the peer still has, and the credit that the waiting arrivals have taken. */
   #credit = 0;
   #arrivingCost = 0;
   #fetchingBytes = 0;
   #nextNumber = 0;
-  /** How many messages the reader has come past, and how many of those the peer has been told of. */
+  /**
+   * How many messages the reader has taken or skipped, and how many of those the peer has been told
+   * of.
+   */
   #taken = 0;
   #told = 0;
   #isOpen = false;
@@ -72,14 +90,20 @@ export class Inbox {
     return this.#unfetched.size > 0 && this.#mailbox.readers > 0;
   }
 
-  /** Gives the peer its first credit. No earlier connection may still bring messages. */
+  /**
+   * Gives the peer its first credit. The caller waits until no earlier connection can still deliver
+   * a message.
+   */
   open(): void {
     this.#isOpen = this.#isDue = true;
     this.#mailbox.onReader = () => this.#unfetched.size > 0 && this.#peer.resume();
     this.#peer.resume();
   }
 
-  /** Readers get no message that came after one which was cut short. */
+  /**
+   * Drops the waiting arrivals, so that no reader gets a message which came after one that was cut
+   * short.
+   */
   stop(): void {
     this.#isOpen = false;
     for (const arrival of this.#arrivals.toArray()) this.#drop(arrival);
@@ -108,14 +132,18 @@ export class Inbox {
       onEnd: (memory, error) => {
         if (memory !== undefined) arrival.data = memory.views(memory.size) as Buffer;
         this.#unfetched.delete(arrival);
-        // A message that there is no memory for must not pass as a gap.
+        // Failing the channel keeps a message that could not be stored from being skipped in
+        // silence.
         if (error !== undefined) this.#peer.destroy(error);
         else this.#deliverInOrder();
       },
     });
   }
 
-  /** Gives credit, and starts transfers. Once closing, it declines those that it has no room for. */
+  /**
+   * Gives credit, and starts transfers. During a close, the call also declines the messages that
+   * there is no room for.
+   */
   advance(isClosing: boolean): void {
     if (!this.#isOpen) return;
     this.giveCredit();
@@ -154,7 +182,7 @@ export class Inbox {
     this.#credit += owed;
   }
 
-  /** False if it must wait. */
+  /** Starts to fetch a large message. Returns false if the message must wait. */
   #fetch(arrival: Arrival): boolean {
     const { size } = arrival.transfer!;
     const held = this.#fetchingBytes + this.#mailbox.largeBytes;

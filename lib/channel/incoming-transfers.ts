@@ -1,4 +1,6 @@
-/** The receiving end of large payloads: it grants room for one piece after another. */
+/**
+ * The receiving end of large payloads, which grants the sender room for one piece after another.
+ */
 import { LinkedList, type Linked } from '../core/linked-list';
 import { clearTimeout, setTimeout } from '../core/realm';
 import type { Bulk } from './bulk';
@@ -9,40 +11,55 @@ import { Memory, NO_CUTS } from './memory';
 import { TransferTable } from './transfer-table';
 import { Flag, Frame, MAX_SEGMENTS, protocolError } from './wire';
 
-/** Transfers up to each size queue apart and take turns, so that none waits for a far larger one. */
+/**
+ * Transfers queue in lanes by size, and the lanes take turns, so that no transfer waits for a far
+ * larger one.
+ */
 const LANE_SIZES = [1 << 20, 32 << 20, Infinity];
-/** Small calls share the stream with these bytes, and can wait behind them. */
+/**
+ * The most bytes that may be granted in the stream of frames. Small calls can wait behind that
+ * many.
+ */
 const STREAM_WINDOW = 1 << 20;
 const BULK_WINDOW = 4 << 20;
-/** Of a piece that goes from one registered range into another. */
+/** The size of a piece that moves from registered memory into registered memory. */
 const DIRECT_PIECE_BYTES = 1 << 20;
 const MAX_PIECE_SEGMENTS = 32;
 
 export interface IncomingListener {
-  /** Without `memory`, the transfer was withdrawn or declined. `error` is a failure on this side. */
+  /**
+   * `memory` is undefined if the transfer was withdrawn or declined. `error` is a failure on this
+   * side.
+   */
   onEnd(memory: Memory | undefined, error?: Error): void;
-  /** Follows `onEnd`, when no device can touch the destination. */
+  /** Called after `onEnd`, once no device can touch the destination. */
   onRelease?(): void;
 }
 
 export class IncomingTransfer implements Linked<IncomingTransfer> {
   next: IncomingTransfer | undefined;
   previous: IncomingTransfer | undefined;
-  /** The lane that it waits in, while it has more to grant. */
+  /** The lane that the transfer waits in, while some of its bytes are not yet granted. */
   lane: LinkedList<IncomingTransfer> | undefined;
   readonly size: number;
   readonly isSourceRegistered: boolean;
-  /** Where its segments must end, in order. */
+  /** The offsets at which the transfer's segments must end, in order. */
   cuts: readonly number[];
   nextCut = 0;
   granted = 0;
   arrived = 0;
   isOver = false;
-  /** Once a transfer has gone over to the stream, it stays there. */
+  /**
+   * Whether the transfer uses the stream of frames. A transfer never moves back to the bulk
+   * connection.
+   */
   isInStream = false;
-  /** The caller's, or a Buffer that is allocated when the first bytes arrive. */
+  /**
+   * The destination: the caller's memory, or a Buffer that is allocated when the first bytes
+   * arrive.
+   */
   memory: Memory | undefined;
-  /** The pieces that the device puts straight into that memory. */
+  /** How many posted pieces let the device write straight into `memory`. */
   holds = 0;
   timer: NodeJS.Timeout | undefined;
 
@@ -57,7 +74,10 @@ export class IncomingTransfer implements Linked<IncomingTransfer> {
   }
 }
 
-/** The transfers of one route that have more to grant, and the bytes that are granted there. */
+/**
+ * One route, which is the stream or the bulk connection: its waiting transfers, and the bytes that
+ * are granted on it.
+ */
 class Route {
   readonly lanes = LANE_SIZES.map(() => new LinkedList<IncomingTransfer>());
   turn = 0;
@@ -85,21 +105,24 @@ export class IncomingTransfers {
     return this.#byStream.bytes + this.#byBulk.bytes > 0;
   }
 
-  /** Nothing moves, and nothing is allocated, until `start`. */
+  /**
+   * Records a transfer that the peer has announced. No byte moves, and no memory is allocated,
+   * until `start`.
+   */
   onAnnounced(frame: Incoming, listener: IncomingListener): IncomingTransfer {
     const transfer = new IncomingTransfer(this.#transfers.nextNumber, frame, listener);
     this.#transfers.add(transfer);
     return transfer;
   }
 
-  /** `into` must have room for it. */
+  /** Begins to fetch a transfer. `into` must have room for all of the transfer. */
   start(transfer: IncomingTransfer, into?: Memory): void {
     transfer.memory = into;
     const own = into?.cuts() ?? NO_CUTS;
     if (own.length > 0) transfer.cuts = [...own, ...transfer.cuts].sort((a, b) => a - b);
     const isRegistered = transfer.isSourceRegistered || into?.isRegistered === true;
     const isLong = transfer.size >= STAGED_PIECE_BYTES;
-    // A short transfer is over sooner than an idle channel's bulk connection is open again.
+    // A short transfer through the stream ends sooner than an idle bulk connection would reopen.
     const canUseBulk = (isRegistered || isLong) && this.#bulk.want();
     const isWorthWaiting = isLong || !this.#bulk.hasBeenOpen || this.#bulk.connection !== undefined;
     transfer.isInStream = !canUseBulk || !isWorthWaiting;
@@ -132,13 +155,13 @@ export class IncomingTransfers {
     this.#onArrived(transfer, payloadBytes);
   }
 
-  /** Makes as many grants as it may. */
+  /** Makes as many grants as the windows allow. */
   grant(): void {
     if (this.#byBulk.waiting > 0) this.#takeTurns(this.#byBulk);
     if (this.#byStream.waiting > 0) this.#takeTurns(this.#byStream);
   }
 
-  /** The link has ended. */
+  /** Ends every transfer, because the link has ended. */
   stop(): void {
     for (const transfer of this.#transfers.toArray()) this.#end(transfer, false);
   }
@@ -163,7 +186,7 @@ export class IncomingTransfers {
     this.#routeOf(transfer).waiting--;
   }
 
-  /** A lane that must wait keeps its turn. */
+  /** Grants one piece for each lane in turn. A lane that must wait keeps its turn. */
   #takeTurns(route: Route): void {
     for (; route.waiting > 0; route.turn = (route.turn + 1) % LANE_SIZES.length) {
       const transfer = route.lanes[route.turn].first;
@@ -173,7 +196,7 @@ export class IncomingTransfers {
     }
   }
 
-  /** False if it must wait. */
+  /** Grants the next piece in the stream. Returns false if the transfer must wait. */
   #grantInStream(transfer: IncomingTransfer): boolean {
     const length = Math.min(transfer.size - transfer.granted, STAGED_PIECE_BYTES);
     if (this.#byStream.bytes + length > STREAM_WINDOW) return false;
@@ -232,7 +255,7 @@ export class IncomingTransfers {
     if ((transfer.granted += length) === transfer.size) this.#dequeue(transfer);
   }
 
-  /** What has not arrived is asked for again. */
+  /** Moves a transfer to the stream, where the bytes that have not arrived are granted again. */
   #moveToStream(transfer: IncomingTransfer): true {
     this.#dequeue(transfer);
     transfer.isInStream = true;
@@ -258,7 +281,10 @@ export class IncomingTransfers {
     if (piece.isDirect) this.#dropHold(transfer);
   }
 
-  /** The system gives a new Buffer its pages only as they are filled. */
+  /**
+   * Allocating the whole Buffer is cheap, because the system supplies its pages only as they are
+   * filled.
+   */
   #memoryOf(transfer: IncomingTransfer): Memory {
     if (transfer.memory !== undefined) return transfer.memory;
     const bytes = Buffer.allocUnsafeSlow(transfer.size);

@@ -1,4 +1,4 @@
-/** Fetches the peer's large requests as the limits and the server's pool have room for them. */
+/** Fetches the peer's large requests when the limits and the server's pool have room for them. */
 import type { MemoryPool } from '..';
 import { LinkedList } from '../core/linked-list';
 import type { Incoming } from './decoder';
@@ -6,7 +6,10 @@ import type { Exchange } from './exchange';
 import { destinationOf, type Memory } from './memory';
 import type { Peer } from './peer';
 
-/** Requests above this size queue apart, so that a shorter one does not wait for their room. */
+/**
+ * Requests above this size have their own queue, so that a shorter request does not wait until they
+ * find room.
+ */
 const LONG_BYTES = 8 << 20;
 
 export class LargeRequests {
@@ -51,13 +54,13 @@ export class LargeRequests {
   advance(): void {
     for (const queue of this.#unfetched) {
       for (let first; (first = queue.first) !== undefined && this.#fetch(first, false););
-      // A call back comes after the requests whose handlers wait for it.
+      // If the handlers are waiting for the peer to call back, that call is the last in the queue.
       if (queue.last !== undefined && this.#peer.share.mayBeDeadlocked)
         this.#fetch(queue.last, true);
     }
   }
 
-  /** The handler has no more use for the request's memory. */
+  /** Frees the request's memory, once the handler has finished with it. */
   release(exchange: Exchange): void {
     if (exchange.claim !== undefined) this.#peer.share.release(exchange.claim);
     exchange.slice?.release();
@@ -69,7 +72,7 @@ export class LargeRequests {
     exchange.unfetched = undefined;
   }
 
-  /** False if it must wait. */
+  /** Starts to fetch a request. Returns false if the request must wait. */
   #fetch(exchange: Exchange, isCallBack: boolean): boolean {
     const transfer = exchange.transfer!;
     const pool = this.#pool;
@@ -88,11 +91,12 @@ export class LargeRequests {
     const transfer = exchange.transfer!;
     const { share } = this.#peer;
     share.poolTakers++;
-    // A signal is too dear to make for a request that will hardly have to wait.
+    // An AbortSignal is costly, so only a request that is likely to wait gets one.
     if (pool.waiting > 0 || pool.available < transfer.size)
       exchange.poolWait = new AbortController();
     share.limits.startTicking();
-    // The peer fills every byte before a handler sees any. A pool that has closed leaves plain memory.
+    // The slice needs no zeroing, because the peer fills every byte before a handler sees any. If
+    // the pool has closed, the request arrives in plain memory.
     const taken = pool.take(transfer.size, { zeroed: false, signal: exchange.poolWait?.signal });
     const slice = await taken.catch(() => undefined);
     share.poolTakers--;

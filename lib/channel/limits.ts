@@ -1,4 +1,7 @@
-/** What all of a server's clients together can make it hold. A client has such limits for its one peer. */
+/**
+ * Limits what all of a server's clients together can make the server hold. A client has the same
+ * limits for its one peer.
+ */
 import { totalmem } from 'node:os';
 import { optionalInteger } from '../core/arguments';
 import { defer, Task } from '../core/defer';
@@ -13,17 +16,25 @@ export interface LimitOptions {
 
 const DEFAULT_CONCURRENT_REQUESTS = 100_000;
 const DEFAULT_BUFFERED_BYTES = 256 << 20;
-/** What the reply of an async handler is taken to need, before the handler has returned it. */
+/**
+ * The bytes that are reserved for an async handler's reply, whose size is not yet known. Such a
+ * reservation is a "guess".
+ */
 const GUESSED_REPLY_BYTES = 1 << 20;
-/** The most that one stream counts for, in a guess or with its unsent bytes. */
+/** The most bytes that one stream counts as, both in a guess and for its unsent data. */
 export const STREAM_BYTES = 128 << 10;
-/** A guess counts for two ticks at most. A handler that takes longer may be a long poll. */
+/** A guess lasts two ticks at most, because a handler that takes longer may be a long poll. */
 const TICK_MS = 250;
-/** Guesses shrink by this factor with each tick that they hold a handler up. */
+/** Guesses shrink by this factor in each tick in which they keep a handler waiting. */
 const EASING = 0.7;
-/** A guess that has shrunk doubles again in this time. */
+/**
+ * A guess that has shrunk doubles in each period of this length, until it has its first size again.
+ */
 const RECOVERY_MS = 4000;
-/** A peer that moves less in this many ticks, while others wait for the memory that it holds, is dropped. */
+/**
+ * A peer is dropped if it moves fewer than `bytes` in `ticks`, while others wait for the memory
+ * that it holds.
+ */
 const STALL = { ticks: 40, bytes: 64 << 10 };
 
 function memoryLimit(): number {
@@ -46,9 +57,12 @@ export function checkLimits(given: LimitOptions): Required<LimitOptions> {
 export interface Holder {
   /** Whether this side waits for an answer from the peer. */
   readonly isCalling: boolean;
-  /** A count that grows while the peer takes or brings bytes. Undefined while nothing waits for that. */
+  /**
+   * A count that grows while bytes move to or from the peer. It is undefined while no bytes are
+   * waiting to move.
+   */
   readonly progress: number | undefined;
-  /** Retries blocked work, now or on the next tick. */
+  /** `onWritable` retries blocked work now, and `resume` retries it on the next tick. */
   onWritable(): void;
   resume(): void;
   onStalled(milliseconds: number): void;
@@ -57,40 +71,55 @@ export interface Holder {
 /** The room that one large request or message has been given. */
 export interface Claim {
   readonly bytes: number;
-  /** 0 if it is within the limit, and otherwise the number of the overdraft that it has. */
+  /**
+   * An overdraft lets one claim exceed the limit. This is the overdraft's number, or 0 for a claim
+   * within the limit.
+   */
   readonly overdraft: number;
 }
 
 /**
- * A connection may take more only while it holds less than is free. So one connection gets half of
- * the room at most, and there is always some for a newcomer.
+ * The limits of one server. A connection may take more bytes only while it holds fewer than are
+ * free. So one connection gets at most half of the room, and a new client always finds some.
  */
 export class Limits {
   readonly maxRunning: number;
   readonly maxBytes: number;
   readonly shares = new Set<Share>();
   running = 0;
-  /** Requests, replies and messages, without those that have an overdraft. */
+  /**
+   * The bytes of the requests, replies and messages that are held, except those that have an
+   * overdraft.
+   */
   bytes = 0;
   guessedBytes = 0;
-  /** What has been written to streams and has not gone. It holds up no call, only new streams. */
+  /**
+   * The bytes that were written to streams and are not yet sent. They hold up no call, but can
+   * refuse new streams.
+   */
   streamBytes = 0;
-  /** By number, the bytes of each overdraft. The first is for any claim, and the second for a call back. */
+  /**
+   * The bytes of each overdraft, by its number. Overdraft 1 is for any claim, and overdraft 2 is
+   * for a peer's call back.
+   */
   readonly overdrafts = [0, 0, 0];
-  /** Those whose next handler waits for what others hold, in turn. */
+  /**
+   * The connections whose next handler waits for room that others hold, in the order of their
+   * turns.
+   */
   readonly inTurn = new Set<Share>();
-  /** Those whose next handler waits for what they hold themselves. */
+  /** The connections whose next handler waits because they hold their whole share. */
   readonly overShare = new Set<Share>();
-  /** Those that wait to fetch something large. */
+  /** The connections that wait for room to fetch a large request or message. */
   readonly fetchers = new Set<Share>();
-  /** The one whose turn it is. */
+  /** The connection whose turn it is. */
   served: Share | undefined;
   tick = 0;
   lastFreedAt = 0;
 
   readonly #turns = new Task(() => this.#giveTurns());
   readonly #fetches = new Task(() => this.fetchers.forEach(({ holder }) => holder.resume()));
-  /** The memory of the replies that came when the limit had been passed. */
+  /** The buffers of the replies that handlers returned while the limit was exceeded. */
   #lateReplies: WeakSet<ArrayBufferLike> | undefined;
   #ceiling: number | undefined;
   #leastGuess = 0;
@@ -116,7 +145,7 @@ export class Limits {
     return Math.ceil(Math.max(this.#leastGuess, this.#usualReply ?? 0));
   }
 
-  /** How much credit one connection may have for small requests, or for small messages. */
+  /** Returns how much credit one connection may have for small requests, or for small messages. */
   window(most: number): number {
     const share = Math.floor(this.maxBytes / 8 / Math.max(this.shares.size, 1));
     return Math.max(Math.min(share, most), MIN_WINDOW);
@@ -129,8 +158,9 @@ export class Limits {
   }
 
   /**
-   * Slow handlers can return more than was guessed. Their replies are kept until the process is in
-   * danger, and for good if they take no new memory.
+   * Whether a reply must be dropped. Slow handlers can return more bytes than were guessed. Their
+   * replies are kept until the process is close to running out of memory, and are always kept if
+   * they take no new memory.
    */
   cannotKeep({ isRegistered, parts }: Memory): boolean {
     if (this.bytes <= this.maxBytes || isRegistered) return false;
@@ -193,14 +223,18 @@ export class Limits {
 
 /** What one connection holds of the limits. */
 export class Share {
-  /** How many of its requests wait for room in the server's pool. */
+  /** How many of the connection's requests wait for room in the server's pool. */
   poolTakers = 0;
 
-  /** Small requests that handlers have, and replies that have not gone. */
+  /**
+   * The bytes of the small requests of running handlers, and of the replies that are not yet sent.
+   */
   #bytes = 0;
   #claimedBytes = 0;
   #streamBytes = 0;
-  /** The guesses of this tick and of the one before, by the lowest bit of the tick. */
+  /**
+   * The bytes guessed in this tick and in the one before, indexed by the lowest bit of the tick.
+   */
   readonly #guesses = [0, 0];
   #stall = { ticks: 0, progress: 0 };
 
@@ -209,7 +243,10 @@ export class Share {
     readonly holder: Holder,
   ) {}
 
-  /** Whether large claims have stood still while this side waits for the peer, whose handler may be calling back. */
+  /**
+   * Whether no claim has ended for a while, and this side is waiting for the peer. The peer's
+   * handler may then be stuck in a call back.
+   */
   get mayBeDeadlocked(): boolean {
     return this.holder.isCalling && this.limits.tick - this.limits.lastFreedAt > 1;
   }
@@ -218,7 +255,10 @@ export class Share {
     this.limits.shares.add(this);
   }
 
-  /** What its handlers and readers still hold counts until they let go of it. */
+  /**
+   * Takes the connection out of the limits. The bytes that its handlers and readers still hold
+   * count until they are released.
+   */
   close(): void {
     const { limits } = this;
     for (const set of [limits.shares, limits.inTurn, limits.overShare]) set.delete(this);
@@ -227,7 +267,7 @@ export class Share {
     limits.onFreed();
   }
 
-  /** Whether a handler may start. If not, the holder is called again. */
+  /** Whether a handler may start. If not, the holder is called again when there may be room. */
   mayStart(): boolean {
     const { limits } = this;
     const { free } = limits;
@@ -249,25 +289,31 @@ export class Share {
     return this.#streamBytes <= this.limits.maxBytes - this.limits.streamBytes;
   }
 
-  /** `bytes` is negative to let go. */
+  /** Counts the unsent bytes of a stream. A negative `bytes` releases them. */
   holdForStream(bytes: number): void {
     this.#streamBytes += bytes;
     this.limits.streamBytes += bytes;
   }
 
-  /** `bytes` is negative to let go. */
+  /** Counts bytes against the limit. A negative `bytes` releases them. */
   hold(bytes: number): void {
     this.#bytes += bytes;
     this.limits.bytes += bytes;
     if (bytes < 0) this.limits.onFreed();
   }
 
-  /** How much a reply counts for. A few huge ones must not hold up every other call. */
+  /**
+   * Returns how many bytes a reply counts as. The cap keeps a few huge replies from holding up
+   * every other call.
+   */
   weigh(bytes: number): number {
     return Math.min(bytes, Math.ceil(this.limits.maxBytes / 4));
   }
 
-  /** For a handler that has returned a promise. Gives the bytes that its reply is taken to need. */
+  /**
+   * Reserves room for the reply of a handler that has returned a promise. Returns the bytes
+   * reserved.
+   */
   addGuess(isStream: boolean): number {
     const { limits } = this;
     limits.startTicking();
@@ -277,7 +323,7 @@ export class Share {
     return bytes;
   }
 
-  /** `tick` is that of the guess, which may have lapsed. */
+  /** Ends a guess that was made in `tick`, unless the guess has already lapsed. */
   dropGuess(bytes: number, tick: number): void {
     const { limits } = this;
     if (limits.tick - tick > 1 || this.#guesses[tick & 1] < bytes) return;
@@ -285,10 +331,14 @@ export class Share {
     limits.guessedBytes -= bytes;
   }
 
-  /** Room for something large, or undefined if it must wait. The holder is then called again. */
+  /**
+   * Claims room for a large request or message. Returns undefined if there is none, and the holder
+   * is then called again later.
+   */
   claim(bytes: number, isCallBack = false): Claim | undefined {
     const { limits } = this;
-    // The rest is left to handlers, which must run for large requests to end.
+    // A quarter of the limit is left to handlers, which must be able to run for large requests to
+    // end.
     const room = (limits.maxBytes * 3) / 4 - limits.bytes;
     if (bytes <= room && this.#claimedBytes <= room) return this.#take(bytes);
     const [first = this] = limits.fetchers;
@@ -303,7 +353,7 @@ export class Share {
     return undefined;
   }
 
-  /** Room that would only make things faster. */
+  /** Claims room that only improves speed, if the server has plenty to spare. */
   claimSpare(bytes: number): Claim | undefined {
     const { limits } = this;
     return limits.bytes + bytes <= limits.maxBytes / 4 ? this.#take(bytes) : undefined;
@@ -315,7 +365,7 @@ export class Share {
     this.limits.onClaimEnded();
   }
 
-  /** It has nothing large left to wait for. */
+  /** Notes that the connection no longer waits for room for anything large. */
   stopFetching(): void {
     const { limits } = this;
     if (limits.fetchers.size > 0 && limits.fetchers.delete(this)) limits.onClaimEnded();

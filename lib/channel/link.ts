@@ -1,13 +1,16 @@
-/** What a channel needs of whatever carries it: a stream of bytes. */
+/** What a channel needs from RDMA or TCP: a stream of bytes. */
 import type { Connection, HandshakeOptions } from '..';
 import type { Carrier, PathOptions } from '../transport/protocol';
 
 export interface LinkReader {
-  /** Until this is true, the link must take no more memory than it starts with. */
+  /** Until the reader is ready, the link must not take more memory than it started with. */
   readonly isReady: boolean;
-  /** The bytes are valid only during the call. */
+  /** Takes the next bytes of the stream, which are valid only during the call. */
   onBytes(bytes: Buffer, start: number, end: number): void;
-  /** Follows each `onBytes`, and whatever else may have made room to send. It must lead to a `flush`. */
+  /**
+   * Called after each `onBytes`, and whenever the link may have new room to send. The reader must
+   * then `flush` the link.
+   */
   resume(): void;
 }
 
@@ -19,29 +22,41 @@ export interface RdmaPath {
 }
 
 export interface Link extends Carrier {
-  /** Undefined on TCP. */
+  /** The RDMA connection and its options. Undefined on TCP. */
   readonly path: RdmaPath | undefined;
   /** Settles after the last `onBytes`, with the failure, if any. */
   readonly closed: Promise<Error | undefined>;
   /**
-   * How many more bytes it could send without the peer's program running. It is negative while
-   * bytes that it has taken are still in this process.
+   * How many more bytes the link could send without the peer's program running. The number is
+   * negative while bytes that the link has taken are still in this process.
    */
   readonly room: number;
-  /** Whether the device has yet to send some of what it has taken. */
+  /** Whether the device has yet to send some of the bytes that the link has taken. */
   readonly isSending: boolean;
-  /** Whether what it has sent is known to be at the peer, and so outlives this process. */
+  /**
+   * Whether sent bytes are known to have reached the peer, so that they survive the exit of this
+   * process.
+   */
   readonly confirmsDelivery: boolean;
   attach(reader: LinkReader): void;
-  /** Copies what it has room for, and returns how many bytes that was. They may wait for `flush`. */
+  /**
+   * Copies as many bytes as the link has room for, and returns their number. The bytes may wait
+   * until `flush`.
+   */
   put(bytes: Uint8Array, start: number, end: number): number;
-  /** Says that the next `length` bytes are cheaper for the peer if they arrive together. */
+  /**
+   * Hints that the next `length` bytes are cheaper for the peer to decode if they arrive in one
+   * packet.
+   */
   keepTogether?(length: number): void;
   flush(): void;
-  /** Hands over what has arrived, without the event loop. False once the peer has gone. */
+  /**
+   * Gives the reader the bytes that have arrived, without using the event loop. Returns false once
+   * the peer has gone.
+   */
   poll(): boolean;
-  /** What it has taken is still delivered. */
+  /** Closes the link, after delivering the bytes that it has taken. */
   close(): Promise<void>;
-  /** Leaves it to the channel to keep the process alive. */
+  /** Stops the link from keeping the process alive, which the channel does instead. */
   unref(): void;
 }

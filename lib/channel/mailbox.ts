@@ -5,11 +5,14 @@ export interface Letter {
   readonly data: Buffer;
   readonly cost: number;
   readonly isLarge: boolean;
-  /** Called when a reader has taken it. */
+  /** Called when a reader has taken the message. */
   onTaken(): void;
 }
 
-/** The messages that wait for a reader. It outlives a connection, and what is unread counts against the next. */
+/**
+ * The messages that wait for a reader. The mailbox outlives each connection, and its unread
+ * messages reduce the next connection's credit.
+ */
 export class Mailbox {
   unread = 0;
   /** The credit that the unread messages took. */
@@ -17,10 +20,13 @@ export class Mailbox {
   largeBytes = 0;
   /** How many loops over the messages have begun, and not been left. */
   readers = 0;
-  /** Called when the first reader comes. */
+  /** Called whenever a loop over the messages begins. */
   onReader: (() => void) | undefined;
 
-  /** An error stands for messages that a connection lost before the next one began. */
+  /**
+   * In this queue, an error marks the place where a connection lost messages before the next
+   * connection began.
+   */
   readonly #letters = new AsyncQueue<Letter | RdmaError>();
 
   push(letter: Letter): void {
@@ -28,7 +34,10 @@ export class Mailbox {
     this.#letters.push(letter);
   }
 
-  /** The reader that comes to this point gets `error`, and so cannot take what follows for the next. */
+  /**
+   * Marks a gap. The reader gets `error` at this point, and so cannot mistake the message after the
+   * gap for the missing one.
+   */
   markGap(error: RdmaError): void {
     this.#letters.push(error);
   }

@@ -5,7 +5,10 @@ import { outOfRange, wrongType, wrongValue } from '../core/arguments';
 import { MAX_INLINE_BYTES } from './wire';
 
 const MAX_PARTS = 65_536;
-/** The peer is told of no more places where a list is not contiguous. Later parts may be copied. */
+/**
+ * The most cuts that the peer is told of. A cut is a place where a list's memory is not contiguous.
+ * Later parts may be copied.
+ */
 const MAX_CUTS = 4096;
 /** A shorter part of a list costs less to copy than to send by itself. */
 const MIN_SEGMENT_BYTES = 2048;
@@ -16,9 +19,9 @@ const DESTINATION_KINDS = 'a typed array, a DataView, registered memory, or a li
 
 export interface Part {
   readonly bytes: Uint8Array;
-  /** For registered memory. */
+  /** The slice that the bytes belong to, if they are registered memory. */
   readonly slice: RetainedSlice | undefined;
-  /** Its place in the whole. */
+  /** The part's offsets within the whole data. */
   readonly start: number;
   readonly end: number;
 }
@@ -30,13 +33,13 @@ export function copyBytes(
   target: Uint8Array,
   at: number,
 ): void {
-  // A view costs more than a header's worth of assignments.
+  // Creating a view costs more than copying a few bytes one by one.
   if (count <= 16) for (let i = 0; i < count; i++) target[at + i] = source[start + i];
   else if (count === source.length) target.set(source, at);
   else target.set(new Uint8Array(source.buffer, source.byteOffset + start, count), at);
 }
 
-/** One range of memory, or a list of them. Whoever has this must release it. */
+/** One range of memory, or a list of ranges. Each owner must call `release`. */
 export class Memory {
   readonly size: number;
   /** Whether any part is registered memory. */
@@ -53,7 +56,7 @@ export class Memory {
     this.isRegistered = parts.some(({ slice }) => slice !== undefined);
   }
 
-  /** For a second owner. */
+  /** Adds an owner. */
   retain(): this {
     this.#owners++;
     return this;
@@ -63,7 +66,10 @@ export class Memory {
     if (--this.#owners === 0) for (const { slice } of this.parts) slice?.release();
   }
 
-  /** The offsets at which a send or receive must end to use the registered parts where they are. */
+  /**
+   * Returns the offsets at which a send or receive must end, so that the registered parts need no
+   * copy.
+   */
   cuts(): readonly number[] {
     if (this.parts.length < 2) return NO_CUTS;
     const cuts: number[] = [];
@@ -75,13 +81,16 @@ export class Memory {
     return cuts;
   }
 
-  /** The cuts that an announcement has room for. */
+  /** Returns as many of the cuts as an announcement has room for. */
   announcedCuts(): readonly number[] {
     const cuts = this.cuts();
     return cuts.length > MAX_CUTS ? cuts.slice(0, MAX_CUTS) : cuts;
   }
 
-  /** The part that has the byte at `offset`. Throws if the caller has detached it. */
+  /**
+   * Returns the part that holds the byte at `offset`. Throws if the caller has detached that part's
+   * buffer.
+   */
   partAt(offset: number): Part {
     const { parts } = this;
     // Offsets come nearly in order, so the search starts where the last one ended.
@@ -114,7 +123,7 @@ export class Memory {
     }
   }
 
-  /** The range itself if one part has it, and otherwise a copy. */
+  /** Returns a view of the range if it lies within one part, and otherwise a copy. */
   range(offset: number, count: number): Uint8Array {
     const part = count > 0 ? this.partAt(offset) : undefined;
     if (part !== undefined && offset + count <= part.end) {
@@ -125,7 +134,7 @@ export class Memory {
     return copy;
   }
 
-  /** Its first `size` bytes, with one view for each part if it is a list. */
+  /** Returns a view of the first `size` bytes. For a list, returns one view for each part. */
   views(size: number): Buffer | Buffer[] {
     if (!this.isList) return viewOf(this.parts[0], size);
     return this.parts.map((part) => viewOf(part, size));
@@ -138,7 +147,10 @@ function viewOf({ bytes, start, end }: Part, size: number): Buffer {
   return length === 0 ? Buffer.alloc(0) : Buffer.from(bytes.buffer, bytes.byteOffset, length);
 }
 
-/** What is to be sent. Bytes that fit in a frame stand for themselves, since they are copied at once. */
+/**
+ * The data to send. Data that fits in one frame stays a plain Uint8Array, because it is copied at
+ * once.
+ */
 export type Source = Uint8Array | Memory;
 
 export function sizeOf(source: Source): number {

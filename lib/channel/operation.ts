@@ -13,35 +13,46 @@ import type { StreamFlow } from './stream-flow';
 export const NO_BYTES = new Uint8Array(0);
 
 export interface OperationOwner {
-  /** An operation that is the owner's has been aborted. The owner must end it. */
+  /**
+   * Called when one of the owner's operations has been aborted. The owner must end that operation.
+   */
   abort(operation: Operation, error: Error): void;
 }
 
-/** One request, stream, message or flush. It settles when it has ended and its memory is free. */
+/**
+ * One request, stream, message or flush. Its promise settles once the operation has ended and no
+ * device uses its memory.
+ */
 export class Operation implements Abortable, Linked<Operation> {
   readonly promise: Promise<unknown>;
   readonly size: number;
-  /** These two are dropped when it settles, since its id may stay in use for much longer. */
+  /**
+   * `source` and `into` are dropped when the operation settles, because its id may stay in use for
+   * much longer.
+   */
   source: Source;
   into: Memory | undefined;
   fields: Fields | undefined;
-  /** On the clock of `now`. */
+  /** When the timeout ends, on the clock of `now`. */
   deadline: number | undefined;
   flow: StreamFlow | undefined;
-  /** Whether it has a signal or a timeout. */
+  /** Whether the operation has a signal or a timeout. */
   canAbort = false;
   isOver = false;
-  /** Whether a handler may have seen it. */
+  /** Whether a handler may have seen the call. */
   isSent = false;
-  /** Whether it has failed because its connection ended. */
+  /** Whether the operation has failed because its connection ended. */
   hasLostPeer = false;
   next: Operation | undefined;
   previous: Operation | undefined;
-  /** These are set once a session has it. */
+  /** The following fields are set once a session has taken the operation. */
   stats: ChannelStats | undefined;
   owner: OperationOwner | undefined;
   id = -1;
-  /** Once it is wholly in the stream, and so cannot be recalled: where it ends. */
+  /**
+   * Where the operation ends in the stream of frames. This is Infinity until it is wholly written,
+   * after which it cannot be recalled.
+   */
   end = Infinity;
   outgoing: OutgoingTransfer | undefined;
   incoming: IncomingTransfer | undefined;
@@ -52,7 +63,7 @@ export class Operation implements Abortable, Linked<Operation> {
   #queue: LinkedList<Operation> | undefined;
   #watch: AbortWatch | undefined;
   #timer: NodeJS.Timeout | undefined;
-  /** The transfers that may still touch its memory. */
+  /** How many transfers may still touch the operation's memory. */
   #holds = 0;
   #result: unknown;
   #error: Error | undefined;
@@ -80,7 +91,10 @@ export class Operation implements Abortable, Linked<Operation> {
     this.#timer = setTimeout(() => this.onAbort(timeoutError(this.kind, timeout)), timeout);
   }
 
-  /** Bytes that fit in a frame are copied, as they would have been had they gone at once. */
+  /**
+   * Copies small data that has to wait, because the caller may reuse its memory as soon as the call
+   * returns.
+   */
   copySource(): void {
     if (this.source instanceof Memory || this.#isCopied) return;
     this.source = new Uint8Array(this.source);
@@ -92,7 +106,7 @@ export class Operation implements Abortable, Linked<Operation> {
     this.joinQueue(queue);
   }
 
-  /** It leaves the queue when it ends. */
+  /** Adds the operation to `queue`. The operation leaves that queue when it ends. */
   joinQueue(queue: LinkedList<Operation>): void {
     this.#queue = queue;
     queue.push(this);
@@ -117,7 +131,7 @@ export class Operation implements Abortable, Linked<Operation> {
     else this.owner.abort(this, error);
   }
 
-  /** Only the first of these three counts. */
+  /** Of the calls to `succeed`, `fail` and `flush`, only the first has an effect. */
   succeed(result?: unknown): void {
     if (this.isOver) return;
     this.#result = result;
@@ -132,7 +146,10 @@ export class Operation implements Abortable, Linked<Operation> {
     this.#end();
   }
 
-  /** The end of a channel is reported once, through `closed`. Its echoes need no handler. */
+  /**
+   * Fails the operation because its channel has ended. `closed` reports that end, so this rejection
+   * needs no handler.
+   */
   flush(error: Error): void {
     if (this.isOver) return;
     this.promise.catch(() => {});

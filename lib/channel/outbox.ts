@@ -8,9 +8,9 @@ import type { Peer } from './peer';
 import { addCredit, costOf, Frame, protocolError } from './wire';
 
 /**
- * This side's one-way messages, which go in order as the peer's reader gives credit. A message's
- * `send()` resolves once it and all before it need nothing more from the peer's program. So an exit
- * can deliver them.
+ * Sends this side's one-way messages in order, as the peer's reader gives credit. `send()` resolves
+ * once its message, and every message before it, needs nothing more from the peer's program. That
+ * is what lets an exit deliver those messages.
  */
 export class Outbox implements OperationOwner {
   readonly #peer: Peer;
@@ -19,7 +19,10 @@ export class Outbox implements OperationOwner {
   readonly #begun = new LinkedList<Operation>();
   readonly #flushes = new LinkedList<Operation>();
   #credit = 0;
-  /** Messages are numbered from 0. These count those that have begun, resolved, and been confirmed. */
+  /**
+   * Messages are numbered from 0. The next three fields count the messages that have begun,
+   * resolved, and been confirmed.
+   */
   #nextNumber = 0;
   #resolved = 0;
   #confirmed = 0;
@@ -63,7 +66,10 @@ export class Outbox implements OperationOwner {
     return this.#begun.length < length;
   }
 
-  /** A message that rejects must not be delivered, so one that is past recall resolves instead. */
+  /**
+   * A message that rejects must not be delivered, so a message that can no longer be recalled
+   * resolves instead.
+   */
   abort(message: Operation, error: Error): void {
     const { outgoing } = this.#peer;
     if (message.outgoing?.isPastRecall) outgoing.letGo(message.outgoing);
@@ -73,30 +79,38 @@ export class Outbox implements OperationOwner {
     this.#peer.resume();
   }
 
-  /** The peer's reader has taken the messages before number `taken`, modulo 2³². */
+  /**
+   * Takes new credit, and the news that the peer's reader has taken the messages before number
+   * `taken`, modulo 2³².
+   */
   onCredit(taken: number, credit: number): void {
     this.#credit = addCredit(this.#credit, credit);
     this.#confirm(this.#unwrap(taken));
   }
 
-  /** The peer takes no message from number `first` on, modulo 2³². */
+  /** Gives up the messages from number `first` on, modulo 2³², which the peer will not take. */
   onCutoff(first: number): void {
     const number = this.#unwrap(first);
     const isLate = ({ id, kind }: Operation): boolean => kind === 'flush' || id >= number;
     const lost = this.#resolvedFrom(number);
-    // They resolved because a message before them was withdrawn while this frame was on its way.
+    // Those messages resolved because an earlier message was withdrawn while the Cutoff was on its
+    // way.
     if (lost > 0) this.#peer.noteCutOff(lostMessagesError(lost, undefined));
     this.#giveUp([...this.#begun.toArray().filter(isLate), ...this.#waiting.toArray()]);
   }
 
-  /** Those that wait could wait for good, since the peer may have stopped reading. */
+  /**
+   * Gives up the messages that have no credit. They could wait for ever, because the peer may have
+   * stopped reading.
+   */
   onPeerClosing(): void {
     this.advance();
     this.#giveUp(this.#waiting.toArray());
   }
 
   stop(error: Error): void {
-    // What the link has taken may arrive, and a message that rejects must not.
+    // Messages that the link has taken may still arrive, so they resolve. A message that rejects
+    // must never arrive.
     for (const each of this.#begun.toArray()) {
       if (each.outgoing?.isPastRecall && each.end === Infinity) each.end = 0;
     }
@@ -106,7 +120,7 @@ export class Outbox implements OperationOwner {
     }
   }
 
-  /** False if it must wait. */
+  /** Starts a message or a flush. Returns false if that operation must wait. */
   #begin(message: Operation): boolean {
     const { writer, outgoing } = this.#peer;
     const { size, source } = message;
@@ -115,7 +129,8 @@ export class Outbox implements OperationOwner {
     const cost = message.kind === 'flush' ? 0 : costOf(isLarge ? (fields?.length ?? 0) : size);
     if (cost > this.#credit || writer.isCongested) return false;
     if (message.canAbort && !isLarge && cost > 0) {
-      // Once it is in the stream it cannot be recalled, so it does not queue there behind others.
+      // A written message cannot be recalled. So a message that can be aborted is not written while
+      // it would queue behind others.
       if (this.#begun.length > 0 || this.#lastEnd > writer.assured) return false;
     }
     this.#credit -= cost;
@@ -143,7 +158,7 @@ export class Outbox implements OperationOwner {
     return true;
   }
 
-  /** Its last frame has been written. */
+  /** Called when the message's last frame has been written. */
   #onWhole(message: Operation): void {
     const { writer, stats } = this.#peer;
     this.#lastEnd = message.end = writer.written;

@@ -1,4 +1,4 @@
-/** The sending end of large payloads: it sends what each grant asks for. */
+/** The sending end of large payloads, which sends the bytes that each grant asks for. */
 import { type Linked, LinkedList } from '../core/linked-list';
 import { clearTimeout, setTimeout } from '../core/realm';
 import type { Bulk } from './bulk';
@@ -10,13 +10,18 @@ import type { Memory } from './memory';
 import { TransferTable } from './transfer-table';
 import { Flag, Frame, MAX_CHUNK_BYTES, MAX_SEGMENTS, protocolError } from './wire';
 
-/** How much goes into the stream before other traffic has its turn. */
+/**
+ * How many bytes one kind of traffic writes to the stream before the other kinds have their turn.
+ */
 export const TURN_BYTES = 256 << 10;
 
 export interface OutgoingListener {
-  /** The peer can have all of it, or the transfer has ended without. `error` is the source's own. */
+  /**
+   * Called when the transfer has ended. `isComplete` says whether the peer can get all of it.
+   * `error` is a failure to read the source.
+   */
   onEnd(isComplete: boolean, error?: Error): void;
-  /** Follows `onEnd`, when no device can touch the source. */
+  /** Called after `onEnd`, once no device can touch the source. */
   onRelease(): void;
 }
 
@@ -24,14 +29,14 @@ export class OutgoingTransfer implements Linked<OutgoingTransfer> {
   next: OutgoingTransfer | undefined;
   previous: OutgoingTransfer | undefined;
   readonly size: number;
-  /** Undefined once it has ended. */
+  /** The source, or undefined once the transfer has ended. */
   memory: Memory | undefined;
   granted = 0;
   sent = 0;
   isInStream = false;
-  /** Whether its last byte has ever gone, so that the peer may have it all. */
+  /** Whether the last byte has ever been sent, so that the peer may have the whole transfer. */
   isPastRecall = false;
-  /** The pieces that the device reads straight from that memory. */
+  /** How many posted pieces let the device read straight from `memory`. */
   holds = 0;
   timer: NodeJS.Timeout | undefined;
 
@@ -50,20 +55,20 @@ export class OutgoingTransfer implements Linked<OutgoingTransfer> {
 }
 
 interface BulkGrant {
-  /** Undefined if it had ended when the grant came. */
+  /** The transfer, or undefined if it had already ended when the grant came. */
   readonly transfer: OutgoingTransfer | undefined;
   readonly piece: Piece;
   readonly connection: BulkConnection;
 }
 
 export class OutgoingTransfers {
-  /** How many bytes have gone so far. */
+  /** How many bytes have been sent so far. */
   moved = 0;
 
   readonly #writer: FrameWriter;
   readonly #bulk: Bulk;
   readonly #transfers = new TransferTable<OutgoingTransfer>();
-  /** Those that have bytes granted in the stream. They take turns. */
+  /** The transfers that have unsent bytes granted in the stream. They take turns. */
   readonly #inStream = new LinkedList<OutgoingTransfer>();
   #bulkGrants: BulkGrant[] = [];
   #grantedSegments = 0;
@@ -73,7 +78,10 @@ export class OutgoingTransfers {
     this.#bulk = bulk;
   }
 
-  /** The fields of the frame that announces `memory`, which has `fields` of its own. */
+  /**
+   * Encodes the fields of the frame that announces `memory`: the given `fields`, and the memory's
+   * cuts.
+   */
   static fieldsFor(memory: Memory, fields?: Fields): Uint8Array | undefined {
     if (memory.parts.length < 2) return fields && encodeFields(fields);
     return encodeFields({ ...fields, cuts: memory.announcedCuts() });
@@ -99,7 +107,10 @@ export class OutgoingTransfers {
     this.#end(transfer, false, error);
   }
 
-  /** Counts a transfer that is past recall as complete, without waiting for the peer's word. */
+  /**
+   * Counts a transfer whose last byte has been sent as complete, without waiting for the peer's
+   * Taken.
+   */
   letGo(transfer: OutgoingTransfer): void {
     if (!transfer.isOver) this.#letGoOf(transfer, true);
   }
@@ -133,7 +144,10 @@ export class OutgoingTransfers {
     if (transfer !== undefined) this.#end(transfer, false);
   }
 
-  /** Posts the pieces of the bulk connection, in the order of their grants, as far as it can now. */
+  /**
+   * Posts the granted pieces on the bulk connection, in the order of their grants, until one has to
+   * wait.
+   */
   post(): void {
     if (this.#bulkGrants.length === 0) return;
     let count = 0;
@@ -145,7 +159,7 @@ export class OutgoingTransfers {
     if (count > 0) this.#bulkGrants = this.#bulkGrants.slice(count);
   }
 
-  /** Writes one turn's worth of Data. Returns whether more is left. */
+  /** Writes Data frames for one turn. Returns whether more are left. */
   advance(): boolean {
     const end = this.moved + TURN_BYTES;
     for (let transfer; (transfer = this.#inStream.first) !== undefined;) {
@@ -167,7 +181,7 @@ export class OutgoingTransfers {
     return false;
   }
 
-  /** The link has ended. */
+  /** Ends every transfer, because the link has ended. */
   stop(): void {
     this.#bulkGrants = [];
     for (const transfer of this.#transfers.toArray()) this.#end(transfer, false);
@@ -187,7 +201,10 @@ export class OutgoingTransfers {
     if (isInStream && !this.#inStream.has(transfer)) this.#inStream.push(transfer);
   }
 
-  /** False if it must wait. A piece that cannot go is answered with empty sends. */
+  /**
+   * Posts one piece, or returns false if the piece must wait. A piece that cannot be sent at all is
+   * answered with empty sends.
+   */
   #postPiece({ transfer, piece, connection }: BulkGrant): boolean {
     if (piece.segments.length > connection.sendRoom) return false;
     const memory =

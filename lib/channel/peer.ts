@@ -20,7 +20,7 @@ export interface Peer {
   readonly maxMessageSize: number;
   /** Retries blocked work on the next tick. */
   resume(): void;
-  /** An orderly close has dropped messages, which `closed` must show. */
+  /** Records that an orderly close has dropped messages, so that `closed` reports them. */
   noteCutOff(error: Error): void;
   destroy(failure: Error): void;
 }

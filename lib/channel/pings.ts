@@ -1,11 +1,17 @@
-/** Round trips through the stream. They confirm messages, and show how long the peer's frames have waited. */
+/**
+ * Ping and Pong frames. Their round trips confirm messages, and show how long the peer's frames
+ * have waited.
+ */
 import { now } from '../core/realm';
 import type { Incoming } from './decoder';
 import { encodeFields } from './fields';
 import type { FrameWriter } from './frame-writer';
 import { Frame, protocolError } from './wire';
 
-/** A call that seems to have waited longer may have a Cancel behind it, or the clocks may have drifted. */
+/**
+ * A call that seems to have waited longer than this is checked with a Ping. Its Cancel may be on
+ * the way, or the clocks may have drifted.
+ */
 const LATE_MS = 20;
 
 export class Pings {
@@ -16,30 +22,37 @@ export class Pings {
   readonly #unanswered: { id: number; sentAt: number; onPong: () => void }[] = [];
   #nextId = 0;
   #isChecking = false;
-  /** The peer's latest Ping, until it is answered. One Pong answers all up to there. */
+  /**
+   * The id of the peer's latest Ping, until that Ping is answered. One Pong also answers all
+   * earlier Pings.
+   */
   #owed: number | undefined;
-  /** This side's clock less the peer's, with the delay of the quickest frame so far. */
+  /** This side's clock minus the peer's clock, plus the delay of the quickest frame so far. */
   #offset = Infinity;
 
   constructor(writer: FrameWriter) {
     this.#writer = writer;
   }
 
-  /** `onPong` is called when the peer has every frame that was written before. */
+  /**
+   * Sends a Ping. `onPong` is called when the peer has every frame that was written before the
+   * Ping.
+   */
   send(onPong: () => void): void {
     const id = this.#nextId++ >>> 0;
     this.#unanswered.push({ id, sentAt: now(), onPong });
     this.#writer.write(Frame.Ping, id);
   }
 
-  /** For the peer's first frame that has a clock. */
+  /** Sets the offset between the clocks, from the peer's first frame that has a clock. */
   setClock(clock: number): void {
     this.#offset = now() - clock;
   }
 
   /**
-   * For a call that the peer wrote at `clock`, and that has been read just now. Returns the number of
-   * `checks` that the call must wait for, after which its Cancel and the peer's true time are known.
+   * Notes a call that the peer wrote at `clock`, and that has just been read. Returns the value
+   * that `checks` must reach before the call starts. By then any Cancel has arrived, and the offset
+   * is up to date.
    */
   noteClock(clock: number): number {
     const offset = now() - clock;
@@ -55,7 +68,7 @@ export class Pings {
     this.checks++;
   };
 
-  /** The moment of the peer's `clock` on this side's, or a little later. */
+  /** Converts a time on the peer's clock to this side's clock. The result can be a little late. */
   localTime(clock: number): number {
     return clock + this.#offset;
   }
@@ -69,7 +82,7 @@ export class Pings {
     if (count === 0) throw protocolError('it answered a Ping that was never sent');
     const answered = this.#unanswered.splice(0, count);
     const { clock } = frame.fields;
-    // The peer read its clock after the Ping had left, so the offset is at least this.
+    // The peer read its clock after the Ping had left, which gives a lower bound for the offset.
     if (clock !== undefined)
       this.#offset = Math.max(this.#offset, answered[count - 1].sentAt - clock);
     for (const { onPong } of answered) onPong();

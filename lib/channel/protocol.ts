@@ -6,13 +6,14 @@ import { checkPrivateData, QUEUE_SIZES, RdmaLink } from './rdma-link';
 import { TcpLink } from './tcp-link';
 
 export interface LinkSettings extends Pick<Protocol<Link>, 'fallback' | 'timeout' | 'path'> {
-  /** In milliseconds, or 0 for never. */
+  /** Milliseconds between probes, or 0 for no probes. */
   keepAlive: number;
   spin: number;
 }
 
 export function channelProtocol({ keepAlive, spin, ...common }: LinkSettings): Protocol<Link> {
-  // Under loss a long send can use up 6 retries. 7 is forever on rxe, so it needs keep-alive.
+  // On a lossy network a long send can use up the default of 6 retries. rxe takes 7 to mean for
+  // ever, so 7 is safe only with keep-alive.
   const retryCount = keepAlive > 0 ? 7 : undefined;
   const options = { ...common.path, timeout: common.timeout, keepAlive, retryCount };
   return {
@@ -25,7 +26,10 @@ export function channelProtocol({ keepAlive, spin, ...common }: LinkSettings): P
   };
 }
 
-/** TCP's failures get the codes that RDMA's have, so that a program tested on one works on both. */
+/**
+ * Gives TCP's failures the same codes as RDMA's, so that a program which was tested on one works on
+ * both.
+ */
 function asRdmaError(cause: NodeJS.ErrnoException): Error {
   const { code, syscall, message } = cause;
   if (cause instanceof RdmaError || syscall === undefined) return cause;

@@ -8,21 +8,36 @@ import { MAGIC, protocolError, VERSION, versionError } from './wire';
 
 const SMALL_BYTES = 4096;
 const LARGE_BYTES = 64 << 10;
-/** A u8 count of new receives, a u8 of flags, two spare bytes, and a u32 with a bit for each large one. */
+/**
+ * A packet's header has a u8 count of new receives, a u8 of flags, two spare bytes, and a u32 with
+ * a bit set for each large receive.
+ */
 const HEADER_BYTES = 8;
-/** The small buffers, which an idle channel has. One credit is kept back, so that credits cannot deadlock. */
+/**
+ * How many small buffers an idle channel has. The last credit is kept for announcing receives, so
+ * that the two sides cannot deadlock.
+ */
 const [RECEIVES, SENDS] = [8, 7];
-/** With the completion queue, this depth still fits the pages that a NIC's smallest queues have. */
+/**
+ * At this depth, the queue pair and its completion queue still fit in the pages of a NIC's smallest
+ * queues.
+ */
 const DEPTH = 31;
 const LARGE_BUFFERS = { bufferBytes: LARGE_BYTES, buffersPerRegion: 8, maxRegions: 3 };
-/** Receives are announced in a packet of their own once the peer has this few, or this many are new. */
+/**
+ * New receives are announced in a packet of their own once the peer has `FEW_CREDITS` left, or once
+ * `MANY_NEW` are unannounced.
+ */
 const [FEW_CREDITS, MANY_NEW] = [4, 8];
 const [SEND_ID, RECEIVE_ID] = [0, 1];
 
 const enum PacketFlag {
   /** The sender has had to wait for credit. */
   Starved = 1,
-  /** The sender wants back the receives that it has announced so far. */
+  /**
+   * The sender asks the peer to use up the large receives announced so far, so that the sender can
+   * free their buffers.
+   */
   UseUp = 2,
 }
 
@@ -36,7 +51,10 @@ export function checkPrivateData(privateData: Buffer): void {
   if (version < VERSION) throw versionError(version);
 }
 
-/** The stream as packets, each of which has a receive waiting for it. The window grows with the traffic. */
+/**
+ * Carries the stream in packets, and sends a packet only when the peer has a receive for it. The
+ * window grows with the traffic.
+ */
 export class RdmaLink implements Link {
   readonly transport = 'rdma';
   readonly fallbackReason = undefined;
@@ -53,7 +71,9 @@ export class RdmaLink implements Link {
   readonly #smallReceives: StagingBuffer[];
   readonly #largeReceives: Staging;
   readonly #posted: StagingBuffer[] = [];
-  /** The receives that the peer has yet to be told of, and a bit for each large one. */
+  /**
+   * How many receives the peer has not been told of. `#owedSizes` has a bit set for each large one.
+   */
   #owed = 0;
   #owedSizes = 0;
   #flags = 0;
@@ -61,11 +81,14 @@ export class RdmaLink implements Link {
   readonly #smallSends: StagingBuffer[];
   readonly #largeSends: Staging;
   readonly #sending: StagingBuffer[] = [];
-  /** The peer's receives, and a bit for each large one, the oldest lowest. */
+  /**
+   * How many receives the peer has posted. `#creditSizes` has a bit set for each large one, with
+   * the oldest in the lowest bit.
+   */
   #credits = RECEIVES;
   #creditSizes = 0;
   #toUseUp = 0;
-  /** The packet that is being filled, up to `#limit` in its region. */
+  /** The packet that is being filled. It may grow up to offset `#limit` of its region. */
   #packet: StagingBuffer | undefined;
   #at = 0;
   #limit = 0;
@@ -115,7 +138,7 @@ export class RdmaLink implements Link {
     return this.#sending.length > 0;
   }
 
-  /** On iWARP a send can complete as soon as TCP has it. */
+  /** On iWARP a send can complete as soon as the local TCP has the bytes. */
   get confirmsDelivery(): boolean {
     return this.#conn.transport !== 'iwarp';
   }
@@ -151,7 +174,7 @@ export class RdmaLink implements Link {
     qp.poll();
     this.flush();
     qp.flush();
-    // A connection that is closing still completes the sends that it has.
+    // A connection that is closing still completes its outstanding sends.
     return qp.state === 'connected' || qp.stats().outstandingSends > 0;
   }
 
@@ -196,7 +219,10 @@ export class RdmaLink implements Link {
     return true;
   }
 
-  /** A queue pair that refuses the packet is closing, and `closed` will say why. */
+  /**
+   * Posts the packet. A refusal needs no handling: the queue pair is then closing, and `closed`
+   * will say why.
+   */
   #post(): void {
     const packet = this.#packet!;
     const { bytes, offset } = packet;

@@ -3,7 +3,9 @@ import { isError } from '../core/thrown';
 import type { Channel, RequestContext } from './api';
 import type { Fields } from './fields';
 
-/** A signal that is made on demand: an AbortSignal costs more than a whole small call. */
+/**
+ * A signal that is created on demand, because an AbortSignal costs more than a whole small call.
+ */
 class LazySignal {
   reason: Error | undefined;
 
@@ -15,7 +17,7 @@ class LazySignal {
     return this.#controller.signal;
   }
 
-  /** Listeners run later, since they could call back into what is half done. */
+  /** The listeners run in a microtask, because they could call back into half-updated state. */
   abort(reason: Error): void {
     this.reason ??= reason;
     if (this.#controller !== undefined) queueMicrotask(() => this.signal);
@@ -33,11 +35,14 @@ export class Context implements RequestContext {
   readonly channel: Channel;
   readonly method: string | undefined;
 
-  /** On the clock of `now`. */
+  /** When the caller's timeout ends, on the clock of `now`. */
   readonly #deadline: number | undefined;
   #headers: Record<string, string> | undefined;
   #abort: LazySignal | undefined;
-  /** Each call has its own, so that the listeners of long polls do not pile up on one. */
+  /**
+   * Each call has its own `closing` signal, so that the listeners of many long polls do not pile up
+   * on one signal.
+   */
   #closing: LazySignal | undefined;
   #finished: Promise<void> | undefined;
   #onFinished: (() => void) | undefined;

@@ -22,7 +22,10 @@ import { StreamFlow } from './stream-flow';
 import { isTraced, traceEnd, traceStart } from './tracing';
 import { costOf, Flag, Frame, MAX_REQUESTS, MIN_WINDOW, protocolError } from './wire';
 
-/** For requests whose handlers have not started. At a round trip of 1 ms this carries 2 GB a second. */
+/**
+ * The most credit for requests whose handlers have not started. With a round trip of 1 ms, this
+ * window carries 2 GB a second.
+ */
 const MAX_WINDOW = 2 << 20;
 
 const CANCELLED = failureOf('The request was cancelled.');
@@ -38,11 +41,14 @@ export interface Handling {
   readonly pool: MemoryPool | undefined;
   /** The async context in which handlers run. */
   readonly scope: AsyncResource;
-  /** Takes an error that the peer is not shown. */
+  /** Reports a handler's error that the peer is not shown. */
   onHandlerError(error: Error, method: string | undefined): void;
 }
 
-/** The peer's requests and streams. Each gets one answer, and gives back its credit when its turn comes. */
+/**
+ * Serves the peer's requests and streams. Each gets exactly one answer, and its credit is returned
+ * when its turn comes.
+ */
 export class Responder implements Awaiter<Exchange> {
   unanswered = 0;
   /** How many replies the peer has yet to fetch. */
@@ -51,14 +57,14 @@ export class Responder implements Awaiter<Exchange> {
 
   readonly #peer: Peer;
   readonly #handling: Handling;
-  /** By id, all that are unanswered. */
+  /** The unanswered exchanges, indexed by id. */
   readonly #exchanges: (Exchange | undefined)[] = [];
-  /** Those that have arrived or been refused, and wait for their turn. */
+  /** The exchanges that have fully arrived or been refused, and that wait for their turn. */
   readonly #ready = new LinkedList<Exchange>();
-  /** What the peer has, and what the requests that wait have taken. */
+  /** The credit that the peer still has, and the credit that the waiting requests have taken. */
   #credit = 0;
   #waitingCost = 0;
-  /** The reason of each handler's `closing`, once that has fired. */
+  /** The reason that each handler's `closing` signal gets, once a close has begun. */
   #closing: Error | undefined;
   #isStopped = false;
 
@@ -79,7 +85,7 @@ export class Responder implements Awaiter<Exchange> {
     return this.#exchanges.some((each) => each !== undefined && each.refusal === undefined);
   }
 
-  /** For Request and Open. */
+  /** Takes a Request or an Open frame. */
   onRequest(frame: Incoming): void {
     const { id } = frame;
     if (id >= MAX_REQUESTS || this.#exchanges[id] !== undefined) {
@@ -108,7 +114,7 @@ export class Responder implements Awaiter<Exchange> {
     return this.#exchanges.at(id)?.flow;
   }
 
-  /** One that is unknown has been answered meanwhile. */
+  /** Ignores an unknown id, because that call has been answered meanwhile. */
   onCancel(id: number): void {
     const exchange = this.#exchanges.at(id);
     if (exchange !== undefined) this.#cancel(exchange, gaveUp);
@@ -156,7 +162,8 @@ export class Responder implements Awaiter<Exchange> {
   #onArrived(exchange: Exchange): void {
     if (this.#isStopped) return this.large.release(exchange);
     if (exchange.data !== undefined) this.#peer.stats.bytesReceived += exchange.data.length;
-    // A refusal needs no room, and frees some.
+    // A refused request no longer needs its memory, and other requests may be waiting for that
+    // memory.
     if (exchange.refusal !== undefined) this.large.release(exchange);
     this.#ready.push(exchange);
   }
@@ -189,7 +196,8 @@ export class Responder implements Awaiter<Exchange> {
       }
       exchange.context = new Context(this.#handling.channel, exchange.fields, deadline);
       if (this.#closing !== undefined) Context.close(exchange.context, this.#closing);
-      // A scope of its own, since a store that one handler enters must not reach the next.
+      // Each handler gets its own scope, so that an async store which one handler enters does not
+      // reach the next.
       new AsyncResource('RDMA_REQUEST').runInAsyncScope(
         isTraced() ? this.#trace : this.#run,
         this,
@@ -232,7 +240,7 @@ export class Responder implements Awaiter<Exchange> {
     }
   }
 
-  /** A stream counts as one request from here until it has closed. */
+  /** Creates the handler's stream, which counts as one running request until it has closed. */
   #openStream(exchange: Exchange): HandlerStream {
     const { share } = this.#peer;
     share.limits.running++;
@@ -273,7 +281,10 @@ export class Responder implements Awaiter<Exchange> {
     }
   }
 
-  /** Reports what the peer must not see. */
+  /**
+   * Returns what to tell the peer about a thrown value. An error that the peer must not see is
+   * reported on this side.
+   */
   #failureFor(exchange: Exchange, thrown: unknown): Failure {
     const meantForPeer = failureMeantForPeer(thrown);
     const isEcho =
@@ -290,7 +301,8 @@ export class Responder implements Awaiter<Exchange> {
     const { slice } = exchange;
     let source;
     try {
-      // A request that lies in the pool goes back from there.
+      // If the handler returns a request that arrived in the pool, the reply is sent from that
+      // slice with no copy.
       source = sourceOf(
         "The handler's result",
         slice && result === slice.buffer ? slice : (result ?? NO_BYTES),

@@ -26,18 +26,21 @@ import { type Handling, Responder } from './responder';
 import { StreamWriters } from './stream-flow';
 import { Flag, Frame, protocolError, type Refusal } from './wire';
 
-/** How long a client that is refused has to read that, and to disconnect. */
+/** How long a refused client has to read the refusal and disconnect. */
 const REFUSAL_MS = 2000;
 
 export interface SessionOwner extends Handling, Greeter {
   readonly mailbox: Mailbox;
   readonly limits: Limits;
   readonly stats: ChannelStats;
-  /** The handshake has ended. No request has been handled yet. */
+  /** Called when the handshake has ended, before any request is handled. */
   onReady(session: Session): void;
 }
 
-/** One connection of a channel: it hands each frame to its part, gives the parts turns to write, and ends. */
+/**
+ * One connection of a channel. The session hands each frame to the part that handles it, gives the
+ * parts turns to write, and ends the connection.
+ */
 export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, Holder, Deliverer {
   readonly link: Link;
   readonly writer: FrameWriter;
@@ -50,17 +53,22 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
   readonly inbox: Inbox;
   readonly caller = new Caller(this);
   readonly responder: Responder;
-  /** Settles when its connections have gone, with the failure, if any. */
+  /**
+   * Settles when the link and the bulk connection have closed, with the failure if there was one.
+   */
   readonly closed: Promise<Error | undefined>;
-  /** These two resolve when the peer has begun to close, and when it has sent its last message. */
+  /**
+   * `peerClosing` resolves when the peer has begun to close, and `peerDone` when the peer has sent
+   * its last message.
+   */
   readonly peerClosing = new Deferred();
   readonly peerDone = new Deferred();
   maxMessageSize = 0;
   isReady = false;
   isOver = false;
-  /** Set if it ended in order, but dropped messages. */
+  /** The error to report if the session closed in order but dropped messages. */
   cutOff: Error | undefined;
-  /** These two are set if it has failed with messages on their way. */
+  /** The next two fields are set if the session has failed while messages were on their way. */
   lostOutgoing = 0;
   hasLostIncoming = false;
 
@@ -71,15 +79,21 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
   readonly #outbox = new Outbox(this);
   readonly #greeted = new Deferred();
   readonly #resumption = new Task(() => this.onWritable());
-  /** Those that fill the stream, in the order of their turns. Each returns whether it has more. */
+  /**
+   * The parts that write to the stream, in the order of their turns. Each returns whether it has
+   * more to write.
+   */
   readonly #writers: { advance(peer: Peer): boolean }[];
   #turn = 0;
-  /** Who has asked to close, and who has nothing left of its own. */
+  /**
+   * `#closing` says which sides have asked to close. `#done` says which sides have no calls or
+   * messages of their own left.
+   */
   readonly #closing = { here: false, there: false, isSaid: false };
   readonly #done = { here: false, there: false };
   #failure: Error | undefined;
   #bulkClosed: Promise<void> | undefined;
-  /** How much of the writer's backlog the limits know of. */
+  /** How many bytes of the writer's backlog have been counted against the limits. */
   #heldBacklog = 0;
   #isWelcome = false;
   #isExiting = false;
@@ -112,7 +126,7 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
     return this.isReady && !this.isOver && !this.#closing.here && !this.#closing.there;
   }
 
-  /** Whether ending it now would lose anything. */
+  /** Whether ending the session now would lose any work. */
   get isBusy(): boolean {
     const hasCalls = this.caller.isBusy || this.responder.isBusy;
     const hasMessages = this.#outbox.isBusy || this.#outbox.unconfirmed > 0 || this.#isReceiving;
@@ -133,7 +147,7 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
     return this.inbox.isBusy || this.#decoder.isWithinMessage;
   }
 
-  /** Resolves once the handshake has ended. If that fails, the link is closed first. */
+  /** Runs the handshake. If the handshake fails, the link is closed before the promise rejects. */
   async start(timeout: number, signal: AbortSignal): Promise<void> {
     const giveUp = (error: Error): unknown => this.isReady || this.destroy(error);
     const cancelTimer = after(timeout, () => giveUp(this.#handshake.timeoutError(timeout)));
@@ -166,7 +180,10 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
     this.resume();
   }
 
-  /** Tells the client that it is not served, so that it cannot take this for a crash. */
+  /**
+   * Tells the client that it is refused, so that the client does not mistake the disconnection for
+   * a crash.
+   */
   refuse(refusal: Refusal, error: Error): void {
     if (this.isOver) return;
     this.writer.write(Frame.Refuse, refusal);
@@ -176,7 +193,9 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
     void within(REFUSAL_MS, this.link.close()).then(() => this.link.reset());
   }
 
-  /** Without `failure`, `closed` has one only if work is lost. */
+  /**
+   * Ends the session at once. If no `failure` is given, `closed` reports one only if work is lost.
+   */
   destroy(failure?: Error): void {
     if (!this.isOver) {
       const error = failure ?? closedError();
@@ -219,7 +238,7 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
     }
   }
 
-  /** Does all that was waiting for room, and sends it together. */
+  /** Does all the work that was waiting for room, and sends its frames together. */
   onWritable(): void {
     const { writer } = this;
     if (this.#isExiting || this.isOver) return;
@@ -254,7 +273,8 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
     this.share.open();
     this.#greeted.resolve();
     this.#owner.onReady(this);
-    // What an async onChannel throws before its first await is known one microtask later.
+    // The Welcome waits for one microtask, because an async onChannel that throws before its first
+    // await is noticed only then.
     queueMicrotask(() => {
       this.#isWelcome = true;
       this.writer.corked = true;
@@ -343,7 +363,10 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
     this.peerClosing.resolve();
   }
 
-  /** Small frames that let the peer go on come first. Returns whether there is more to write. */
+  /**
+   * Gives each part a turn to write, after the small frames that unblock the peer. Returns whether
+   * there is more to write.
+   */
   #advance(): boolean {
     const { responder, writer } = this;
     const closing = this.#closing;
@@ -359,7 +382,7 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
     let hasMore = false;
     for (let left = this.#writers.length; left > 0 && !writer.isCongested; left--) {
       if (this.#writers[this.#turn].advance(this)) hasMore = true;
-      if (this.isOver) return false; // A handler has destroyed it.
+      if (this.isOver) return false; // A handler has destroyed the channel.
       this.#turn = (this.#turn + 1) % this.#writers.length;
     }
     if (!writer.isCongested) {
@@ -422,7 +445,10 @@ function closingError(): RdmaError {
   return new RdmaError('ERR_RDMA_CLOSED', 'The channel is closing.');
 }
 
-/** After both sides have said Done, a peer that disconnects is the expected end. */
+/**
+ * Whether the link ended for another reason than the peer's leaving, which is expected once both
+ * sides have sent Done.
+ */
 function isBreakdown(cause: NodeJS.ErrnoException | undefined): boolean {
   const peerLeft = ['ERR_RDMA_DISCONNECTED', 'ECONNRESET', 'EPIPE'];
   return cause !== undefined && !peerLeft.includes(cause.code!);

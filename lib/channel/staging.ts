@@ -1,22 +1,25 @@
-/** Registered buffers that are pinned while traffic needs them. They are a help: nothing waits for good on them. */
+/**
+ * Registered buffers that stay pinned only while traffic needs them. They only add speed, so no
+ * transfer depends on getting one.
+ */
 import type { MemoryRegion, ProtectionDomain } from '..';
 import { clearInterval, now, setInterval } from '../core/realm';
 import { hasHeadroom } from '../verbs/local-domain';
 
 const SWEEP_MS = 1000;
-/** A region stays only while the traffic of each sweep would fill it this often. */
+/** A region is kept only while the traffic between two sweeps would fill it this many times. */
 const FILLS_TO_KEEP = 4;
 
 interface Block {
   readonly region: MemoryRegion;
-  /** How many of its buffers have been taken. */
+  /** How many of the region's buffers are in use. */
   taken: number;
   isRetired: boolean;
 }
 
 export interface StagingBuffer {
   readonly region: MemoryRegion;
-  /** The whole region's. */
+  /** The bytes of the whole region. */
   readonly bytes: Buffer;
   readonly offset: number;
   readonly length: number;
@@ -45,9 +48,12 @@ export function cutIntoBuffers(
 }
 
 export class Staging {
-  /** The owner adds the bytes that pass, in these buffers or beside them. */
+  /**
+   * The bytes moved since the last sweep, with or without these buffers. The owner adds to this
+   * count.
+   */
   traffic = 0;
-  /** Set while a region is being registered. It never rejects. */
+  /** Exists while a region is being registered. The promise never rejects. */
   growth: Promise<void> | undefined;
 
   readonly #pd: ProtectionDomain;
@@ -59,7 +65,10 @@ export class Staging {
   #timer: NodeJS.Timeout | undefined;
   #hasGrown = false;
 
-  /** `onRetired` is called when buffers that are in use are wanted back. The regions close with `pd`. */
+  /**
+   * `onRetired` is called when a region that is to be freed still has buffers in use. The regions
+   * close with `pd`.
+   */
   constructor(pd: ProtectionDomain, shape: StagingShape, onRetired?: () => void) {
     this.#pd = pd;
     this.#shape = shape;
@@ -84,7 +93,10 @@ export class Staging {
     else if (block.taken === 0) void block.region.close();
   }
 
-  /** Registers one more region, off the event loop. Undefined if none is on its way. */
+  /**
+   * Starts to register one more region, off the event loop. Returns undefined if no new region is
+   * on its way.
+   */
   grow(): Promise<void> | undefined {
     const { bufferBytes, buffersPerRegion, maxRegions } = this.#shape;
     if (this.growth !== undefined || this.#blocks.length === maxRegions) return this.growth;

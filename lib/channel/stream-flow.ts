@@ -1,4 +1,7 @@
-/** The bytes of a stream, as Chunk frames under credit. Each stream has its own, so none holds up another. */
+/**
+ * Carries a stream's bytes in Chunk frames. Each stream has its own credit, so no stream holds up
+ * another.
+ */
 import type { Incoming } from './decoder';
 import { withFlags } from './frame-writer';
 import { type Claim, STREAM_BYTES } from './limits';
@@ -6,13 +9,19 @@ import { TURN_BYTES } from './outgoing-transfers';
 import type { Peer } from './peer';
 import { addCredit, costOf, Flag, Frame, MAX_CHUNK_BYTES, protocolError } from './wire';
 
-/** A window doubles each time that the reader has taken all of it, while the limits have room to spare. */
+/**
+ * A window doubles up to this size, each time that the reader has taken a whole window, if the
+ * limits have room to spare.
+ */
 const MAX_WINDOW = 2 << 20;
-/** The first window, and the one that a stream gets when the limits have nothing to spare. */
+/**
+ * A stream's first window, and the window that it gets instead when the limits have no room to
+ * spare.
+ */
 const [FIRST_WINDOW, LEAST_WINDOW] = [32 << 10, 2 << 10];
 
 export interface FlowReader {
-  /** Null is the end. Returns whether the reader wants more. */
+  /** Takes a chunk, or null at the end. Returns whether the reader wants more. */
   push(chunk: Buffer | null): boolean;
 }
 
@@ -20,7 +29,7 @@ export interface FlowReader {
 export class StreamWriters {
   readonly flows = new Set<StreamFlow>();
 
-  /** Writes one turn's worth. Returns whether more is left. */
+  /** Writes frames for one turn. Returns whether more are left. */
   advance({ writer }: Peer): boolean {
     if (this.flows.size === 0) return false;
     const end = writer.written + TURN_BYTES;
@@ -42,14 +51,16 @@ export class StreamFlow {
   readonly #flags: number;
   #peer: Peer | undefined;
   #id = 0;
-  /** What this side may send, and the one write or end that waits. */
+  /** The sending side: its credit, and the one write or end that is waiting. */
   #credit = 0;
   #chunks: Buffer[] = [];
   #nextChunk = 0;
   #onWritten: (() => void) | undefined;
   #isEnding = false;
   #counted = 0;
-  /** What the peer may send, and what has arrived that the reader has not been given. */
+  /**
+   * The receiving side: the peer's credit, and the chunks that the reader has not yet been given.
+   */
   #peerCredit = 0;
   readonly #unread: (Buffer | null)[] = [];
   #unreadCost = 0;
@@ -73,7 +84,7 @@ export class StreamFlow {
     this.#schedule();
   }
 
-  /** The call has ended. What has arrived can still be read. */
+  /** Called when the call has ended. The chunks that have arrived can still be read. */
   detach(): void {
     const peer = this.#peer;
     this.#setCounted(0);
@@ -95,7 +106,7 @@ export class StreamFlow {
     this.write([], onWritten);
   }
 
-  /** Nothing is sent to a stream before it is first read. */
+  /** Called when the reader wants more. The peer gets no credit until the first such call. */
   read(): void {
     this.#isWanted = true;
     this.#hasReader = true;
@@ -123,7 +134,10 @@ export class StreamFlow {
     this.#schedule();
   }
 
-  /** Serves the reader, and writes one frame of each kind. Returns whether it could write more. */
+  /**
+   * Serves the reader, and writes at most one frame of each kind. Returns whether the flow could
+   * write more.
+   */
   writeNext(): boolean {
     this.deliver();
     if (this.#peer === undefined) return false; // The reader has destroyed the stream.
@@ -145,7 +159,7 @@ export class StreamFlow {
     return false;
   }
 
-  /** The credit that is worth a frame. */
+  /** The credit to give the peer now, or 0 if the amount is too small to be worth a frame. */
   get #owed(): number {
     const owed = this.#window - this.#peerCredit - this.#unreadCost;
     return owed >= this.#window / 4 && !this.hasPeerEnded ? owed : 0;
@@ -170,7 +184,7 @@ export class StreamFlow {
     else this.#chunks[this.#nextChunk] = chunk.subarray(length);
   }
 
-  /** Gives the reader what has arrived, as far as it wants more. */
+  /** Gives the reader the chunks that have arrived, for as long as the reader wants more. */
   deliver(): void {
     while (
       this.reader !== undefined &&
@@ -179,7 +193,7 @@ export class StreamFlow {
     ) {
       const chunk = this.#unread.shift() as Buffer | null;
       if (chunk !== null) this.#onTaken(costOf(chunk.length));
-      // The reader may ask for more from within the call.
+      // The flag is cleared first, because the reader may ask for more from within `push`.
       this.#isWanted = false;
       if (this.reader.push(chunk)) this.#isWanted = true;
     }
@@ -200,7 +214,7 @@ export class StreamFlow {
     return true;
   }
 
-  /** Tells the limits how much waits for the peer's reader. */
+  /** Tells the limits how many bytes wait for the peer's reader. */
   #countUnsent(): void {
     let bytes = 0;
     if (this.hasUnsent) for (const { length } of this.#chunks) bytes += length;

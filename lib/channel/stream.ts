@@ -1,4 +1,7 @@
-/** The two ends of a stream, as Node's Duplex. A stream is a call that has bytes both ways until its answer. */
+/**
+ * The two ends of a stream, each a Node Duplex. A stream is a call that carries bytes both ways
+ * until it is answered.
+ */
 import { Duplex } from 'node:stream';
 import { RdmaError } from '..';
 import { duration, options } from '../core/arguments';
@@ -17,7 +20,7 @@ abstract class ChannelStream extends Duplex {
 
   constructor(flow: StreamFlow) {
     // With autoDestroy, a `for await` loop would destroy the stream before its answer is written.
-    // The flow's window is the reader's buffer, which the server's limits count.
+    // The read buffer is minimal, because the flow buffers the chunks, where the limits count them.
     super({
       autoDestroy: false,
       readableHighWaterMark: 1,
@@ -62,7 +65,10 @@ abstract class ChannelStream extends Duplex {
   protected abstract onDestroyed(error: Error | null): void;
 }
 
-/** The end that `openStream()` gives. It closes when the handler has ended and all has been read. */
+/**
+ * The end that `openStream()` returns. This end closes when the handler has finished and every byte
+ * has been read.
+ */
 class CallerStream extends ChannelStream {
   readonly #call: Operation;
   readonly #flow: StreamFlow;
@@ -118,7 +124,9 @@ export class HandlerStream extends ChannelStream {
   #handler: 'running' | 'returned' | 'resolved' = 'running';
   #sources = 0;
 
-  /** `onEnd` is called once, without an error if this side has written all that it meant to. */
+  /**
+   * `onEnd` is called once. It gets no error if this side has written everything that it meant to.
+   */
   constructor(flow: StreamFlow, onEnd: (error: Error | null) => void) {
     super(flow);
     this.#flow = flow;
@@ -129,7 +137,10 @@ export class HandlerStream extends ChannelStream {
     this.on('pipe', () => this.#sources++);
   }
 
-  /** `isResolved` is for a handler that returned a promise, which has now resolved. */
+  /**
+   * Notes that the handler has finished. `isResolved` is true if the handler returned a promise,
+   * which has now resolved.
+   */
   static onHandlerDone(stream: HandlerStream, isResolved: boolean): void {
     stream.#handler = isResolved ? 'resolved' : 'returned';
     stream.#closeIfDone();
@@ -149,7 +160,10 @@ export class HandlerStream extends ChannelStream {
   }
 }
 
-/** Checks the options, and gives a stream with the call that a channel has yet to be given. */
+/**
+ * Checks the options, and returns a stream and its call. The caller must then submit the call to a
+ * channel.
+ */
 export function createStream(given: StreamOptions | undefined): [Duplex, Operation] {
   const checked = options('options', given, STREAM_KEYS);
   const timeout = duration('timeout', checked.timeout, Infinity);

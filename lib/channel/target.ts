@@ -9,21 +9,27 @@ import type { Settings } from './settings';
 export interface TargetOwner {
   readonly settings: Settings;
   readonly delays: Delays;
-  /** A target has connected, or has failed to. */
+  /** Called when a target has connected, or has failed to connect. */
   onTargetChanged(): void;
 }
 
-/** One server of a balancer. It stays connected, and rests for longer after each failure. */
+/** One server of a balancer. The target keeps reconnecting, and waits longer after each failure. */
 export class Target {
-  /** Settles when it has been retired and its channels have closed, with the work that this cut off. */
+  /**
+   * Settles when the target has been retired and its channels have closed, with an error about any
+   * work that closing cut off.
+   */
   readonly ended: Promise<Error | undefined>;
-  /** Why the latest attempt to connect has failed, until one succeeds. */
+  /** Why the latest attempt to connect has failed. A successful attempt clears this. */
   connectError: Error | undefined;
   lastChosen = 0;
 
   readonly #where: api.Target;
   readonly #stop = new AbortController();
-  /** Beside the latest, those of a server that is closing finish their calls. */
+  /**
+   * The latest channel, and earlier ones that are finishing their calls to a server which is
+   * closing.
+   */
   readonly #channels = new Set<Channel>();
   #channel: Channel | undefined;
   #lastError: Error | undefined;
@@ -61,7 +67,7 @@ export class Target {
     return { ...this.#where, state, pending, calls: this.#calls, lastError: this.#lastError };
   }
 
-  /** Its calls finish, until `deadline`. */
+  /** Stops reconnecting, and lets the target's calls finish until `deadline`. */
   retire(deadline: Deadline = NEVER): void {
     this.#stop.abort();
     for (const channel of this.#channels) channel.startClosing(deadline);
@@ -95,7 +101,7 @@ export class Target {
   }
 
   #adopt(channel: Channel): void {
-    this.#channel = channel.unref(); // The balancer keeps the process alive in its place.
+    this.#channel = channel.unref(); // The balancer keeps the process alive instead.
     this.connectError = undefined;
     this.#channels.add(channel);
     void channel.closed.then((failure) => {

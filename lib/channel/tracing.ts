@@ -14,7 +14,7 @@ export function traceStart<T>(trace: CallTrace, run: () => T): T {
   return channels.callStart.runStores<unknown, [], T>(trace, run);
 }
 
-/** Later, since a subscriber could call back into what is half done. */
+/** Publishes in a microtask, because a subscriber could call back into half-updated state. */
 export function traceEnd(trace: CallTrace, error: Error | undefined): void {
   trace.error = error;
   queueMicrotask(() => channels.callEnd.publish(trace));

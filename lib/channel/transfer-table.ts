@@ -3,8 +3,8 @@ import { protocolError } from './wire';
 const SLOTS = 128;
 
 /**
- * The transfers of one direction, by number. A Map's old tables would keep the Buffers of ended
- * transfers alive through V8's young collections, so only those that last long are in one.
+ * The transfers of one direction, by number. Only long-lived transfers go into the Map, because a
+ * Map's old tables would keep the Buffers of ended transfers alive through V8's young collections.
  */
 export class TransferTable<Transfer extends { readonly number: number }> {
   readonly #recent: (Transfer | undefined)[] = [];
@@ -15,7 +15,7 @@ export class TransferTable<Transfer extends { readonly number: number }> {
     return this.#count >>> 0;
   }
 
-  /** It must have the next number. */
+  /** Adds a transfer, whose number must be `nextNumber`. */
   add(transfer: Transfer): void {
     const slot = this.#count++ % SLOTS;
     const earlier = this.#recent[slot];
@@ -23,7 +23,10 @@ export class TransferTable<Transfer extends { readonly number: number }> {
     this.#recent[slot] = transfer;
   }
 
-  /** Undefined for one that has ended. Throws for one that was never announced. */
+  /**
+   * Returns undefined for a transfer that has ended. Throws for a transfer that was never
+   * announced.
+   */
   find(number: number): Transfer | undefined {
     if (number >= this.#count) throw protocolError(`there is no transfer ${number}`);
     const transfer = this.#recent[number % SLOTS];

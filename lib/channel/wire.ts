@@ -4,7 +4,10 @@ import { RdmaError } from '..';
 export const VERSION = 2;
 export const MAGIC = 'NRCH';
 
-/** A u8 type, a u8 of flags, a u16 size of the fields, a u32 id and a u32 length. */
+/**
+ * A frame's header has a u8 type, a u8 of flags, a u16 size of the fields, a u32 id and a u32
+ * length.
+ */
 export const HEADER_BYTES = 12;
 
 export const enum Frame {
@@ -38,7 +41,7 @@ export const enum Frame {
   BulkReady,
   BulkLeave,
   Cutoff,
-  /** A receiver skips the frames from here on that it does not know. */
+  /** A receiver skips an unknown frame of this type or a higher one. */
   FirstOptional = 128,
 }
 
@@ -62,22 +65,22 @@ export const enum Refusal {
 
 /** A longer request, reply or message is only announced, and moves as a transfer. */
 export const MAX_INLINE_BYTES = 16 << 10;
-/** The most that one Data or Chunk carries. */
+/** The most bytes that one Data or Chunk frame carries. */
 export const MAX_CHUNK_BYTES = 64 << 10;
 export const MAX_FIELDS_BYTES = 28 << 10;
-/** The most that a frame of the handshake has after its header. */
+/** The most bytes that a frame of the handshake has after its header. */
 export const MAX_HANDSHAKE_BYTES = 5 << 10;
-/** How many requests and streams of its peer this side lets be unanswered. */
+/** How many of the peer's requests and streams may be unanswered at a time. */
 export const MAX_REQUESTS = 1 << 16;
-/** How many sends this side lets its peer ask for at a time, on the bulk connection. */
+/** How many segments the peer may grant at a time on the bulk connection. */
 export const MAX_SEGMENTS = 127;
 
 const OVERHEAD = 512;
-/** A receiver's window has room for any one request or message. */
+/** The smallest window, which has room for any one request or message. */
 export const MIN_WINDOW = 32 << 10;
 export const MAX_CREDIT = 2 ** 30;
 
-/** How much credit a frame takes that has `bytes` of fields and payload. */
+/** Returns the credit that a frame with `bytes` of fields and payload takes. */
 export function costOf(bytes: number): number {
   return OVERHEAD + bytes;
 }

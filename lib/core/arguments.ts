@@ -56,7 +56,7 @@ export function uint64(name: string, value: unknown): bigint {
   return value;
 }
 
-/** A time that a timer can hold, or Infinity. */
+/** Checks a time in milliseconds, which must fit a timer or be Infinity. */
 export function duration(name: string, value: unknown, fallback: number): number {
   if (value === undefined) return fallback;
   if (typeof value !== 'number') throw wrongType(name, 'a number', value);
@@ -90,7 +90,10 @@ export function optionalFunction<T>(name: string, value: T | undefined): T | und
   throw wrongType(name, 'a function', value);
 }
 
-/** Refuses an array, and a built-in such as an AbortSignal, whose braces were likely forgotten. */
+/**
+ * Checks an object of options. An array is refused, and so is a built-in such as an AbortSignal,
+ * around which the caller probably forgot the braces.
+ */
 export function optionsObject<T extends object>(name: string, value: T): T {
   if (typeof value !== 'object' || value === null || Array.isArray(value)) {
     throw wrongType(name, 'an object', value);
@@ -139,12 +142,15 @@ function anySubrange(what: string, total: number, offset: unknown, length: unkno
   return size ?? total - start;
 }
 
-/** For what `node:net` reports under a code of its own. */
+/**
+ * Makes an error with one of Node's own codes, for failures that `node:net` reports under such a
+ * code.
+ */
 export function codedError(code: string, message: string, Kind = Error): Error {
   return Object.assign(new Kind(message), { code });
 }
 
-/** Accepts an IPv6 address in brackets too. */
+/** Checks a host, and strips the brackets from an IPv6 address that has them. */
 export function hostName(name: string, value: unknown): string {
   return text(name, value).replace(/^\[(.+)\]$/, '$1');
 }

@@ -1,6 +1,6 @@
 /**
- * One budget for the whole process: its workers, and every copy of this package that it loads. It
- * refuses at once and never waits.
+ * One budget serves the whole process, with its workers and every copy of this package that it
+ * loads. The budget refuses at once, and never waits.
  */
 import { totalmem } from 'node:os';
 import { type Addon, loadAddon } from '../binding';

@@ -1,6 +1,6 @@
 /**
- * Batches work. A deferred task runs once, however often it was deferred: straight after the
- * completions that are being handled, or else on the next tick.
+ * Batches work. A deferred task runs once, however often it was deferred. The task runs straight
+ * after the completions that are being handled, or else on the next tick.
  */
 import { AsyncResource } from 'node:async_hooks';
 import { rethrowLater } from './errors';
@@ -31,7 +31,7 @@ class TaskList {
     return task;
   }
 
-  /** Runs the tasks that are added meanwhile too. */
+  /** Runs every task, including the tasks that are added meanwhile. */
   run(): void {
     while (this.next !== this.end) this.runNext();
     this.round = (this.round & 0x3fff_ffff) + 1;
@@ -46,9 +46,15 @@ class TaskList {
   }
 }
 
-/** The tasks of work queues. A loop of `poll()` calls may never reach a tick, so each call runs them. */
+/**
+ * The tasks of work queues. A loop of `poll()` calls may never reach the next tick, so each
+ * `poll()` runs these tasks.
+ */
 export const postingTasks = new TaskList();
-/** The tasks of streams and channels, which run their users' handlers, and so never inside `poll()`. */
+/**
+ * The tasks of streams and channels. These tasks call their users' handlers, so they never run
+ * inside `poll()`.
+ */
 const deliveryTasks = new TaskList();
 
 export class Task {
@@ -82,7 +88,10 @@ export function defer(task: Task): void {
   if (state.willRun === false) requestTick();
 }
 
-/** True the first time in a tick, when the caller does its work at once. After that it defers `task`. */
+/**
+ * Returns true the first time in a tick, and the caller then does its work at once. Later calls
+ * defer `task`, and return false.
+ */
 export function isFirstElseDefer(task: Task): boolean {
   const { round } = task.list;
   if (task.lastRound === round) return (defer(task), false);
@@ -91,7 +100,7 @@ export function isFirstElseDefer(task: Task): boolean {
   return true;
 }
 
-/** Spares the tick, for a caller that is about to call `runDeferred`. */
+/** Avoids scheduling a tick, for a caller that is about to call `runDeferred`. */
 export function expectDeferred(): void {
   state.willRun = true;
 }
@@ -106,7 +115,8 @@ export function runDeferred(): void {
   state.willRun = false;
 }
 
-// The exit polls, and must not call a user's `onDrain`.
+// The exit polls the queues, and must not call a user's `onDrain`, so the waiting tasks are
+// dropped.
 prepareForExit(() => {
   while (!postingTasks.isEmpty) postingTasks.take();
 });

@@ -19,7 +19,7 @@ export const channels = {
   callEnd: channel('node-rdma:call:end'),
 };
 
-/** This thread's, for `metrics()`. */
+/** This thread's counts, for `metrics()`. */
 export const counts = {
   connections: 0,
   connectionsOpened: 0,
@@ -28,13 +28,13 @@ export const counts = {
   fallbacks: 0,
 };
 
-/** What this thread's channels and sockets have moved by the TCP fallback. */
+/** The bytes that this thread's channels and sockets have moved by the TCP fallback. */
 export const tcpBytes = { sent: 0, received: 0 };
 
 export function noteFallback(
   message: { reason: Error } & ({ socket: object } | { channel: object }),
 ): void {
   counts.fallbacks++;
-  // Later, since a subscriber could call back into what is half done.
+  // Publishing waits for a microtask, because a subscriber could call back into half-updated state.
   if (channels.fallback.hasSubscribers) queueMicrotask(() => channels.fallback.publish(message));
 }

@@ -1,4 +1,6 @@
-/** The one loop over a host's addresses. It knows nothing of what an attempt does. */
+/**
+ * Tries a host's addresses in turn, for every kind of connection. The caller supplies the attempt.
+ */
 import { getDefaultAutoSelectFamilyAttemptTimeout } from 'node:net';
 import { hasCode, ignore } from './errors';
 import { after, liveSignal, onAbort } from './waiting';
@@ -7,15 +9,21 @@ export interface Dialling<T> {
   signal: AbortSignal | undefined;
   /** Milliseconds of silence after which the next address is tried too. Default: as in `node:net`. */
   attemptTimeout?: number;
-  /** It must end soon after `signal` fires, and leave nothing behind if it fails. */
+  /**
+   * Connects to one address. The attempt must end soon after `signal` fires, and leave nothing
+   * behind if it fails.
+   */
   attempt(address: string, signal: AbortSignal): Promise<T>;
-  /** Whether another address may do better. */
+  /** Whether another address might succeed after this error. */
   allowsNext(error: Error): boolean;
   /** Closes the result of an attempt that has succeeded too late. */
   discard(value: T): unknown;
 }
 
-/** A shortage here, and then a refusal, tell more than an address that this machine cannot reach. */
+/**
+ * The failures that are most useful to report: first a local shortage, and then a refusal. Both say
+ * more than an unreachable address does.
+ */
 const TELLING_CODES = [
   /^ERR_RDMA_(BUDGET|MEMLOCK)$/,
   /^(ECONNREFUSED|EADDRINUSE|ERR_RDMA_(REJECTED|ADDRESS_IN_USE))$/,
@@ -27,8 +35,9 @@ export function mostTelling(failures: NodeJS.ErrnoException[]): Error {
 }
 
 /**
- * Gives the first attempt that succeeds. The next begins when the one before has failed or stayed
- * silent. A silent one goes on, since an RDMA handshake waits for the server's program.
+ * Resolves with the first attempt that succeeds. The next attempt begins when the one before has
+ * failed or stayed silent. A silent attempt keeps running, because an RDMA handshake waits for the
+ * server's program.
  */
 export function dialEach<T>(addresses: string[], how: Dialling<T>): Promise<T> {
   const { signal, attemptTimeout = getDefaultAutoSelectFamilyAttemptTimeout() } = how;
@@ -59,7 +68,8 @@ export function dialEach<T>(addresses: string[], how: Dialling<T>): Promise<T> {
       if (isOver || how.allowsNext(error)) return;
       decisive ??= error;
       waiting.length = 0;
-      // Any other failure may come from the attempts' competing, as for the last of a budget.
+      // Only a rejection stops the running attempts. Any other failure may come from the attempts
+      // competing with one another, for example for the last of a budget.
       if (hasCode(error, 'ERR_RDMA_REJECTED')) stop();
     };
     const next = (): void => {

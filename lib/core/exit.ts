@@ -1,17 +1,18 @@
 /**
- * The kernel goes on sending for a TCP socket whose process has ended, and a device stops at once.
- * So the data that a stream or channel has confirmed to its writer is delivered in the 'exit' event.
+ * The kernel goes on sending for a TCP socket whose process has ended, but an RDMA device stops at
+ * once. So the 'exit' event delivers the data that a socket or channel has reported as sent.
  */
 import { now } from './realm';
 
-/** For all of a thread's connections together. */
+/** How long the exit waits, for all of a thread's connections together. */
 const EXIT_WAIT_MS = 1000;
 const PAUSE_MS = 0.2;
 
 export interface Deliverer {
   /**
-   * Sends what it can, and polls. It is called until it returns true, which means that nothing
-   * confirmed is left. The event loop has stopped, and none of the caller's code may run.
+   * Sends what it can, and polls. The exit calls this method until it returns true, which means
+   * that all data reported as sent has been delivered. The event loop has stopped, and no user code
+   * may run.
    */
   deliverAtExit(): boolean;
 }
@@ -23,14 +24,15 @@ function deliverAll(): void {
   for (const prepare of preparations) prepare();
   const pause = new Int32Array(new SharedArrayBuffer(4));
   const deadline = now() + EXIT_WAIT_MS;
-  // All are polled to the end, since one may be the peer that another waits for.
+  // Every deliverer is polled until all have finished, because one may be the peer that another
+  // waits for.
   const pollAll = (): boolean[] => [...deliverers].map((each) => each.deliverAtExit());
   while (pollAll().includes(false) && now() < deadline) {
     Atomics.wait(pause, 0, 0, PAUSE_MS);
   }
 }
 
-/** Has the exit wait for `deliverer`, unless `closed` has settled by then. */
+/** Makes the exit wait for `deliverer`, unless `closed` has settled by then. */
 export function deliverBeforeExit(deliverer: Deliverer, closed: Promise<unknown>): void {
   if (deliverers.size === 0) process.on('exit', deliverAll);
   deliverers.add(deliverer);
@@ -40,7 +42,10 @@ export function deliverBeforeExit(deliverer: Deliverer, closed: Promise<unknown>
   });
 }
 
-/** For state that `process.exit()` can interrupt, and that must be reset before anything polls. */
+/**
+ * Registers a function that runs before the exit polls, to reset state that `process.exit()` can
+ * interrupt.
+ */
 export function prepareForExit(prepare: () => void): void {
   preparations.push(prepare);
 }

@@ -18,12 +18,12 @@ export class LinkedList<T extends Linked<T>> {
     this.length++;
   }
 
-  /** It must be in this list, or in none. */
+  /** Whether this list has `member`. The member must not be in another list. */
   has(member: T): boolean {
     return member.previous !== undefined || this.first === member;
   }
 
-  /** It must be in this list. */
+  /** Removes `member`, which must be in this list. */
   remove(member: T): void {
     const { next, previous } = member;
     if (previous === undefined) this.first = next;

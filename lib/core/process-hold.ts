@@ -5,7 +5,8 @@ import { clearInterval, nextTick, setInterval } from './realm';
 const state = { holds: 0, held: false, syncPending: false };
 let timer: NodeJS.Timeout | undefined;
 
-// A queue that empties and refills within one tick thus costs no timer.
+// The timer follows the holds one tick later, so a queue that empties and refills within a tick
+// costs no timer.
 function sync(): void {
   state.syncPending = false;
   if (state.held === processIsHeld()) return;

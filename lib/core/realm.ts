@@ -1,7 +1,7 @@
 /**
  * The clock, timers and ticks that the library runs on. Test runners replace the global ones with
- * fakes, and load modules into a V8 context of their own, so these come from Node's main context,
- * once. Like `node:net`, the library then keeps real time in a test.
+ * fakes, and load modules into their own V8 context. So this module takes them once, from Node's
+ * main context. Like `node:net`, the library then keeps real time in a test.
  */
 import { performance } from 'node:perf_hooks';
 import * as timers from 'node:timers';
@@ -14,7 +14,7 @@ export const { clearTimeout, clearInterval, clearImmediate } = timers;
 export const { queueMicrotask } = main;
 // eslint-disable-next-line @typescript-eslint/unbound-method -- it has no use for `this`
 export const { nextTick } = main.process;
-/** In milliseconds. */
+/** Reads a monotonic clock, in milliseconds. */
 export const now = performance.now.bind(performance);
 
 // Node 20 and 22 define these symbols in the main context alone.

@@ -7,7 +7,7 @@ export interface Delays {
   maxDelay: number;
 }
 
-/** A connection that ends sooner does not reset the delay. */
+/** A connection must last this long to reset the delay. */
 const STABLE_MS = 1000;
 
 export function checkDelays(given: Partial<Delays>): Delays {
@@ -21,7 +21,10 @@ export function checkDelays(given: Partial<Delays>): Delays {
   return { minDelay: Math.max(minDelay, 1), maxDelay };
 }
 
-/** The one loop that connects again. Its delay doubles with each setback. */
+/**
+ * The loop that every reconnecting client uses. The delay doubles with each failure or short-lived
+ * connection.
+ */
 export class Retrier {
   readonly #delays: Delays;
   #setbacks = 0;
@@ -32,8 +35,9 @@ export class Retrier {
   }
 
   /**
-   * Repeats `attempt` until it succeeds, `signal` fires or `onFailure` throws. A later call is for
-   * the next connection, and waits first unless `expectReplacement` has been called. Waiting does not keep the process alive.
+   * Repeats `attempt` until it succeeds, `signal` fires or `onFailure` throws. A later call makes
+   * the next connection, and first waits for a delay unless `expectReplacement` has been called.
+   * Waiting does not keep the process alive.
    */
   async run<T>(
     attempt: (signal: AbortSignal) => Promise<T>,
@@ -60,7 +64,10 @@ export class Retrier {
     }
   }
 
-  /** The server has begun to close in order, so another may be ready now. */
+  /**
+   * Skips the next delay, because the server has begun an orderly close and its replacement may be
+   * ready now.
+   */
   expectReplacement(): void {
     if (now() - (this.#connectedAt ?? Infinity) < STABLE_MS) return;
     this.#connectedAt = undefined;

@@ -1,4 +1,7 @@
-/** All that channels use of verbs beyond the public API: memory that is registered once for all of them. */
+/**
+ * The only part of verbs that channels use beyond the public API: memory that is registered once
+ * for all channels.
+ */
 import { budget } from '../core/budget';
 import { ignore } from '../core/errors';
 import { now } from '../core/realm';
@@ -11,7 +14,7 @@ import type { ProtectionDomain } from './protection-domain';
 
 export { createHostPool } from './memory/host-memory';
 
-/** Left for new connections, which cannot do without. */
+/** The pinned memory that is left free for new connections, which cannot work without some. */
 const HEADROOM_BYTES = 1 << 20;
 const RETRY_MS = 1000;
 
@@ -48,7 +51,7 @@ export class LocalDomain {
   #pd: ProtectionDomain | undefined;
   #users = 0;
 
-  /** The caller must `release` it. */
+  /** Returns the device's shared domain, which the caller must `release`. */
   static acquire(context: api.Context): LocalDomain {
     const domain = domains.get(context) ?? new LocalDomain(context as Context);
     domain.#users++;
@@ -68,14 +71,20 @@ export class LocalDomain {
     await this.ready.then((pd) => pd.close(), ignore);
   }
 
-  /** The whole region of `slice`, if the device can use it now. */
+  /**
+   * Returns the whole region of `slice` as this domain has registered it, if the device can use
+   * that region now.
+   */
   find(slice: api.MemorySlice, isDestination: boolean): api.MemorySlice | undefined {
     const memory = this.#aliases.get((slice as MemorySlice).registration)?.memory;
     if (memory?.registration.usableIn === undefined) return undefined;
     return memory.registration.writable || !isDestination ? memory : undefined;
   }
 
-  /** Registers the region of `slice`. Undefined if there is nothing to wait for, as after a refusal. */
+  /**
+   * Starts to register the region of `slice`. Returns undefined if there is nothing to wait for, as
+   * after a refusal.
+   */
   prepare(slice: api.MemorySlice): Promise<void> | undefined {
     const { registration } = slice as MemorySlice;
     const known = this.#aliases.get(registration);

@@ -1,4 +1,4 @@
-/** The wording of work that failed. */
+/** The error messages for operations that failed. */
 import { nameOf } from '../../binding';
 import { RdmaError } from '../../core/errors';
 import { plural } from '../../core/format';
@@ -45,7 +45,7 @@ const EXPLANATIONS: Partial<Record<keyof typeof Status, Explanation>> = {
   ],
 };
 
-/** Such as "read of 64 bytes at address 0x1000 with rkey 0x2a". */
+/** Describes an operation, as in "read of 64 bytes at address 0x1000 with rkey 0x2a". */
 export function describeWork({ opcode, length, remote, name }: Described): string {
   if (name !== undefined) return name;
   const kind =

@@ -1,6 +1,7 @@
 /**
- * The one loop for completions: read the events, poll each queue that has one, settle its work,
- * run the deferred tasks, arm the queue, and poll it again.
+ * The loop that handles every completion. It reads the events, and polls each queue that has an
+ * event. It then settles the queue's work, runs the deferred tasks, arms the queue, and polls the
+ * queue again.
  */
 import type { Handle } from '../../binding';
 import { CompletionRecord, Shared } from '../../binding/layouts';
@@ -14,7 +15,7 @@ import type { PollingOptions } from '../api';
 import { Completion } from './completion';
 import { findPostedReceive, findSendQueue } from './wr-id-table';
 
-/** A queue that has given this many waits for the next turn of the event loop. */
+/** A queue that has given this many completions waits for the next turn of the event loop. */
 const COMPLETIONS_PER_TURN = 256;
 const EMPTY_POLLS_PER_YIELD = 128;
 
@@ -38,7 +39,7 @@ export function readCompletionEvents(context: Handle): number {
   return 0;
 }
 
-/** Hands each completion that was polled to the queue that its `wr_id` names. */
+/** Hands each polled completion to the queue that the completion's `wr_id` names. */
 function settle(count: number): void {
   const { words } = shared;
   for (let at = Shared.Completions; count > 0; at += CompletionRecord.Words) {
@@ -67,7 +68,7 @@ export interface PollerSettings extends Required<PollingOptions> {
 
 /** Takes the completions of one completion queue, when asked or when woken. */
 export class Poller {
-  /** 0 once it has stopped. */
+  /** The completion queue's handle, or 0 once the poller has stopped. */
   private handle = 0;
   private readonly yieldsCpu: boolean = false;
   private emptyPolls = 0;
@@ -77,7 +78,9 @@ export class Poller {
   private allowance = 0;
   /** Whether the last poll left the queue empty. */
   private emptied = true;
-  /** Those who wait until what was in the queue has been handled. */
+  /**
+   * The callers of `drain` that are waiting, each with the number of completions left to handle.
+   */
   private drains: { left: number; resolve: () => void }[] = [];
 
   constructor(
@@ -95,7 +98,10 @@ export class Poller {
     this.handle = 0;
   }
 
-  /** Posts what waits, and settles about `limit` completions at most. Returns how many. */
+  /**
+   * Posts the waiting work, and settles at most about `limit` completions. Returns how many it
+   * settled.
+   */
   poll(limit = COMPLETIONS_PER_TURN): number {
     if (loop.isPolling === true) return 0;
     loop.isPolling = true;
@@ -121,8 +127,8 @@ export class Poller {
   }
 
   /**
-   * Resolves when all that is in the queue now, `entries` at most, has been handled. It keeps the
-   * pace of any wake-up, so that the readers of other queue pairs keep up.
+   * Resolves when the completions that are in the queue now, at most `entries` of them, have been
+   * handled. They are handled at the usual pace, so that the readers of other queue pairs keep up.
    */
   async drain(entries: number): Promise<void> {
     if (this.drains.length === 0) {
@@ -141,8 +147,9 @@ export class Poller {
   }
 
   /**
-   * What completions set off is posted before the queue is armed, which is a system call on some
-   * devices. So a poll that finds work is repeated, after the promise jobs and ticks that it left.
+   * Arming the queue is a system call on some devices, so the work that completions trigger is
+   * posted first. A poll that finds completions is therefore repeated, after the promise jobs and
+   * ticks that it caused.
    */
   private readonly serve = (): void => {
     const handled = this.pollAndRunDeferred();
@@ -152,7 +159,8 @@ export class Poller {
     if (this.settings.spin > 0 && now() < this.spinUntil && processIsHeld()) {
       return this.wakeNextTurn();
     }
-    // Arming ignores what is already queued, so the queue is polled once more after it.
+    // Arming raises no event for completions that are already queued, so the queue is polled once
+    // more.
     this.arm();
     this.pollAndRunDeferred();
     if (!this.emptied) this.wakeNextTurn();

@@ -1,6 +1,6 @@
 /**
- * The rules for the operands of the data path, stated once, so that nothing wrong reaches the
- * device. Each check is short enough for V8 to inline, and leaves its wording to a function below.
+ * The checks on the operands of the data path, which keep anything wrong from reaching the device.
+ * Each check is short enough for V8 to inline, and leaves its error message to a function below.
  */
 import { types } from 'node:util';
 import {
@@ -25,19 +25,19 @@ import type { Registration } from '../memory/registration';
 export const MAX_MESSAGE_BYTES = 2 ** 31;
 
 const { SEND, READ, RECV } = Opcode;
-/** Of a list that is copied. */
+/** The limits of a list that is copied. */
 const MAX_JOINED_PARTS = 65536;
 const MAX_JOINED_BYTES = 256 << 20;
 
 export interface OperandLimits {
   type: QueuePairType;
-  /** Of one send, write or read. */
+  /** The size in bytes of the largest send, write or read. */
   maxBytes: number;
   maxSendSge: number;
   maxRecvSge: number;
 }
 
-/** False also for a range that is right but beyond 4 GiB, which needs a closer look. */
+/** Also returns false for a valid range that starts beyond 4 GiB, which needs the slower check. */
 function fits(offset: number, length: number, total: number): boolean {
   return isUint32(offset) && offset + length <= total;
 }
@@ -56,10 +56,13 @@ export class Operands {
   declare readonly pd: ProtectionDomain;
   declare readonly type: QueuePairType;
   declare readonly maxBytes: number;
-  /** How many reads the peer lets it have outstanding. */
+  /** How many reads the peer lets this side have outstanding. */
   initiatorDepth = 0;
 
-  /** A small integer, which V8 is quickest with. No datagram is usual. */
+  /**
+   * The largest operation on the fast path, as a small integer, which V8 handles fastest. The value
+   * is -1 for UD, so that no datagram takes that path.
+   */
   declare private readonly maxUsualBytes: number;
   declare private readonly hasImmediateData: boolean;
   private readonly maxSegments: { send: number; read: number; recv: number };
@@ -76,8 +79,9 @@ export class Operands {
   }
 
   /**
-   * Whether a `post*` call plainly keeps every rule below, all in one function for speed. False
-   * leaves the call to those rules, which pass a few more and explain the rest.
+   * Whether a `post*` call plainly obeys every rule below. The rules are repeated in this one
+   * function for speed. After false, the separate checks either accept the call or say what is
+   * wrong.
    */
   fitsFastPath(
     opcode: number,
@@ -109,7 +113,7 @@ export class Operands {
     }
   }
 
-  /** Returns it as an int32. */
+  /** Checks an id, and returns the id as an int32. */
   id(id: number): number {
     return (isUint32(id) ? id : integer('id', id, 0, MAX_UINT32)) | 0;
   }
@@ -123,7 +127,10 @@ export class Operands {
     return registration;
   }
 
-  /** The slice to post in place of `local`. A read must not open all of a pool to the peer. */
+  /**
+   * Returns the slice to post in place of `local`. On iWARP, a read into a pool must not open the
+   * whole pool to the peer.
+   */
   placed(opcode: number, local: MemorySlice): MemorySlice {
     const block = opcode === READ ? local?.lease?.block : undefined;
     if (block === undefined || local.length === 0) return local;
@@ -131,14 +138,14 @@ export class Operands {
     return memory.needsReadSink ? local.inReadSink(block) : local;
   }
 
-  /** For a part of a slice that has been checked. */
+  /** Checks a range within a slice. The slice itself has already been checked. */
   range(local: MemorySlice, offset: number, length: number): void {
     if (!isUint32(length) || !fits(offset, length, local.length)) {
       checkLocalRange(local, offset, length);
     }
   }
 
-  /** Returns a private copy, without the empty slices. */
+  /** Checks a list, and returns a private copy of the list without its empty slices. */
   list(opcode: number, local: readonly MemorySlice[]): MemorySlice[] {
     const kind = opcode === RECV ? 'recv' : opcode === READ ? 'read' : 'send';
     const limit = this.maxSegments[kind];
@@ -158,8 +165,9 @@ export class Operands {
   }
 
   /**
-   * One copy of a list to send, if it has unregistered memory or the queue pair takes no lists.
-   * A fence would have the device wait for what a read puts in a slice, which a copy cannot.
+   * Joins a list into one buffer, if the list has unregistered memory or the queue pair takes no
+   * lists. A fenced send cannot be copied, because the fence must wait for what a read puts in the
+   * slice.
    */
   join(opcode: number, local: readonly unknown[], isFenced: boolean): Uint8Array | undefined {
     const parts = Array.from(
@@ -217,7 +225,7 @@ function prepareMemory(opcode: number, { registration, length }: MemorySlice): v
     registration.prepareAsReadSink();
 }
 
-/** These two pass an offset that is right but above 4 GiB. */
+/** The slower checks of a range, which also accept a valid offset above 4 GiB. */
 function checkLocalRange(local: MemorySlice, offset: number, length: number): void {
   subrange('the region', local.length, offset, integer('length', length, 0, MAX_MESSAGE_BYTES));
 }

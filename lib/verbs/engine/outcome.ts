@@ -1,13 +1,19 @@
-/** Takes the result in place of `onCompletion`: a promise, or a buffer of the library's own. */
+/**
+ * Takes an operation's result in place of `onCompletion`, for a promise or for one of the library's
+ * own buffers.
+ */
 export interface Outcome {
   readonly promise?: Promise<unknown>;
-  /** What errors call an operation of the library's own. */
+  /** The name that error messages use for one of the library's own operations. */
   readonly name?: string;
   resolve(value: unknown): void;
   reject(error: Error): void;
 }
 
-/** One young object, because each store of one into a long-lived object costs a write barrier. */
+/**
+ * The promise and its two functions are in one new object, because each store of a new object into
+ * a long-lived one costs a write barrier.
+ */
 export function promisedOutcome<T>(): Outcome & { readonly promise: Promise<T> } {
   let resolve!: (value: T) => void, reject!: Outcome['reject'];
   const promise = new Promise<T>((onSuccess, onFailure) => {

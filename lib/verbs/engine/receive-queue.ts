@@ -16,23 +16,26 @@ import { type QueueOwner, WorkQueue } from './work-queue';
 const { RECV, RECV_WRITE } = Opcode;
 
 export interface ReceiveQueueOwner extends QueueOwner {
-  /** A send from the peer has revoked the window with this key. */
+  /** Called when a send from the peer has revoked the window with this key. */
   onInvalidated(rkey: number): void;
-  /** Adds to the result of a receive. */
+  /** Adds properties to the result of a receive. */
   describeReceive?(result: Received, work: ReceiveWork): void;
 }
 
 /** Gives each datagram receive a first segment of its own, so that callers never see the header. */
 export interface DatagramHeaders extends HeaderRoom {
-  /** Returns an offset in `memory`. */
+  /** Reserves room for one header, and returns the room's offset in `memory`. */
   take(): number;
   senderOf(offset: number, completion: Completion): Destination;
   free(offset: number): void;
 }
 
-/** Receives are posted at once: on iWARP, a message that finds none ends the connection. */
+/**
+ * A queue of receives. Receives are posted at once, because on iWARP a message that finds no
+ * receive ends the connection.
+ */
 export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
-  /** How many are not yet settled. */
+  /** How many receives are not yet settled. */
   size = 0;
   /** Slots kept for buffers that are about to be posted again. */
   reserved = 0;
@@ -69,7 +72,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     return this.works.every((work) => work.state !== ReceiveState.Posted);
   }
 
-  /** Oldest first. */
+  /** Returns the unsettled receives, oldest first. */
   unsettled(): ReceiveWork[] {
     const works = this.works.filter((work) => work.state !== ReceiveState.Free);
     return works.sort((a, b) => a.sequence - b.sequence);
@@ -100,7 +103,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     return work;
   }
 
-  /** The same, for two or more slices. */
+  /** Does what `begin` does, for a list of two or more slices. */
   protected beginList(list: MemorySlice[], length: number, outcome: Outcome): ReceiveWork {
     const work = this.takeWork(0, length, outcome);
     this.hold(work, list.flatMap(heldBy));
@@ -113,7 +116,9 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     for (const held of others) held.addHold();
   }
 
-  /** Nothing takes a receive back from a device, short of destroying its queue. */
+  /**
+   * An abort destroys the queue's owner, because nothing else takes a receive back from a device.
+   */
   protected watch(work: ReceiveWork, signal: AbortSignal): void {
     const onAbort = (error: Error): void => this.owner.destroy((work.abortError = error));
     work.watch = watchAbort(signal, { onAbort });
@@ -169,7 +174,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
     return completionError({ opcode: RECV, length }, completion, this.operands.pd.context.quirks);
   }
 
-  /** Ends a receive, unless that has happened. */
+  /** Fails a receive, unless that receive has already settled. */
   protected settleFailed(work: ReceiveWork, status: number, error: Error): void {
     if (work.state === ReceiveState.Free) return;
     this.failures++;
@@ -177,7 +182,7 @@ export class ReceiveQueue extends WorkQueue<ReceiveQueueOwner> {
   }
 
   protected settleFlushed(work: ReceiveWork, error: Error): void {
-    // The failure is reported once, through `closed`. Its echoes need no handler.
+    // `closed` reports the failure once, so the rejections of flushed work need no handler.
     if (work.abortError === undefined) work.outcome?.promise?.catch(ignore);
     this.settleFailed(work, Status.WR_FLUSH_ERR, error);
   }

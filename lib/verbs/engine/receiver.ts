@@ -15,7 +15,7 @@ const MAX_COPIED_BYTES = 64;
 
 /** Checks the caller's receives, and posts them to a receive queue. */
 export class Receiver extends ReceiveQueue {
-  /** `postRecv`, which allocates nothing. Misuse throws. */
+  /** Implements `postRecv`, without allocating. Misuse throws. */
   postReceive(id: number, local: MemorySlice, offset: number, length: number): boolean {
     if (this.owner.permits.receives === false) return false;
     if (
@@ -47,7 +47,7 @@ export class Receiver extends ReceiveQueue {
         length += slice.length;
       }
       operands.receiveSize(length);
-      if (!owner.permits.receives) throw owner.refusal(); // A list's getters could have closed it.
+      if (!owner.permits.receives) throw owner.refusal(); // A getter may have closed the queue.
       if (this.room <= 0) throw queueFull(this.depth);
 
       const outcome = promisedOutcome<Received>();
@@ -82,7 +82,10 @@ export class Receiver extends ReceiveQueue {
     if (memory.isDmaBuf && length > 0) this.assertDeviceFills(0);
   }
 
-  /** For a dma-buf that is to take a message from byte `offset` on. */
+  /**
+   * Throws if the CPU, and not the device, could write to a dma-buf that takes a message from byte
+   * `offset` on.
+   */
   private assertDeviceFills(offset: number): void {
     const { type, pd } = this.operands;
     if (!pd.context.quirks.copiesSmallReceives || type === 'ud') return;

@@ -20,7 +20,10 @@ function sampleAll(): void {
 export class SendAges {
   isSampled = false;
 
-  /** Oldest first: all that was on the device `at` that time is done at `until` completions. */
+  /**
+   * The samples, oldest first. The work that was on the device at the time `at` is done once the
+   * queue has had `until` completions.
+   */
   private readonly samples: { until: number; at: number }[] = [];
   private lastCompletions = 0;
 
@@ -33,13 +36,16 @@ export class SendAges {
     timer ??= setTimeout(sampleAll, SAMPLE_INTERVAL_MS).unref();
   }
 
-  /** In whole milliseconds. */
+  /** Returns the age of the oldest send, in whole milliseconds. */
   oldest(): number {
     this.sample();
     return this.samples.length === 0 ? 0 : Math.round(now() - this.samples[0].at);
   }
 
-  /** A queue that merely happens to be empty is kept, so that its next send need not read the clock. */
+  /**
+   * Samples the queue, or stops sampling an idle one. A busy queue that is empty just now stays
+   * sampled, so that its next send need not read the clock.
+   */
   sampleOrStop(): void {
     const wasIdle = this.queue.completions === this.lastCompletions;
     this.lastCompletions = this.queue.completions;

@@ -22,14 +22,17 @@ export const MAX_WAITING = 65536;
 
 export interface SendQueueOwner extends QueueOwner {
   readonly onDrain: (() => void) | undefined;
-  /** As `onFlushed`, but a fatal event follows that means no more than this. */
+  /**
+   * Called in place of `onFlushed` when TCP has refused the work. The fatal event that follows adds
+   * no information.
+   */
   onRefusedByTcp(): void;
 }
 
 /**
- * Sends, writes, reads, atomics and binds, posted in order. Each goes into the ring, or waits in the
- * backlog until it can. The first of a tick is posted at once, and later ones as a chain when the
- * tick ends or a batch is full.
+ * Posts sends, writes, reads, atomics and binds in order. Each operation goes into the ring, or
+ * waits in the backlog until the ring has room. The first operation of a tick is posted at once.
+ * Later ones are posted as a chain, when the tick ends or a batch is full.
  */
 export class SendQueue extends WorkQueue<SendQueueOwner> implements SendCompleter, SendOwner {
   /** Called at the end of a tick in which the last of the caller's operations was settled. */
@@ -38,7 +41,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
   declare readonly ages: SendAges;
 
   declare protected readonly ring: SendRing;
-  /** While the ring's span is less, a new operation may enter it at once. */
+  /** While the ring's span is below this limit, a new operation may enter the ring at once. */
   protected limit = 0;
 
   private readonly backlog = new LinkedList<SendWork>();
@@ -76,7 +79,9 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     return Math.max(this.ring.size - this.hidden, 0);
   }
 
-  /** Undefined if the caller has no work left. */
+  /**
+   * Describes the caller's oldest operation, or returns undefined if the caller has no work left.
+   */
   describeOldest(): string | undefined {
     const { ring } = this;
     const oldest = [
@@ -98,12 +103,17 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     );
   }
 
-  /** A `post*` call takes no hold on its memory, until that begins to close. */
+  /**
+   * A `post*` call takes no hold on its memory. This method adds those holds when the memory begins
+   * to close.
+   */
   holdIfUsed(memory: Registration): void {
     for (let records = this.ring.adopt(memory); records > 0; records--) memory.addHold();
   }
 
-  /** Follows each change of the owner's permits, and of whether anything waits. */
+  /**
+   * Must be called whenever the owner's permits change, and whenever the backlog fills or empties.
+   */
   updateLimit(): void {
     const { sends, posting } = this.owner.permits;
     this.posting = posting;
@@ -111,7 +121,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     this.limit = isClear ? Math.min(this.depth, this.ring.capacity) : 0;
   }
 
-  /** Posts as much of what waits as the device has room for. */
+  /** Posts as much of the waiting work as the device has room for. */
   flush(): void {
     if (this.backlog.first !== undefined) this.advanceBacklog();
     if (this.ring.unposted > 0) this.postBatch();
@@ -120,7 +130,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
   flushAll(error: () => Error): void {
     const { ring, backlog } = this;
     for (const sequence of ring.live()) {
-      // A handler may have withdrawn it.
+      // A handler may have withdrawn the operation.
       if (ring.controlOf(sequence) === 0) continue;
       this.failRecord(sequence, Status.WR_FLUSH_ERR, error());
     }
@@ -181,10 +191,11 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     if (status === Status.WR_FLUSH_ERR) {
       owner.onFlushed();
     } else if (status === Status.LOC_QP_OP_ERR && quirks.failsWorkThatTcpRefuses) {
-      // Its other causes, such as a wrong lkey, are refused before they reach the device.
+      // The other causes of this status, such as a wrong lkey, are refused before they reach the
+      // device.
       owner.onRefusedByTcp();
     } else if (this.posting || this.outstanding > 0) {
-      // Otherwise a close has lost nothing but the library's own work, and is no failure.
+      // If neither holds, a close has cut off only the library's own work, which is not a failure.
       const error = completionError(ring.describe(sequence), completion, quirks);
       this.failRecord(sequence, status, owner.onFailed(error));
     }
@@ -201,14 +212,14 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     this.withdraw(work, error);
   }
 
-  /** For a `post*` call. After false, `onDrain` is called when there is room. */
+  /** Whether a `post*` call has room. After false, `onDrain` is called when there is room. */
   protected hasFreeSlot(): boolean {
     if (this.outstanding < this.depth) return true;
     this.owesDrain = true;
     return false;
   }
 
-  /** Throws unless an operation may start, and wait if it has to. */
+  /** Throws unless a new operation may start, or may wait in the backlog. */
   protected assertRoom(): void {
     if (this.ring.span < this.limit) return;
     if (this.owner.permits.sends === false) throw this.owner.refusal();
@@ -236,7 +247,10 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     if (this.backlog.length === 1) this.schedule();
   }
 
-  /** Only the first and the 32nd unposted records lead to a post. The others go with them. */
+  /**
+   * Only the first and the 32nd unposted records trigger a post. The records between them go with
+   * that post.
+   */
   protected arrangePosting(): void {
     const { unposted } = this.ring;
     if (unposted === 1) this.schedule();
@@ -248,7 +262,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     return [...ring.live().map((sequence) => ring.holderOf(sequence)), ...backlog.toArray()];
   }
 
-  /** Posts now if nothing has been posted in this tick, and otherwise at its end. */
+  /** Posts now if nothing has been posted in this tick, and otherwise at the end of the tick. */
   private schedule(): void {
     if (isFirstElseDefer(this.tickEnd)) this.flush();
   }
@@ -261,7 +275,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     if (result < 0) this.onPostRefused('ibv_post_send', -result);
   }
 
-  /** False if it must go through the backlog. */
+  /** Returns false if the operation must go through the backlog. */
   private admit(work: SendWork, variant: Variant): boolean {
     if (variant.kind !== 'datagram' || variant.target.handle !== 0)
       return variant.kind !== 'ranges';
@@ -346,7 +360,10 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     ring.head = (last + 1) & Shared.SequenceMask;
   }
 
-  /** For a success that has a holder, or has overtaken another. */
+  /**
+   * Completes a record that the fast path cannot: one that has a holder, or that has overtaken an
+   * earlier record.
+   */
   private completeAny(sequence: number): void {
     const { ring } = this;
     if (!ring.isPending(sequence)) return;
@@ -367,7 +384,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     else this.report(undefined, id, 0, undefined, length, -1, control & Control.OpcodeMask);
   }
 
-  /** Its last record has succeeded. */
+  /** Called when an operation's last record has succeeded. */
   private completeWork(work: SendWork): void {
     const { variant } = work;
     let result;
@@ -390,7 +407,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     if (isLeading || holder instanceof SendWork) this.workRecords--;
     if (holder instanceof SendWork) {
       if (!isLeading && --holder.records === 0) this.settleFailed(holder, status, error);
-      // It settles when the device has let go of its other ranges.
+      // The operation settles only when the device has let go of its other ranges.
       else if (status !== Status.WR_FLUSH_ERR) holder.failure ??= error;
     } else if (!isLeading) {
       this.failures++;
@@ -402,19 +419,22 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
   private withdraw(work: SendWork, error: Error): void {
     this.settleFailed(work, Status.GENERAL_ERR, error);
     this.setBusy(this.size > 0);
-    defer(this.tickEnd); // It may have held others back.
+    defer(this.tickEnd); // The operation may have held others back.
   }
 
   private settleFailed(work: SendWork, status: number, error: Error): void {
     if (this.backlog.has(work)) this.backlog.remove(work);
     this.updateLimit();
     this.failures++;
-    // The failure is reported once, through `closed`. Its echoes need no handler.
+    // `closed` reports the failure once, so the rejections of flushed work need no handler.
     if (status === Status.WR_FLUSH_ERR && !work.failure) work.outcome?.promise?.catch(ignore);
     this.settle(work, status, error);
   }
 
-  /** It has no record, and is not in the backlog. `result` is the error if `status` is not 0. */
+  /**
+   * Settles an operation that has no record and is not in the backlog. `result` is the error if
+   * `status` is not 0.
+   */
   private settle(work: SendWork, status: number, result: unknown): void {
     const { outcome, id, failure } = work;
     const opcode = work.control & Control.OpcodeMask;

@@ -12,21 +12,30 @@ import { SendWork } from './send-work';
 export const enum Mark {
   /** Keeps the word from being 0, which marks a hole. */
   Live = 1 << 8,
-  /** The device has flushed it. It is settled at teardown, when the reason is known. */
+  /**
+   * The device has flushed the record. The record is settled at teardown, when the reason is known.
+   */
   Flushed = 1 << 9,
   HasHolder = 1 << 10,
-  /** A range that is not the last of its chain. Its id is the sequence number of that one. */
+  /**
+   * The record is a range that is not the last of its chain. Its id is the sequence number of the
+   * last range.
+   */
   Leading = 1 << 11,
 }
 
-/** A record's operation. That of a `post*` call has none, and gets its memory if that closes. */
+/**
+ * What a record belongs to. The record of a `post*` call has no holder, unless its memory begins to
+ * close and becomes the holder.
+ */
 export type Holder = SendWork | Registration;
 
 const NO_WORDS = new Int32Array(0);
 
 /**
- * The work requests of one send queue, from when there is room for them until they have ended.
- * Each is a record of numbers at its sequence number, which the addon reads in place.
+ * The work requests of one send queue, from when the queue has room for them until they have ended.
+ * Each request is a record of numbers, stored at its sequence number. The addon reads the records
+ * in place.
  */
 export class SendRing {
   words = NO_WORDS;
@@ -34,7 +43,10 @@ export class SendRing {
   tail = 0;
   posted = 0;
   head = 0;
-  /** How many records after `tail` have ended: they were withdrawn, or overtook it. */
+  /**
+   * How many records after `tail` have ended, because they were withdrawn or overtook the oldest
+   * record.
+   */
   holes = 0;
   hasUnpostedList = false;
 
@@ -70,7 +82,7 @@ export class SendRing {
     return (sequence & this.mask) << SendRecord.Shift;
   }
 
-  /** Follows the encoding of a record at `head`. */
+  /** Adds the record that has just been encoded at `head`. */
   add(): void {
     this.head = (this.head + 1) & Shared.SequenceMask;
   }
@@ -84,7 +96,10 @@ export class SendRing {
     return this.holders[sequence & this.mask];
   }
 
-  /** Becomes the holder of the `post*` calls that use `memory`. Returns how many those are. */
+  /**
+   * Makes `memory` the holder of the `post*` records that use it. Returns how many records those
+   * are.
+   */
   adopt(memory: Registration): number {
     const { words } = this;
     const found = this.live().filter((sequence) => {
@@ -111,13 +126,13 @@ export class SendRing {
     return holder;
   }
 
-  /** 0 unless the record is live. */
+  /** Returns the record's control word, or 0 if the record is not live. */
   controlOf(sequence: number): number {
     const isInUse = ((sequence - this.tail) & Shared.SequenceMask) < this.span;
     return isInUse ? this.words[this.wordOf(sequence)] : 0;
   }
 
-  /** Whether the device has yet to report on it. */
+  /** Whether the device has yet to report on the record. */
   isPending(sequence: number): boolean {
     return (this.controlOf(sequence) & (Mark.Live | Mark.Flushed)) === Mark.Live;
   }
@@ -154,7 +169,7 @@ export class SendRing {
     return { opcode, length, remote: { address, rkey: word(SendRecord.Rkey) }, name };
   }
 
-  /** Returns 0, or a negated errno. */
+  /** Posts the unposted records. Returns 0, or a negated errno. */
   post(qp: Handle): number {
     const { posted, unposted } = this;
     if (this.hasUnpostedList === true) this.appendLists(posted, unposted);
@@ -162,7 +177,7 @@ export class SendRing {
     return postSends(qp, posted, unposted);
   }
 
-  /** No record may be live, and none is added afterwards. */
+  /** Frees the ring. No record may be live, and none may be added afterwards. */
   release(): void {
     if (this.slot >= 0) removeSendQueue(this.slot, this.head);
     this.slot = -1;
@@ -180,7 +195,10 @@ export class SendRing {
     }
   }
 
-  /** On siw writes overtake reads, so it may need more records than the queue has slots. */
+  /**
+   * Doubles the ring if it may still grow. On siw writes overtake reads, so the ring may need more
+   * records than the queue has slots.
+   */
   grow(): boolean {
     if (this.capacity >= this.depth * 2) return false;
     const length = Math.max(this.capacity * 2, Shared.BatchSize);

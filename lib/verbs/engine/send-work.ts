@@ -15,7 +15,10 @@ export interface Address extends HeldResource {
   readonly ready: Promise<void>;
 }
 
-/** What sets an operation apart from a plain send, write or read. `target` stays open for it. */
+/**
+ * What sets an operation apart from a plain send, write or read. `target` stays open until the
+ * operation has settled.
+ */
 export type Variant =
   | { kind: 'atomic'; operand: bigint; swap: bigint; target?: undefined }
   | { kind: 'invalidate'; rkey: number; target?: undefined }
@@ -28,22 +31,24 @@ export interface SendOwner {
   abort(work: SendWork, error: Error): void;
 }
 
-/** An operation that needs more than its record in the ring: it has a promise, or must wait. */
+/**
+ * An operation that needs more than a record in the ring, because it has a promise or must wait.
+ */
 export class SendWork implements Abortable, Linked<SendWork> {
   declare readonly queue: SendOwner;
-  /** The `Opcode` that it completes with, and the flags of `Control`. */
+  /** The `Opcode` that the operation completes with, and the flags of `Control`. */
   declare control: number;
   declare outcome: Outcome | undefined;
   /** The caller's uint32, as an int32. */
   declare id: number;
-  /** The memory that it uses, unless it has none or a list. */
+  /** The operation's memory. Undefined if the operation has no memory, or has a list. */
   declare registration: Registration | undefined;
-  /** Where that memory is a pool's. */
+  /** The pool's block, if that memory belongs to a pool. */
   declare block: Block | undefined;
   declare offset: number;
-  /** In all. */
+  /** The total number of bytes. */
   declare length: number;
-  /** Two or more slices. */
+  /** The slices, if there are two or more. */
   declare list: MemorySlice[] | undefined;
   declare remote: RemoteRegion | undefined;
   declare remoteOffset: number;
@@ -51,19 +56,25 @@ export class SendWork implements Abortable, Linked<SendWork> {
   declare variant: Variant | undefined;
   /** Bytes that wait for room in the copy ring. */
   declare copy: Uint8Array | undefined;
-  /** Its end in the copy ring, or 0. */
+  /** Where the operation's bytes end in the copy ring, or 0 if they are not there. */
   declare copyEnd: number;
-  /** How many records in the ring name it, and the sequence number of the only one. */
+  /**
+   * How many records in the ring name this operation. If there is only one, `sequence` is its
+   * number.
+   */
   declare records: number;
   declare sequence: number;
   declare watch: AbortWatch | undefined;
-  /** It rejects with this, whatever else the device reports. */
+  /** The error to reject with, whatever the device reports. */
   declare failure: Error | undefined;
-  /** Its neighbours in the backlog. */
+  /** The operation's neighbours in the backlog. */
   declare next: SendWork | undefined;
   declare previous: SendWork | undefined;
 
-  /** Initializers beside the fields would cost each operation a call. */
+  /**
+   * The fields are set here, because initializers beside the fields would cost each operation a
+   * call.
+   */
   constructor(queue: SendOwner, opcode: number, outcome: Outcome | undefined) {
     this.queue = queue;
     this.control = opcode;
@@ -105,7 +116,7 @@ export class SendWork implements Abortable, Linked<SendWork> {
     return this.list !== undefined || this.variant !== undefined || this.block !== undefined;
   }
 
-  /** What it holds besides its own memory. */
+  /** Returns what the operation holds besides its own memory. */
   private others(): Held[] {
     const others = [this.block, this.variant?.target].filter((each) => each !== undefined);
     return this.list === undefined ? others : [...others, ...this.list.flatMap(heldBy)];

@@ -32,12 +32,12 @@ const WORD = new Uint8Array(8);
 
 export type Source = MemorySlice | ArrayBufferView | readonly (MemorySlice | ArrayBufferView)[];
 
-/** Finds where a datagram goes. Without `to`, that is the default destination. */
+/** Finds where a datagram goes. Without `to`, the datagram goes to the default destination. */
 export type Route = (to: Destination | undefined) => Variant;
 
 /** Checks the calls of the data path, and turns them into the work of a send queue. */
 export class Sender extends SendQueue {
-  /** Only for UD. */
+  /** Only a UD queue pair has a route. */
   declare private readonly route: Route | undefined;
 
   constructor(owner: SendQueueOwner, operands: Operands, depth: number, route: Route | undefined) {
@@ -45,7 +45,7 @@ export class Sender extends SendQueue {
     this.route = route;
   }
 
-  /** A `post*` call, which allocates nothing unless it must wait. Misuse throws. */
+  /** Implements a `post*` call, which allocates nothing unless it must wait. Misuse throws. */
   post(
     opcode: number,
     id: number,
@@ -82,12 +82,12 @@ export class Sender extends SendQueue {
     }
     encodeSend(words, at, control, id, region, local.start + offset, length, remote, remoteOffset);
     ring.add();
-    // Most are neither first nor last in their batch, and are spared the call.
+    // Most records are neither first nor last in their batch, and skip this call.
     if (((ring.head - ring.posted) & (Shared.BatchSize - 1)) < 2) this.arrangePosting();
     return true;
   }
 
-  /** A send, write or read that gives a promise, and reports misuse through it. */
+  /** Starts a send, write or read that returns a promise. Misuse rejects that promise. */
   transfer(
     opcode: number,
     local: Source,
@@ -131,7 +131,7 @@ export class Sender extends SendQueue {
       const table = new RangeTable(ranges, local.length, remote.length, this.operands.maxBytes);
       const outcome = promisedOutcome<void>();
       const work = new SendWork(this, opcode, outcome);
-      this.useSlice(work, local); // Again, since the array's getters could have closed it.
+      this.useSlice(work, local); // A getter may have closed the region, so check again.
       work.length = table.bytes;
       work.remote = remote;
       work.variant = { kind: 'ranges', table };
@@ -177,7 +177,7 @@ export class Sender extends SendQueue {
     });
   }
 
-  /** The caller has checked its slice. */
+  /** Binds a memory window. The caller has already checked the slice. */
   bind(bind: Bind, signal: AbortSignal | undefined): Promise<RemoteRegion> {
     this.assertRoom();
     const bound = promisedOutcome<RemoteRegion>();
@@ -190,14 +190,17 @@ export class Sender extends SendQueue {
     return bound.promise;
   }
 
-  /** The owner must permit sends. */
+  /** Starts a write of no bytes. The caller must know that the owner permits sends. */
   writeNothing(remote: RemoteRegion, outcome: Outcome): void {
     const work = new SendWork(this, WRITE, outcome);
     work.remote = remote;
     this.submit(work, undefined);
   }
 
-  /** Receives are permitted from creation until a close begins. */
+  /**
+   * The permit for receives lasts from creation until a close begins, so it shows whether the owner
+   * is open.
+   */
   private get isOpen(): boolean {
     return this.owner.permits.receives;
   }
@@ -213,7 +216,7 @@ export class Sender extends SendQueue {
     if (opcode === READ) this.operands.assertCanRead();
   }
 
-  /** A closed queue pair gives false. One that is not yet connected is misused. */
+  /** Returns false for a closed queue pair, and throws for one that is not yet connected. */
   private refusePost(): false {
     if (this.isOpen) throw this.owner.refusal();
     return false;
@@ -224,7 +227,10 @@ export class Sender extends SendQueue {
     return control | Control.WithImmediate;
   }
 
-  /** For any other `post*` call, such as a datagram or one that cannot enter the ring yet. */
+  /**
+   * Implements the `post*` calls that miss the fast path, such as a datagram, or a call that cannot
+   * enter the ring yet.
+   */
   private postAsWork(
     opcode: number,
     id: number,
@@ -267,7 +273,7 @@ export class Sender extends SendQueue {
     work.length = slice.length;
   }
 
-  /** Returns the bytes to copy, if the device cannot gather them. */
+  /** Gives the work a list. Returns the bytes to copy, if the device cannot gather the list. */
   private useList(work: SendWork, given: MemorySlice[]): Uint8Array | undefined {
     const opcode = work.control & Control.OpcodeMask;
     const joined =
@@ -275,7 +281,7 @@ export class Sender extends SendQueue {
         ? undefined
         : this.operands.join(opcode, given, (work.control & Control.Fence) !== 0);
     const list = joined === undefined ? this.operands.list(opcode, given) : [];
-    // The list's getters could have closed it.
+    // The list's getters could have closed the target.
     if (work.variant?.target?.isOpen === false) throw work.variant.target.closedError();
     if (list.length === 1) this.useSlice(work, list[0]);
     if (list.length > 1) work.list = list;
@@ -284,8 +290,8 @@ export class Sender extends SendQueue {
   }
 
   /**
-   * Returns the signal. Options come first: reading them can run the caller's getters, which may
-   * close anything.
+   * Applies the options to `work`, and returns the signal. Options are read before anything else,
+   * because their getters may close anything.
    */
   private readOptions(work: SendWork, given: SendOptions | undefined): AbortSignal | undefined {
     const opcode = work.control;

@@ -21,22 +21,28 @@ export interface Permits {
 export interface QueueOwner {
   readonly permits: Permits;
   readonly onCompletion: CompletionHandler | undefined;
-  /** Why new work is not permitted. */
+  /** Returns the error that says why new work is not permitted. */
   refusal(): Error;
   destroy(error: Error): void;
-  /** The device has begun to flush, without saying why. */
+  /** Called when the device has begun to flush work without saying why. */
   onFlushed(): void;
-  /** The device has failed an operation. Returns the error to settle it with. */
+  /**
+   * Called when the device has failed an operation. Returns the error to settle that operation
+   * with.
+   */
   onFailed(error: RdmaError): Error;
-  /** A refused chain may be partly in the device, so the owner cannot go on. */
+  /**
+   * Called when the device has refused a chain. Part of the chain may be in the device, so the
+   * owner cannot go on.
+   */
   onPostRefused(thrown: Error): void;
 }
 
 /** The operations of a send or receive queue. Each is settled exactly once. */
 export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
-  /** Of its queue on the device, once that exists. */
+  /** The handle of the device's queue, once that queue exists. */
   handle: Handle = 0;
-  /** How many the device has completed, and their bytes. */
+  /** How many operations the device has completed, and their bytes. */
   completions = 0;
   completedBytes = 0;
   failures = 0;
@@ -60,10 +66,16 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
 
   abstract uses(resource: object): boolean;
 
-  /** Fails all that is left. The device must be done with it, and no new work permitted. */
+  /**
+   * Fails every operation that is left. The device must have finished with them, and no new work
+   * may be permitted.
+   */
   abstract flushAll(error: () => Error): void;
 
-  /** Having work keeps the process alive, unless a connection decides that for itself. */
+  /**
+   * Stops outstanding work from keeping the process alive, for a connection that decides that for
+   * itself.
+   */
   stopHoldingProcess(): void {
     if (this.holdsProcess && this.isBusy) changeHolds(-1);
     this.holdsProcess = false;
@@ -76,8 +88,9 @@ export abstract class WorkQueue<Owner extends QueueOwner = QueueOwner> {
   }
 
   /**
-   * The one place where the caller learns how an operation ended. All bookkeeping comes first,
-   * since the caller's code may call anything, and nothing that it throws gets past here.
+   * The only place where the caller learns how an operation ended. All bookkeeping must be done
+   * first, because the caller's code may call anything. An exception from that code is rethrown
+   * later.
    */
   protected report(
     outcome: Outcome | undefined,

@@ -1,19 +1,20 @@
 /**
- * What the slot in a `wr_id` names: a send queue, or one receive. The number beside it carries on
- * from the slot's earlier holder, so a completion that outlives its queue pair finds nothing.
+ * Maps the slot in a `wr_id` to a send queue, or to one receive. The number beside the slot
+ * continues from the slot's earlier holder, so a completion that outlives its queue pair matches
+ * nothing.
  */
 import type { Completion } from './completion';
 import { type ReceiveOwner, ReceiveState, ReceiveWork } from './receive-work';
 
 export interface SendCompleter {
-  /** For successes with consecutive sequence numbers. */
+  /** Completes `count` successful operations with consecutive sequence numbers. */
   complete(sequence: number, count: number): void;
   fail(sequence: number, completion: Completion): void;
 }
 
 interface Vacancy {
   slot: number;
-  /** The next sequence number, or the last generation. */
+  /** A send queue's next sequence number, or a receive's last generation. */
   number: number;
 }
 
