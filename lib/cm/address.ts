@@ -28,7 +28,10 @@ function lookupError(host: string, cause: NodeJS.ErrnoException): RdmaError {
   );
 }
 
-/** The numeric addresses of `host`. Names go through Node's resolver, never librdmacm's. */
+/**
+ * Returns the numeric addresses of `host`. Names go through Node's resolver, and never through
+ * librdmacm's.
+ */
 export async function addressesOf(host: string): Promise<string[]> {
   if (isIP(withoutZone(host)) === 0) {
     try {
@@ -45,7 +48,10 @@ export async function addressesOf(host: string): Promise<string[]> {
   return [unmapped(host)];
 }
 
-/** The addon parses only numeric addresses, so what it refuses has a bad zone. */
+/**
+ * The addon is given only numeric addresses, so an address that it cannot parse must have a bad
+ * zone.
+ */
 export function zoneError(thrown: unknown, address: string): RdmaError | undefined {
   if (!isNativeError(thrown) || thrown.syscall !== 'getaddrinfo') return undefined;
   const message = `The zone of ${address} names no network interface.`;
@@ -55,7 +61,10 @@ export function zoneError(thrown: unknown, address: string): RdmaError | undefin
   );
 }
 
-/** For ENODEV, which librdmacm also gives when it has found the device and cannot open it. */
+/**
+ * Returns the hint for ENODEV, which librdmacm also gives when it has found the device and cannot
+ * open it.
+ */
 export function noDeviceHint(): string {
   return exhaustedCgroupHint('hca_handle') ?? localAddressesHint();
 }

@@ -48,7 +48,8 @@ function explain(thrown: unknown, source: RequestSource, address: string, port: 
         const hint = 'Try again once "ip address" no longer shows it as tentative.';
         return refuse('the address has not passed duplicate address detection', hint);
       }
-      // The kernel also gives this errno for a port that is taken, if either of the two is a wildcard.
+      // The kernel also gives this errno for a port that is taken, if either listener's address is
+      // a wildcard.
       return isWildcard(address) || isOwn(address) ? taken() : noDevice();
     case errno.ENODEV:
     case errno.EAFNOSUPPORT:
@@ -66,7 +67,7 @@ export interface BindOptions {
   datagrams?: boolean;
 }
 
-/** Listens on all of `addresses`. Nothing is left if it fails. */
+/** Listens on all of `addresses`. A failed attempt leaves nothing open. */
 type Attempt<T> = (addresses: string[]) => Promise<T>;
 
 /** Keeps the requests that come before a source has its owner. */
@@ -105,7 +106,8 @@ async function tryHost<T>({ host, port, signal }: BindOptions, attempt: Attempt<
   for (;;) {
     const address = candidates.shift()!;
     try {
-      // The kernel would take it as the wildcard, and open the port to the whole network.
+      // The kernel would take a loopback address as the wildcard, and open the port to the whole
+      // network.
       if (isLoopback(address)) {
         const message = `Cannot listen on the loopback address ${address}: no RDMA device has it.`;
         throw new RdmaError('ERR_RDMA_ADDRESS', message, { hint: localAddressesHint() });
@@ -127,7 +129,8 @@ export function bindIds<T>(
 ): Promise<T> {
   return tryHost(options, (addresses) => {
     const pending = new PendingSources<CmId>();
-    // Addresses after the first take its port, and are left out if the machine lacks them.
+    // The addresses after the first use the first one's port, and are left out if the machine lacks
+    // them.
     const open = async (): Promise<void> => {
       for (const address of addresses) {
         const first = pending.sources.at(0);
@@ -149,7 +152,7 @@ export function bindIds<T>(
   });
 }
 
-/** As `bindIds`, for a port that other threads of this process may serve too. */
+/** Does what `bindIds` does, for a port that other threads of this process may serve too. */
 export function joinSharedPort<T>(
   options: BindOptions,
   adopt: (members: RequestSource[]) => T,

@@ -20,7 +20,7 @@ import { KeepAlive } from './keep-alive';
 /** A peer's last acknowledgements can be handled later than its disconnection. */
 const LATE_ACKNOWLEDGEMENT_MS = 100;
 
-/** A device need report none of these to either program: the connection just ends. */
+/** A device need not report any of these causes to either program. The connection just ends. */
 const IWARP_ENDINGS =
   'The peer closed it or went away, or iWARP ended it for a wrong rkey, range or access right, ' +
   'or for a send with no receive posted. The kernel log shows those as TERMINATE.';
@@ -38,7 +38,10 @@ export class ConnectionLink implements Link {
   readonly #iwarp: boolean;
   readonly #request: CmEvent | undefined;
   #pending: { handshake: Handshake; established: Deferred } | undefined;
-  /** Events are handled one at a time, each after the calls that the one before has made. */
+  /**
+   * Events are handled one at a time. Each waits until the calls of the event before it have
+   * finished.
+   */
   #steps: Promise<void> = Promise.resolve();
   #flushedInHandshake = false;
   #expectsReply = false;
@@ -46,7 +49,7 @@ export class ConnectionLink implements Link {
   #cancelFollowUps = ignore;
   readonly #peerDisconnected = new Deferred();
   readonly #keepAlive: KeepAlive;
-  /** From `setKeepAlive`, which overrides the handshake's option. */
+  /** The interval from `setKeepAlive`, which overrides the handshake's option. */
   #keepAliveInterval: number | undefined;
 
   /** `request` is the event that brought a server its id. */
@@ -96,7 +99,10 @@ export class ConnectionLink implements Link {
     });
   }
 
-  /** Read depths above the device's or the peer's would be refused, or fail under load. */
+  /**
+   * Lowers the handshake's options to the device's and the peer's limits. Higher read depths would
+   * be refused, or fail under load.
+   */
   #terms(handshake: Handshake, offer?: Offer): Required<NativeHandshake> {
     const { limits } = this.#qp.device;
     const lowest = (key: keyof Offer, limit: number): number =>
@@ -111,7 +117,10 @@ export class ConnectionLink implements Link {
     };
   }
 
-  /** In one call, since each costs a trip to another thread. */
+  /**
+   * Moves the queue pair through its states in one native call, because each call costs a trip to
+   * another thread.
+   */
   #makeReadyToSend(
     terms: Required<NativeHandshake>,
     ...first: NativeQpAttributes[]
@@ -174,7 +183,7 @@ export class ConnectionLink implements Link {
       this.privateData = event.privateData;
       this.#qp.setInitiatorDepth(terms.initiatorDepth);
       try {
-        // INIT again, because only now does it grant remote access.
+        // The queue pair goes through INIT again, because that state grants remote access only now.
         await this.#makeReadyToSend(terms, { state: native().qpState.init });
         await this.#run((id) => native().establish(id));
       } catch (error) {
@@ -212,7 +221,7 @@ export class ConnectionLink implements Link {
     this.setKeepAlive(this.#keepAliveInterval ?? handshake.keepAlive);
   }
 
-  /** It takes effect once connected. */
+  /** Sets the keep-alive interval, which takes effect once the queue pair is connected. */
   setKeepAlive(interval: number): void {
     this.#keepAliveInterval = interval;
     if (this.#qp.state === 'connected') this.#keepAlive.setInterval(interval);
@@ -243,7 +252,10 @@ export class ConnectionLink implements Link {
     else this.#flushedInHandshake = true; // The event will say how the handshake went.
   }
 
-  /** The last message of the handshake was lost, and the first packet stands in for it. */
+  /**
+   * Called when the handshake's last message was lost, so that the first data packet must stand in
+   * for that message.
+   */
   onEarlyPacket(): void {
     if (this.#pending === undefined || this.#request === undefined) return;
     this.#run((id) => this.#id.calls.notifyEstablished(id)).catch(ignore);
@@ -257,9 +269,9 @@ export class ConnectionLink implements Link {
   }
 
   /**
-   * A message can complete here before its acknowledgement has left, and a queue pair in error
-   * sends none: on iWARP it resets the connection. So an orderly close waits for the peer's reply,
-   * which follows its last send.
+   * Makes an orderly close wait for the peer's reply, which follows the peer's last send. A message
+   * can complete here before its acknowledgement has left. A queue pair in error never sends that
+   * acknowledgement, and on iWARP it resets the connection.
    */
   async awaitPeer(): Promise<void> {
     if (this.#expectsReply)

@@ -1,4 +1,7 @@
-/** When a bond fails over, its address can move to another port, and what listens there does not. */
+/**
+ * When a bond fails over, its address can move to another port, but a listener on that address does
+ * not move by itself.
+ */
 import { RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import type { AddressInfo } from '../core/ip';
@@ -13,7 +16,7 @@ const PAUSE_MS = 100;
 
 const describe = ({ device, port }: BoundPort): string => `port ${port} of ${device}`;
 
-/** Undefined while no device has the address. */
+/** Returns the port that has the address, or undefined while no device has it. */
 async function portWith(address: string): Promise<BoundPort | undefined> {
   let probe;
   try {
@@ -38,7 +41,7 @@ function movedError(local: AddressInfo, to: BoundPort, why: string, cause?: unkn
   return new RdmaError('ERR_RDMA_ADDRESS', message, { cause, hint: 'Open it again.' });
 }
 
-/** Gives the failure, if there is one. */
+/** Makes `source` listen again on its new port. Returns the failure, if there is one. */
 async function move(
   source: BoundSource,
   local: AddressInfo,
@@ -58,8 +61,8 @@ async function move(
 }
 
 /**
- * Makes `source` listen again wherever its address goes, or else fail. One that `hasQueuePair`
- * cannot move. An address that has no device for the time being changes nothing.
+ * Makes `source` listen again wherever its address goes, or else fail. A source with a queue pair
+ * cannot move, so it fails. While no device has the address, nothing changes.
  */
 export function followAddress(source: BoundSource, hasQueuePair: boolean): void {
   let watchUntil = 0;

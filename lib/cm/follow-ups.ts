@@ -4,8 +4,9 @@ import type { LinkedQueuePair } from '../verbs';
 const DELAYS_MS = [250, 2000];
 
 /**
- * For the quirk `missesDataAfterHandshake`: sends more after a new connection's first data, so that
- * the peer reads the rest. Returns the function that cancels this.
+ * Works around the quirk `missesDataAfterHandshake`. Probes follow a new connection's first data,
+ * so that the peer's driver reads the data that it missed. Returns a function that cancels the
+ * probes.
  */
 export function sendFollowUps(qp: LinkedQueuePair): () => void {
   const followUp = (): void => {

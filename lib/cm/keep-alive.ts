@@ -1,4 +1,7 @@
-/** Finds a silent peer, which no transport reports on an idle connection, nor always on a busy one. */
+/**
+ * Detects a peer that has gone silent. No transport reports that on an idle connection, and some do
+ * not on a busy one.
+ */
 import { errno, hasCode, ignore, RdmaError } from '../core/errors';
 import { native } from '../core/native';
 import { clearInterval, now, setImmediate, setInterval } from '../core/realm';
@@ -13,12 +16,14 @@ const MIN_PATIENCE_MS = 3000;
 const MIN_LOOKUP_INTERVAL_MS = 400;
 
 /**
- * An idle connection is tested with a probe, which the peer's device answers. Behind sends that do
- * not complete a probe would wait too, and those may only be long, or waiting for a receive. So
- * there the peer's connection manager is asked instead, and any answer shows that its host is up.
+ * Tests an idle connection with a probe, which the peer's device answers. A probe would queue
+ * behind stalled sends, and those sends may merely be long, or be waiting for a receive. So while
+ * sends are stalled, the peer's connection manager is asked instead. Any answer shows that the
+ * peer's host is up.
  *
- * An iWARP NIC may complete a probe unanswered, and then only its own TCP notices the silence. A
- * read of no length would have to be answered, but can end the connection if the peer is siw.
+ * An iWARP NIC may complete a probe that was never answered, and then only the NIC's own TCP
+ * notices the silence. A read of no length would force an answer, but can end the connection if the
+ * peer is siw.
  */
 export class KeepAlive {
   readonly #qp: LinkedQueuePair;
@@ -27,7 +32,7 @@ export class KeepAlive {
   #interval = 0;
   #timer: NodeJS.Timeout | undefined;
   #probing = false;
-  /** When the oldest question that has no answer was asked. */
+  /** When the oldest unanswered probe or lookup was sent. */
   #askedAt: number | undefined;
   #lastLookupAt = -Infinity;
   #completions = 0;
@@ -38,7 +43,7 @@ export class KeepAlive {
     this.#ends = ends;
   }
 
-  /** 0 for never. */
+  /** Sets the milliseconds between probes. An interval of 0 stops the probes. */
   setInterval(interval: number): void {
     if (interval === this.#interval) return;
     this.#interval = interval;
@@ -47,7 +52,7 @@ export class KeepAlive {
     if (interval > 0) this.#timer = setInterval(() => this.#check(), interval).unref();
   }
 
-  /** After an interval of 0, waits until nothing of it is left in the kernel. */
+  /** Once the probes have been stopped, waits until the kernel has released every lookup. */
   closed(): Promise<unknown> {
     return Promise.all([...this.#lookups].map((id) => id.closed));
   }
@@ -59,7 +64,7 @@ export class KeepAlive {
   #check(): void {
     const qp = this.#qp;
     if (qp.device.quirks.completesWritesUnacknowledged) this.#askTcp().catch(ignore);
-    // An event loop that is behind has answers that it has not yet read.
+    // An event loop that is behind may have answers that it has not yet read.
     if (this.#probing || qp.stats().outstandingSends > 0) qp.poll();
     if (this.#interval === 0) return; // A handler has closed the connection.
     const { sendCompletions, receiveCompletions, outstandingSends } = qp.stats();
@@ -86,7 +91,10 @@ export class KeepAlive {
     });
   }
 
-  /** A datagram lookup, which a host refuses at once if nothing serves the port. */
+  /**
+   * Checks that the peer's host is up, with a datagram lookup. A host refuses such a lookup at once
+   * if nothing serves the port.
+   */
   async #lookUpHost(): Promise<void> {
     const startedAt = now();
     if (startedAt - this.#lastLookupAt < MIN_LOOKUP_INTERVAL_MS) return;
@@ -108,12 +116,12 @@ export class KeepAlive {
       await resolveRoute(lookup, remote.address, route);
       const { status } = await lookup.exchange(async () => {
         await lookup.run('probe the peer', (handle) => native().connect(handle, request));
-        // Only now, since the steps so far may have waited for a slow event loop.
+        // The wait starts only now, because the steps so far may have waited for a slow event loop.
         if (lookup.isOpen) this.#askedAt ??= now();
       });
       if (status !== -errno.ETIMEDOUT) this.#onAnswer();
     } catch (error) {
-      // A question that this side could not ask, for any other reason, says nothing of the peer.
+      // A lookup that this side could not send, for any other reason, says nothing about the peer.
       if (id?.isOpen && hasCode(error, 'ERR_RDMA_NO_ROUTE')) {
         // The kernel waits for seconds before it gives up on a path, and that was silence too.
         this.#askedAt ??= error.errno === errno.ETIMEDOUT ? startedAt : now();
@@ -123,8 +131,8 @@ export class KeepAlive {
   }
 
   /**
-   * The device completes a probe as soon as TCP has it, so only TCP knows if it was answered.
-   * A table that cannot be read is tried again at the next interval.
+   * Asks the kernel whether TCP is being answered, because the device completes a probe as soon as
+   * TCP has it. If the kernel's table cannot be read, the next interval tries again.
    */
   async #askTcp(): Promise<void> {
     const attempts = await unansweredAttempts(this.#ends.local.port, this.#ends.remote);

@@ -28,7 +28,7 @@ export interface Route {
   sourcePort?: number;
   typeOfService?: number;
   datagrams?: boolean;
-  /** How many of the host's addresses go to the end of the line. */
+  /** How many of the host's addresses are moved from the front of the list to its end. */
   rotation?: number;
   handshake: Pick<Handshake, 'timeout' | 'signal'>;
 }
@@ -60,7 +60,10 @@ function describeRouteFailure(address: string, source: string | undefined, code:
   return `Cannot reach ${address}${from} by RDMA: ${why}, with ${describeErrno(code)}.`;
 }
 
-/** A shortage must not pass for ERR_RDMA_NO_ROUTE, on which streams fall back to TCP. */
+/**
+ * Makes the error for a failed route. A shortage must not become ERR_RDMA_NO_ROUTE, on which
+ * sockets fall back to TCP.
+ */
 function routeError(address: string, source: string | undefined, code: number): RdmaError {
   const action = `resolve ${address}`;
   // librdmacm allocates a protection domain of its own when it first meets a device.
@@ -182,7 +185,7 @@ export async function tryAddresses<T>(
     addresses.push(...addresses.splice(0, rotation % addresses.length));
     const [result] = await dialEach(addresses, {
       signal: stop.signal,
-      // Two attempts cannot hold one port.
+      // Two attempts cannot hold the same source port, so they must not overlap.
       attemptTimeout: sourcePort === undefined ? undefined : Infinity,
       attempt: tryOne,
       allowsNext: (error) =>

@@ -1,4 +1,7 @@
-/** It stands above the folders, because a context creates what they define. */
+/**
+ * An open device. This file is above the subfolders, because a context creates the objects that
+ * they define.
+ */
 import { type Handle, nameOf, type NativeDevice } from '../binding';
 import { fillSharedArrays } from '../binding/shared-arrays';
 import { integer } from '../core/arguments';
@@ -23,10 +26,13 @@ import { readCompletionEvents } from './engine/completion-loop';
 import { ProtectionDomain } from './protection-domain';
 import { CompletionQueue } from './queues/completion-queue';
 
-/** A first queue of 1 MiB, which covers the offset of the quirk `refusesOneMmapOffset`. */
+/**
+ * The size of a first, unused queue of 1 MiB, which occupies the offset that the quirk
+ * `refusesOneMmapOffset` refuses.
+ */
 const PADDING_ENTRIES = 32768;
 const EVENTS_PER_WAKE = 64;
-/** A failure this soon after a port went down is reported with that, though the port is up again. */
+/** A failure this soon after a port went down mentions that, even if the port is up again. */
 const PORT_ERROR_MS = 10_000;
 
 export class Context extends Resource<api.ContextEvents> implements api.Context {
@@ -41,7 +47,7 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
   readonly #memoryModel: MemoryModel;
   readonly #eventTargets = new Map<Handle, DeviceEventTarget>();
   readonly #totals = new Totals(threadTotals);
-  /** By port, when it last went down. */
+  /** The time at which each port last went down. */
   readonly #portErrors = new Map<number, number>();
   #padding: Handle = 0;
 
@@ -81,7 +87,7 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
     return new ProtectionDomain(this, handle);
   }
 
-  /** A NIC's driver sleeps for this, so a new connection does it off the event loop. */
+  /** Creates a domain off the event loop, because a NIC's driver sleeps while it does so. */
   async createDomainInBackground(): Promise<ProtectionDomain> {
     const action = this.#domainAction();
     this.assertUsable();
@@ -133,7 +139,7 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
     for (const group of [`${folder}/counters`, `${folder}/hw_counters`]) {
       for (const name of listFolder(group)) {
         const value = readText(`${group}/${name}`) ?? '';
-        // lifespan is a setting: how long the kernel caches these.
+        // lifespan is not a counter. It sets how long the kernel caches the counters.
         if (/^\d+$/.test(value) && name !== 'lifespan') counters[name] = BigInt(value);
       }
     }
@@ -163,7 +169,10 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
     return this.#limits;
   }
 
-  /** What cannot change while it is open. `queryPort` has the rest. */
+  /**
+   * The properties of each port that cannot change while the context is open. `queryPort` has the
+   * rest.
+   */
   get ports(): readonly Pick<api.PortInfo, 'transport' | 'maxMessageSize'>[] {
     return this.#ports;
   }
@@ -176,7 +185,7 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
     return this.#memoryModel;
   }
 
-  /** By handle, the objects that events can name. */
+  /** The objects that the device's events can name, by handle. */
   get eventTargets(): Map<Handle, DeviceEventTarget> {
     return this.#eventTargets;
   }
@@ -185,7 +194,10 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
     return this.#totals;
   }
 
-  /** Says so if a port is down, or went down lately and after the time `since`. */
+  /**
+   * Describes a port that is down, or that went down recently and after the time `since`. Otherwise
+   * returns undefined.
+   */
   describePortFault(port: number, since: number): string | undefined {
     const subject = `The local link, port ${port} of ${this.name},`;
     try {
@@ -233,7 +245,7 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
   }
 
   #onReadFailed(thrown: unknown): void {
-    native().unwatch(this.handle); // It would stay readable.
+    native().unwatch(this.handle); // The descriptor would stay readable.
     if ((thrown as RdmaError).errno === errno.EIO) this.#onRemoved();
     else this.destroy(this.explain(thrown, `read the events of ${this.name}`));
   }

@@ -13,7 +13,10 @@ export { DEFAULT_READ_DEPTH, DEFAULT_RETRY_COUNT, RNR_TIMER } from './queues/joi
 export type { Link, LinkedQueuePair } from './queues/link';
 export { checkQueuePairOptions, type QueuePairSettings } from './queues/settings';
 
-/** On the context that the thread's connections share, unless the settings bring another. */
+/**
+ * Creates a connection's queue pair on the context that the thread's connections share, unless the
+ * settings name another context.
+ */
 export function createLinkedQueuePair(
   settings: QueuePairSettings,
   placement: Omit<Placement, 'openContext'>,

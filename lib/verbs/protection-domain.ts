@@ -1,4 +1,7 @@
-/** It stands above the folders, because a domain creates what they define. */
+/**
+ * A protection domain. This file is above the subfolders, because a domain creates the objects that
+ * they define.
+ */
 import { constants } from 'node:buffer';
 import { types } from 'node:util';
 import type { Handle } from '../binding';
@@ -39,9 +42,12 @@ import { SharedReceiveQueue } from './queues/shared-receive-queue';
 
 /** A queue pair or a shared receive queue, as its domain sees it. */
 export interface DomainQueue {
-  /** Whether it still gives the device work that uses `resource`. */
+  /** Whether the queue still gives the device work that uses `resource`. */
   keepsUsing(resource: object): boolean;
-  /** `memory` has begun to close. Work that uses it without a hold must take one. */
+  /**
+   * Called when `memory` has begun to close. Work that uses the memory without a hold must now take
+   * one.
+   */
   holdIfUsed?(memory: object): void;
   destroy(error: Error): void;
 }
@@ -153,7 +159,7 @@ export class ProtectionDomain extends Resource implements PublicDomain {
     return this.#queues;
   }
 
-  /** Returns whether there were any. */
+  /** Destroys the queues that still use `resource`. Returns whether there were any. */
   failQueuesThatUse(resource: object, error: Error): boolean {
     const users = [...this.#queues].filter((queue) => queue.keepsUsing(resource));
     for (const queue of users) queue.destroy(error);

@@ -4,9 +4,12 @@ import type { ProtectionDomain } from '../protection-domain';
 import { allocateLocal, type Registration } from './registration';
 
 const MIN_BYTES = 4096;
-/** It grows no further, except to hold one larger message. */
+/** The ring grows no larger than this, except to hold one larger message. */
 const MAX_BYTES = 1 << 20;
-/** A larger ring is given up after a second without use, or sooner if another needs the memory. */
+/**
+ * A ring above this size is freed after a second without use, or sooner if another ring needs the
+ * memory.
+ */
 const KEPT_BYTES = 64 << 10;
 const IDLE_MS = 1000;
 const ALIGNMENT = 8;
@@ -16,13 +19,15 @@ const largeRings = new Set<CopyRing>();
 const releasing = new Set<Promise<unknown>>();
 
 /**
- * Registered memory for the bytes that one send queue copies. They are released in order, so a ring
- * suffices. It is made on first use and grows with demand.
+ * Registered memory for the bytes that one send queue copies. The bytes are released in order, so a
+ * ring suffices. The ring is created at its first use, and grows with demand.
  */
 export class CopyRing {
-  /** The present ring. Work in an earlier one keeps that open until it completes. */
+  /** The present ring. An earlier ring stays open until the work that uses it has completed. */
   memory: Registration | undefined;
-  /** Of the last claim: its offset in `memory`, and the position to pass to `release`. */
+  /**
+   * The last claim's offset in `memory`, and its end, which is the position to pass to `release`.
+   */
   offset = 0;
   end = 0;
 
@@ -30,7 +35,7 @@ export class CopyRing {
   readonly #onRoom: () => void;
   readonly #retired = new Set<Promise<unknown>>();
   #capacity = 0;
-  // Positions only rise. `#base` is that of the ring's first byte, in the present lap.
+  // Positions only rise. `#base` is the position of the ring's first byte in the present lap.
   #base = 0;
   #tail = 0;
   #claims = 0;
@@ -44,7 +49,10 @@ export class CopyRing {
     this.#onRoom = onRoom;
   }
 
-  /** False if it must wait. Throws if memory is refused, and waiting would free none. */
+  /**
+   * Claims room for `bytes`, or returns false if the caller must wait. Throws if memory is refused
+   * and waiting would free none.
+   */
   claim(bytes: number): boolean {
     if (this.#awaitsRelease) return false;
     const size = Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
@@ -104,7 +112,10 @@ export class CopyRing {
     return true;
   }
 
-  /** Gives up the idle rings, which may be what fills the limit. False if there is none. */
+  /**
+   * Frees the idle rings, which may be what fills the memlock limit. Returns false if there is no
+   * memory to wait for.
+   */
   #awaitIdleMemory(): boolean {
     for (const ring of [this, ...largeRings]) ring.#retireIfIdle();
     const pending = [...releasing, ...this.#retired];

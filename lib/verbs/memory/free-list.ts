@@ -5,7 +5,7 @@ interface Extent {
 
 const ALIGNMENT = 8;
 
-/** Returns an offset, or -1. */
+/** Returns where `length` bytes fit in an extent, or -1 if they do not fit. */
 function placeIn({ start, end }: Extent, length: number): number {
   const at = length % ALIGNMENT === 0 ? Math.ceil(start / ALIGNMENT) * ALIGNMENT : end - length;
   return at >= start && at + length <= end ? at : -1;
@@ -25,8 +25,9 @@ export class FreeList {
   }
 
   /**
-   * Returns an offset, or -1. A length that is a multiple of 8 gets an offset that is one, as atomics
-   * and typed arrays need. Other lengths come from the end of a part, and so cause no padding.
+   * Takes `length` bytes, and returns their offset, or -1 if there is no room. A length that is a
+   * multiple of 8 is aligned to 8, as atomics and typed arrays need. Other lengths come from the
+   * end of a part, and so cause no padding.
    */
   take(length: number): number {
     if (this.#search.length !== length) this.#search = { length, from: 0 };

@@ -4,11 +4,14 @@ import type { Summary } from '../../core/summary';
 import { Deferred } from '../../core/waiting';
 import type { ProtectionDomain } from '../protection-domain';
 
-/** What work can use. Closing it waits for that work, and at the deadline fails its queues. */
+/**
+ * A resource that operations can use. Closing waits for those operations, and at the deadline fails
+ * their queues.
+ */
 export abstract class HeldResource extends Resource {
   readonly pd: ProtectionDomain;
 
-  /** The operations that use it. */
+  /** How many operations use the resource. */
   #holds = 0;
   #onIdle: (() => void) | undefined;
 

@@ -2,8 +2,9 @@ import { RdmaError } from '../../core/errors';
 import type { Registration } from './registration';
 
 /**
- * A part of a pool. It goes back when its leases are released and no work uses it. Every key that a
- * peer can learn for it comes from a registration of this part alone, which ends before that.
+ * A part of a pool. The block returns to the pool when its leases are released and no work uses it.
+ * A peer's key for the block always comes from a registration of this block alone, which ends
+ * before the block returns.
  */
 export class Block {
   readonly #onFree: () => void;
@@ -60,7 +61,10 @@ export class Block {
   }
 }
 
-/** One owner's claim on a block, which all the slices made from that owner's share. */
+/**
+ * One owner's claim on a block. All the slices that are cut from that owner's slice share the
+ * lease.
+ */
 export class Lease {
   readonly block: Block;
 

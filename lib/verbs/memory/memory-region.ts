@@ -41,12 +41,12 @@ export class MemorySlice implements api.MemorySlice {
     return this.#registration;
   }
 
-  /** Its offset in the registration. */
+  /** The slice's offset in the registration. */
   get start(): number {
     return this.#start;
   }
 
-  /** Only for a pool's memory. */
+  /** Only a pool's slice has a lease. */
   get lease(): Lease | undefined {
     return this.#lease;
   }
@@ -68,7 +68,10 @@ export class MemorySlice implements api.MemorySlice {
     return new RemoteRegion({ address, length: this.length, rkey });
   }
 
-  /** The same bytes of a pool, in a registration of their block alone that reads can fill. */
+  /**
+   * Returns the same bytes of a pool, in a registration that covers only their block and that reads
+   * can fill.
+   */
   inReadSink(block: Block): MemorySlice {
     const start = this.start - block.start;
     return new MemorySlice(block.readSink, start, this.length, this.#whole, this.#lease);
@@ -86,7 +89,8 @@ export class MemorySlice implements api.MemorySlice {
   }
 
   toJSON(): Summary {
-    // A post call takes no hold on its memory, so the registration's count of work is not whole.
+    // A post call takes no hold on its memory, so the registration's count of work would be too
+    // low.
     return {
       ...this.#registration.toJSON(),
       outstanding: undefined,
@@ -96,7 +100,7 @@ export class MemorySlice implements api.MemorySlice {
   }
 }
 
-/** What waits for the work that uses it. */
+/** An object that stays in use until the work that holds it has settled. */
 export type Held = Pick<Registration, 'addHold' | 'dropHold'>;
 
 export function heldBy({ registration, lease }: MemorySlice): Held[] {

@@ -23,9 +23,9 @@ export interface Bind {
 
 /** A queue pair, as a window sees it. */
 export interface WindowBinder extends api.QueuePair {
-  /** Those that are bound through it. */
+  /** The windows that are bound through this queue pair. */
   readonly windows: Set<MemoryWindow>;
-  /** Throws unless it is open and can use `slice`. */
+  /** Throws unless the queue pair is open and can use `slice`. */
   checkBind(slice: MemorySlice): void;
   postBind(bind: Bind, signal: AbortSignal | undefined): Promise<RemoteRegion>;
 }
@@ -109,13 +109,16 @@ export class MemoryWindow extends HeldResource implements api.MemoryWindow {
     await abortable(renewal, signal);
   }
 
-  /** Does not wait for a bind, since a queue pair cannot be destroyed while a window is bound. */
+  /**
+   * Releases the window without waiting for a bind, because a queue pair cannot be destroyed while
+   * a window is bound to it.
+   */
   async closeAheadOfQueuePair(): Promise<void> {
     this.startClosing(NEVER);
     await this.serially(() => this.release()).catch(ignore);
   }
 
-  /** The peer has sent it back with a send-with-invalidate. */
+  /** Called when the peer has revoked the window with a send. */
   onInvalidated(): void {
     this.#endBinding(this.#binding);
   }

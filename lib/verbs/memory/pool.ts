@@ -23,7 +23,7 @@ class Taker extends Deferred<RetainedSlice> implements Linked<Taker> {
   }
 }
 
-/** It lives and dies with its region. */
+/** Hands out slices of one region. The pool and its region always close together. */
 export class MemoryPool implements api.MemoryPool {
   readonly #region: MemoryRegion;
   readonly #free: FreeList;
@@ -105,14 +105,18 @@ export class MemoryPool implements api.MemoryPool {
   #wait(taker: Taker, signal: AbortSignal | undefined): Promise<RetainedSlice> {
     taker.unwatch = onAbort(signal, (error) => {
       this.#remove(taker).reject(error);
-      // Later, since those behind it may be about to give up on the same signal.
+      // Serving waits for a microtask, because the next takers may be about to give up on the same
+      // signal.
       queueMicrotask(() => this.#serve());
     });
     this.#takers.push(taker);
     return taker.promise;
   }
 
-  /** Nobody overtakes the first, so a large one cannot starve. */
+  /**
+   * Serves the takers in order. None overtakes the first, so a taker of a large slice cannot
+   * starve.
+   */
   #serve(): void {
     for (let taker; (taker = this.#takers.first) !== undefined;) {
       let slice;

@@ -17,7 +17,7 @@ import { HeldResource } from './held-resource';
 /** Where the memory of a registration comes from. */
 export interface MemorySource {
   length: number;
-  /** How far into its first page it starts. Undefined for memory that is not the host's. */
+  /** The memory's offset within its first page. Undefined for memory that is not the host's. */
   pageOffset: number | undefined;
   /** Undefined for new pages, which the addon maps. */
   buffer?: Buffer;
@@ -70,20 +70,26 @@ export function sharedPages(owner: Registration, offset: number, length: number)
 }
 
 export interface RegistrationOptions {
-  /** The registration whose pages it shares, and with which it closes. */
+  /** The registration whose pages this one shares, and with which this one closes. */
   owner?: Registration;
-  /** Keeps the remote rights from its own key, which a peer could guess. `expose` grants them. */
+  /**
+   * Gives the registration's own key no remote rights, because a peer could guess that key.
+   * `expose` grants the rights.
+   */
   withholdsRights?: boolean;
 }
 
 /**
- * One `ibv_mr`. Its protection domain holds this, not the MemoryRegion that the user sees, so that
- * the collector can tell when a region is no longer wanted.
+ * One `ibv_mr`. The protection domain holds the registration, and not the MemoryRegion that the
+ * user sees, so that the collector can tell when a region is no longer wanted.
  */
 export class Registration extends HeldResource {
-  /** The domain whose queue pairs may use it. Undefined before it is ready and once it closes. */
+  /**
+   * The domain whose queue pairs may use the memory. Undefined before the memory is registered, and
+   * once it begins to close.
+   */
   usableIn: ProtectionDomain | undefined;
-  /** Those that lend a part of it. */
+  /** The windows that lend a part of this memory. */
   readonly windows = new Set<Resource>();
   borrowed = false;
   readonly writable: boolean;
@@ -93,7 +99,7 @@ export class Registration extends HeldResource {
   rkey = 0;
   /** The handle to post with. `handle` is slow to read, since every kind of resource shares it. */
   postHandle: Handle = 0;
-  /** The handle to post with when a read fills it. 0 until `prepareAsReadSink`. */
+  /** The handle to post with when a read fills the memory. It is 0 until `prepareAsReadSink`. */
   sinkHandle: Handle = 0;
   /** Keeps the user's object alive where a peer may use the memory. */
   rooted: object | undefined;
@@ -148,7 +154,10 @@ export class Registration extends HeldResource {
     if (!this.isOpen) throw this.pd.closedError(this.failure);
   }
 
-  /** The pages stay valid after a transfer, but they are another ArrayBuffer's, so it closes. */
+  /**
+   * Throws, and closes the registration, if a transfer has detached the buffer. The pages stay
+   * valid, but now belong to another ArrayBuffer.
+   */
   assertAttached(): void {
     if (this.buffer.length > 0) return;
     const error = wrongValue(
@@ -159,12 +168,15 @@ export class Registration extends HeldResource {
     throw error;
   }
 
-  /** The key that opens all of it. */
+  /** The key that opens the whole registration. */
   get remoteKey(): number {
     return (this.#exposed ??= this.expose(0, this.#source.length))?.rkey ?? this.rkey;
   }
 
-  /** Registers a part again, with the rights that were withheld. Undefined if none are needed. */
+  /**
+   * Registers a part again, with the rights that were withheld. Returns undefined if no rights were
+   * withheld.
+   */
   expose(offset: number, length: number): Registration | undefined {
     if (!this.#withholdsRights || !this.isOpen || length === 0) return undefined;
     return this.#registerPart(offset, length, { ...this.access, windows: false });
@@ -191,7 +203,10 @@ export class Registration extends HeldResource {
     this.sinkHandle = (this.#sink ?? this).handle;
   }
 
-  /** Closes it, and its key is dead when this returns. No work may be using it. */
+  /**
+   * Closes the registration, whose key stops working before this call returns. No work may be using
+   * the memory.
+   */
   revoke(): void {
     const { handle } = this;
     this.handle = 0;
@@ -200,7 +215,7 @@ export class Registration extends HeldResource {
       if (handle !== 0) native().releaseNow(handle);
       this.#charges.refund();
     } catch (thrown) {
-      this.#charges = new Charges(); // It stays pinned, and so stays charged.
+      this.#charges = new Charges(); // The memory stays pinned, and so stays charged.
       throw this.explain(thrown, 'revoke the key of a slice');
     }
   }
@@ -211,7 +226,10 @@ export class Registration extends HeldResource {
     return new Registration(this.pd, source, access, { owner: this }).register();
   }
 
-  /** Each page that it touches is pinned, and counted again if another registration has it. */
+  /**
+   * Every page that the memory touches is pinned, and counts again if another registration has that
+   * page too.
+   */
   get #pinnedBytes(): number {
     if (this.access.onDemand || this.#source.pageOffset === undefined) return 0;
     const { pageSize } = native();
@@ -265,7 +283,9 @@ export class Registration extends HeldResource {
   }
 }
 
-/** Its descriptor may be closed by now, so it cannot be registered a second time. */
+/**
+ * A dma-buf's descriptor may be closed by now, so the dma-buf cannot be registered a second time.
+ */
 function noReadsIntoDmaBuf(): RdmaError {
   const message = 'On iWARP, a read cannot fill a dma-buf that has no remote write access.';
   return new RdmaError('ERR_RDMA_UNSUPPORTED', message, {
