@@ -234,7 +234,10 @@ export interface ChannelOptions extends PathOptions {
    * each method.
    */
   onStream?: StreamHandler | Record<string, StreamHandler>;
-  /** How many milliseconds connecting may take, including the login. Default 10,000. */
+  /**
+   * How many milliseconds connecting may take, including the login. A client with `fallback` and
+   * without `reconnect` may take twice as long, because TCP gets a turn after RDMA. Default 10,000.
+   */
   timeout?: number;
   /**
    * Milliseconds between checks that the peer is still reachable. `false` turns the checks off.
@@ -369,8 +372,8 @@ export interface ChannelServer extends RefCounted<ChannelServerEvents> {
 
 export interface BalancerOptions extends ChannelOptions {
   /**
-   * The servers, of which there may be 1,024. To use several network cards, list a server once for
-   * each `sourceAddress`.
+   * The servers, up to 1,024 of them. To use several network cards, list a server once for each
+   * `sourceAddress`.
    */
   targets: readonly Target[];
   /** The login that each server's `admit` gets. */
