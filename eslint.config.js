@@ -23,8 +23,13 @@ function forbid(folder, paths, typesOnly) {
   };
 }
 
-/** Only the command line imports the lab. */
-const above = (layer) => [...layers.slice(layers.indexOf(layer) + 1), 'lab'];
+/** Only the command line imports the lab and the simulator, and only tests import its controls. */
+const above = (layer) => [
+  ...layers.slice(layers.indexOf(layer) + 1),
+  'lab',
+  'simulator',
+  'testing',
+];
 
 /** A folder imports only from those before it. Those of verbs may name a context or domain as a type. */
 const importsGoOneWay = [

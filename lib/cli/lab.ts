@@ -3,15 +3,9 @@ import { ACCELERATORS, FABRICS, KERNELS, type LabOptions, LONGEST_DELAY } from '
 import type { Command } from './command';
 import { UsageError } from './exit';
 import type { Options } from './options';
-import { choice, count, duration, percentage, size } from './values';
+import { choice, count, delay, duration, percentage, size } from './values';
 
 const MIB = 2 ** 20;
-
-/** A bare 50 is more likely milliseconds than seconds, and a wrong guess looks like a hang. */
-function readDelay(text: string): number {
-  if (Number(text) > 0) throw new UsageError(`'${text}' needs a unit. Did you mean ${text}ms?`);
-  return duration(0, LONGEST_DELAY)(text);
-}
 
 /** In MiB, which is also what a bare number means, as it does to QEMU. */
 function readMemory(text: string): number {
@@ -45,7 +39,7 @@ const options = {
     help: 'Drop this share of packets, in each direction',
   },
   delay: {
-    value: { name: 'TIME', read: readDelay },
+    value: { name: 'TIME', read: delay(LONGEST_DELAY, 'ms') },
     help: 'Hold each packet this long, so a round trip takes twice that',
   },
   timeout: {

@@ -7,8 +7,9 @@ import { Exit, exitStatusOf, failureOf, interruptedStatus, UsageError } from './
 import { lab } from './lab';
 import { parse } from './parser';
 import { ping } from './ping';
+import { sim } from './sim';
 
-const COMMANDS: Command[] = [devices, doctor, ping, bench, lab];
+const COMMANDS: Command[] = [devices, doctor, ping, bench, sim, lab];
 
 export function findCommand(name: string | undefined): Command | undefined {
   return COMMANDS.find((command) => command.name === name);

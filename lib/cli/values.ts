@@ -55,6 +55,23 @@ const COUNT: Quantity = {
   format: String,
 };
 
+const BIT_RATE: Quantity = {
+  noun: 'a rate in bits',
+  examples: '100Gb/s or 500Mb/s',
+  factors: new Map([
+    ...spelt(1, '', 'g', 'gb', 'gb/s', 'gbps', 'gbit', 'gbit/s'),
+    ...spelt(0.001, 'm', 'mb', 'mb/s', 'mbps', 'mbit', 'mbit/s'),
+  ]),
+  format: (value) => `${value} Gb/s`,
+};
+
+const DECIMAL: Quantity = {
+  noun: 'a number',
+  examples: '2 or 0.1',
+  factors: new Map(spelt(1, '')),
+  format: String,
+};
+
 /** Longer than this, a timer would fire at once. */
 export const LONGEST_DURATION = 24 * 24 * 3_600_000;
 
@@ -83,6 +100,27 @@ export function size(min: number, max: number): Reader<number> {
 /** In milliseconds. A bare number is seconds. */
 export function duration(min = 0, max = LONGEST_DURATION): Reader<number> {
   return (text) => readQuantity(text, DURATION, min, max);
+}
+
+/** In milliseconds. A bare 50 is unlikely to mean seconds, and a wrong guess looks like a hang. */
+export function delay(max: number, likelyUnit: string): Reader<number> {
+  return (text) => {
+    if (Number(text) > 0) {
+      throw new UsageError(`'${text}' needs a unit. Did you mean ${text.trim()}${likelyUnit}?`);
+    }
+    return duration(0, max)(text);
+  };
+}
+
+/** In gigabits a second, which is also what a bare number means. */
+export function bitRate(text: string): number {
+  // Units are read in any letter case, but a capital B is the usual sign for bytes.
+  if (/B\/s/.test(text)) throw new UsageError(`'${text}' is in bytes. Give bits, as in 100Gb/s.`);
+  return readQuantity(text, BIT_RATE, 0, 10_000);
+}
+
+export function decimal(min: number, max: number): Reader<number> {
+  return (text) => readQuantity(text, DECIMAL, min, max);
 }
 
 export const percentage: Reader<number> = (text) => readQuantity(text, PERCENTAGE, 0, 100);

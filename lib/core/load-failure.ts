@@ -1,7 +1,7 @@
 /** Says why the addon did not load, from what the loader reported. */
 import { foreignRuntime, IS_BUNDLED } from '../binding';
 import { errno, RdmaError } from './errors';
-import { descriptorShortage, shortageError } from './shortage';
+import { shortageError } from './shortage';
 import { readText } from './sysfs';
 
 const ACTION = "load node-rdma's native addon";
@@ -47,7 +47,7 @@ function bundleError(cause: Error): RdmaError {
     {
       reason: 'no-addon',
       cause,
-      hint: "Mark the package external, as with esbuild's --external:node-rdma, and install it beside the bundle.",
+      hint: "Mark the package external, as with esbuild's --external:node-rdma or Next.js's serverExternalPackages, and install it beside the bundle.",
     },
   );
   if (!hasWarnedOfBundle) process.emitWarning(error.message, { code: 'RDMA_BUNDLED' });
@@ -66,9 +66,6 @@ export function explainLoadFailure(cause: Error): RdmaError {
   const report = cause.message.trim().split('\n')[0].replace(/\.$/, '');
   const code = shortageIn(report);
   if (code !== undefined) return shortageError(ACTION, code, cause);
-  // The search for a prebuild takes a folder that it cannot open for an empty one.
-  const shortage = descriptorShortage(ACTION, 1);
-  if (shortage !== undefined) return shortage;
 
   const library = /lib(ibverbs|rdmacm|nl-[\w-]+)\.so[.\d]*/.exec(report)?.[0];
   if (library === undefined) {
@@ -79,6 +76,6 @@ export function explainLoadFailure(cause: Error): RdmaError {
   const message = `The system's ${library} cannot be loaded: ${report}.`;
   const hint =
     'Install rdma-core 35 or later: apt-get install libibverbs1 librdmacm1 ibverbs-providers, ' +
-    'or dnf install libibverbs librdmacm.';
+    'or dnf install libibverbs librdmacm. For tests without it: npx node-rdma sim -- COMMAND';
   return new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason: 'no-library', cause, hint });
 }

@@ -87,7 +87,8 @@ function findFault(name: string | undefined): RdmaError | undefined {
     return noDevice(
       'no-device',
       'This machine has no RDMA device that this process can see.',
-      "Load the NIC's driver, or add a software device: rdma link add rxe0 type rxe netdev eth0.",
+      "Load the NIC's driver, or add a software device: rdma link add rxe0 type rxe netdev eth0. " +
+        'For tests, simulate one: npx node-rdma sim -- COMMAND',
     );
   }
   if (name !== undefined && !present.includes(name)) {

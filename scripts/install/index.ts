@@ -31,6 +31,7 @@ function install(): void {
   const verdict = judgeAddon();
   if (verdict.outcome === 'lacks rdma-core') {
     say(`no devices are listed until rdma-core 35 or later is installed (${verdict.detail}).`);
+    say('the simulated devices work without it: npx node-rdma sim -- COMMAND');
   } else if (verdict.outcome === 'compile') {
     say(`compiling the addon, because ${verdict.detail}.`);
     compile();

@@ -4,7 +4,9 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
 function digestOfSources(root: string): string {
-  const native = readdirSync(join(root, 'native')).filter((name) => /^\w+\.(cc|h)$/.test(name));
+  const native = readdirSync(join(root, 'native'), { recursive: true, encoding: 'utf8' }).filter(
+    (name) => /^[\w/]+\.(cc|h|map)$/.test(name),
+  );
   const hash = createHash('sha256');
   for (const file of ['binding.gyp', ...native.sort().map((name) => `native/${name}`)]) {
     hash

@@ -1,6 +1,6 @@
 /** Decides whether the addon that the library would load will do. */
 import { spawnSync } from 'node:child_process';
-import { locateAddon, OWN_BUILD, PACKAGE_ROOT } from '../../lib/binding/locate';
+import { hasGlibc, locateAddon, OWN_BUILD, PACKAGE_ROOT } from '../../lib/binding/locate';
 import { matchesSources } from './sources';
 
 export type Verdict =
@@ -11,12 +11,6 @@ export type Verdict =
 const RDMA_CORE_LIBRARY = /lib(ibverbs|rdmacm|nl-[\w-]+)\.so/;
 const LOAD =
   'try { require(process.argv[1]) } catch (e) { console.log(e.message); process.exit(1) }';
-
-/** node-gyp-build knows musl only by Alpine's release file. */
-function hasGlibc(): boolean {
-  const { header } = process.report.getReport() as { header: { glibcVersionRuntime?: string } };
-  return header.glibcVersionRuntime !== undefined;
-}
 
 /** In another process, because a binary that does not fit may crash rather than throw. */
 function loadFailure(addon: string): string | undefined {

@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
+import { compileSimulator, LIBRARY } from '../../lib/simulator/compile';
 import { ROOT } from '../helper-addon';
 import { configureArguments } from '../install/configure';
 import { recordSources } from '../install/sources';
@@ -19,7 +20,7 @@ export const TARGETS = {
 // changed: one that calls through a newer provider hook leaves no symbol for the check to see.
 const RDMA_CORE_HEADERS = 'rdma-core=53';
 
-/** Returns the prebuild, in a folder of its own under build-prebuild/. */
+/** Returns a folder under build-prebuild/, with the addon and the simulator. */
 export function compilePrebuild(arch: keyof typeof TARGETS): string {
   const system = `linux-${arch}`;
   const target = TARGETS[arch];
@@ -74,7 +75,19 @@ export function compilePrebuild(arch: keyof typeof TARGETS): string {
     ],
     { cwd: folder, env },
   );
-  const prebuild = join(folder, 'prebuilds', system, 'rdma.glibc.node');
-  recordSources(prebuild, folder);
-  return prebuild;
+  const prebuilds = join(folder, 'prebuilds', system);
+  recordSources(join(prebuilds, 'rdma.glibc.node'), folder);
+
+  announce(`compiling the ${system} simulator`);
+  compileSimulator(join(prebuilds, 'simulator'), {
+    compiler: tool('g++'),
+    flags: [
+      ...[`-specs=${specs}`, '-isystem', `${prefix}/include`, '-s'],
+      // It is preloaded, so its copy of libstdc++ must not take the place of the program's.
+      ...['-static-libstdc++', '-Wl,--exclude-libs,ALL'],
+      ...['-ffunction-sections', '-fdata-sections', '-Wl,--gc-sections', '-Wl,--as-needed'],
+    ],
+  });
+  recordSources(join(prebuilds, 'simulator', LIBRARY), folder);
+  return prebuilds;
 }

@@ -1,6 +1,6 @@
 /** `npm run prebuilds [CPU...]`: compiles the prebuilds, and checks all that would be packed. */
 import { cpSync, readdirSync, rmSync } from 'node:fs';
-import { basename, dirname, join } from 'node:path';
+import { basename, join } from 'node:path';
 import { ROOT } from '../helper-addon';
 import { announce } from '../setup/step';
 import { checkPrebuilds } from './check';
@@ -17,7 +17,7 @@ function chooseCpus(names: string[]): (keyof typeof TARGETS)[] {
 
 try {
   for (const arch of chooseCpus(process.argv.slice(2))) {
-    const compiled = dirname(compilePrebuild(arch));
+    const compiled = compilePrebuild(arch);
     const destination = join(ROOT, 'prebuilds', basename(compiled));
     rmSync(destination, { recursive: true, force: true });
     cpSync(compiled, destination, { recursive: true });

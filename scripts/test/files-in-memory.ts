@@ -23,13 +23,7 @@ function jestFolders(): string[] {
 
 /** Words to put before a command in the guest. What it writes to the checkout is then dropped. */
 export function withFilesInMemory(): string[] {
-  const own = [
-    'package.json',
-    'dist',
-    'test',
-    'node_modules/commander',
-    'node_modules/node-gyp-build',
-  ];
+  const own = ['package.json', 'dist', 'test', 'node_modules/commander'];
   const excluded = NEVER_LOADED.map((pattern) => `--exclude=${pattern}`);
   execFileSync('tar', ['-cf', ARCHIVE, ...excluded, ...own, ...jestFolders()], { cwd: ROOT });
   return ['sh', '-ec', COVER_WORKING_FOLDER, ARCHIVE];

@@ -64,7 +64,7 @@ beforeAll(() => {
     fs.cpSync(path.join(ROOT, from), path.join(to, from), { recursive: true });
   for (const part of ['package.json', 'dist/lib', 'lib/lab/ibloop', 'build/Release/rdma.node'])
     copy(part, installed);
-  for (const name of ['commander', 'node-gyp-build']) copy(`node_modules/${name}`, project);
+  copy('node_modules/commander', project);
   fs.writeFileSync(path.join(project, 'program.js'), PROGRAM);
 
   const options = `--kernel 6.12 --loss 3% --delay ${DELAY_MS}ms --timeout 4m`.split(' ');

@@ -20,6 +20,7 @@ const ENTRY_POINTS = {
   'node-rdma/channel': ['connectChannel', 'listenChannels'],
   'node-rdma/net': ['createServer', 'createConnection', 'connect', 'Server', 'Socket', 'Agent'],
   'node-rdma/valkey': ['connect', 'Connector'],
+  'node-rdma/testing': ['assertNoLeaks', 'failNext', 'simulatedAddress', 'vanish'],
   'node-rdma/lab': ['runInLab'],
 };
 
@@ -49,6 +50,9 @@ test.each([
     import { type Channel, connectChannel } from 'node-rdma/channel';
     import { createServer, type Server } from 'node-rdma/net';
     import { runInLab } from 'node-rdma/lab';
+    import { failNext } from 'node-rdma/testing';
+    // @ts-expect-error: no such call can be made to fail.
+    failNext('ibv_destroy_qp');
     const channel: Promise<Channel> = connectChannel({ host: 'server', port: 1 });
     const server: Server = createServer();
     const status: Promise<number> = runInLab(['true']);

@@ -49,10 +49,10 @@ describe('where the prebuild fits', () => {
     expect(project.use()).toEqual({ devices: [], reason: 'no-library' });
   });
 
-  test('a build of its own comes first, whatever node-gyp-build is told', () => {
+  test('a build of its own comes first', () => {
     const project = stage.project();
     fs.cpSync(project.file(PREBUILD), project.file(OWN_BUILD));
-    expect(project.use({ PREBUILDS_ONLY: '1' })).toEqual({ addon: OWN_BUILD });
+    expect(project.use()).toEqual({ addon: OWN_BUILD });
     expect(runInstallScript(project, project.withOnly()).status).toBe(0);
   });
 
@@ -70,7 +70,13 @@ describe('the addon is compiled', () => {
       /no prebuild fits this linux-s390x/,
       (project) => project.preloading(pretending('arch', 's390x')),
     ],
-    ['on Alpine', /no prebuild fits/, () => ({ LIBC: 'musl' })],
+    [
+      'on Alpine',
+      /no prebuild fits/,
+      (project) =>
+        project.preloading(`const fs = require('node:fs'); const { existsSync } = fs;
+          fs.existsSync = (path) => path === '/etc/alpine-release' || existsSync(path);`),
+    ],
     [
       'on another musl system',
       /the prebuild needs glibc/,

@@ -6,6 +6,7 @@ const os = require('node:os');
 const path = require('node:path');
 const { findProgram } = require('../../dist/lib/lab/packages');
 const { recordSources } = require('../../dist/scripts/install/sources');
+const { buildSimulator } = require('../../dist/scripts/simulator');
 const { dependencies } = require('../../package.json');
 
 const checkout = path.resolve(__dirname, '../..');
@@ -30,11 +31,12 @@ class Project {
     return path.join(this.installed, name);
   }
 
-  run([program, ...args], env) {
+  run([program, ...args], env, options) {
     const { status, stdout, stderr } = spawnSync(program, args, {
       cwd: this.folder,
       encoding: 'utf8',
       env: { ...process.env, ...env },
+      ...options,
     });
     return { status, stdout, stderr };
   }
@@ -75,11 +77,11 @@ function stagePackage() {
   let root;
   let unpacked;
   const stage = {
-    emptyProject: () => new Project(fs.mkdtempSync(path.join(root, 'project-'))),
+    emptyProject: (name = 'project-') => new Project(fs.mkdtempSync(path.join(root, name))),
 
     /** The package is in place, and its install script has not run. */
-    project() {
-      const project = stage.emptyProject();
+    project(name) {
+      const project = stage.emptyProject(name);
       fs.cpSync(unpacked, project.installed, { recursive: true });
       for (const name of Object.keys(dependencies)) {
         fs.symlinkSync(path.join(checkout, 'node_modules', name), project.file(`../${name}`));
@@ -98,12 +100,16 @@ function stagePackage() {
 
   beforeAll(() => {
     root = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'package-test-')));
+    fs.chmodSync(root, 0o755); // Some tests run as another user.
     const pack = ['pack', '--ignore-scripts', '--loglevel=error', `--pack-destination=${root}`];
     execFileSync('npm', pack, { cwd: checkout });
     stage.tarball = path.join(root, fs.readdirSync(root)[0]);
     execFileSync('tar', ['-xzf', stage.tarball, '-C', root, '--exclude=package/prebuilds']);
     unpacked = path.join(root, 'package');
     fs.cpSync(path.join(checkout, OWN_BUILD), path.join(unpacked, PREBUILD));
+    const simulator = path.join(unpacked, PREBUILD, '../simulator');
+    fs.cpSync(path.dirname(buildSimulator()), simulator, { recursive: true });
+    fs.rmSync(path.join(simulator, 'claims'), { force: true });
     recordSources(path.join(unpacked, PREBUILD), unpacked);
   });
   afterAll(() => fs.rmSync(root, { recursive: true }));

@@ -7,7 +7,7 @@ const { findCommand } = require('../../dist/lib/cli/program');
 const { version } = require('../../package.json');
 const { CLI, cli } = require('../support/cli-runner');
 
-const COMMANDS = ['devices', 'doctor', 'ping', 'bench', 'lab'];
+const COMMANDS = ['devices', 'doctor', 'ping', 'bench', 'sim', 'lab'];
 const ESCAPE = '\x1b';
 
 function read(line) {
@@ -73,6 +73,12 @@ test.each([
   ['bench host -d mlx5_0', 2, 'For a device, use --device mlx5_0.'],
   ['bench --listen --depth 4', 2, '--depth is for the client'],
   ['bench host --op read,wirte', 2, "--op: 'wirte' is not known. Use write, read or send."],
+  ['sim', 125, 'Name a command to run'],
+  ['sim --profile mlx6 -- true', 125, "'mlx6' is not known. Use default, rxe, mlx5"],
+  ['sim --profile mlx5,rxe -- true', 125, 'mlx5 and rxe are profiles of the same device'],
+  ['sim --latency 50 -- true', 125, "'50' needs a unit. Did you mean 50us?"],
+  ['sim --line-rate 12GB/s -- true', 125, "'12GB/s' is in bytes"],
+  ['sim --seed 1.5 -- true', 125, 'not a whole number'],
   ['lab', 125, 'Name a command to run'],
   ['lab --los 1 -- true', 125, 'Did you mean --loss?'],
   ['lab --kernel 5.4 -- true', 125, "'5.4' is not known. Use 6.12 or 6.1."],

@@ -1,5 +1,5 @@
 // Settings whose effect only a NIC could show: what is passed to the device.
-const { onProfile } = require('../simulator/vendors');
+const { onProfile } = require('../support/vendors');
 
 const IBV_ACCESS_RELAXED_ORDERING = 1 << 20;
 

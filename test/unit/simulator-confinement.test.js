@@ -5,7 +5,7 @@ const { readFileSync } = require('node:fs');
 const net = require('node:net');
 const { networkInterfaces } = require('node:os');
 const { buildSimulator } = require('../../dist/scripts/simulator');
-const { simulate } = require('../simulator/run');
+const { simulate } = require('../support/simulate');
 
 // To the simulator, the machine's own outward address is as foreign as any other.
 const outward = Object.values(networkInterfaces())

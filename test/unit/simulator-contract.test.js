@@ -3,7 +3,7 @@ const { execFileSync } = require('node:child_process');
 const { errno } = require('node:os').constants;
 const { buildHelperAddon } = require('../../dist/scripts/helper-addon');
 const { buildSimulator } = require('../../dist/scripts/simulator');
-const { simulate } = require('../simulator/run');
+const { simulate } = require('../support/simulate');
 
 const [ROCE, IWARP] = [0, 1];
 const [LOC_PROT_ERR, FLUSHED] = [4, 5];

@@ -1,7 +1,7 @@
 // The controls of the simulated devices, through the public API.
 const { errno } = require('node:os').constants;
 const { buildSimulator } = require('../../dist/scripts/simulator');
-const { simulate } = require('../simulator/run');
+const { simulate } = require('../support/simulate');
 
 const [ROCE, IWARP] = ['192.0.2.1', '198.51.100.1'];
 const toolkit = require.resolve('../support/toolkit');
@@ -20,6 +20,50 @@ test('objects() counts what is open', async () => {
   });
   expect(open).toMatchObject({ context: 1, pd: 1, mr: 1, qp: 2, srq: 0, cm_id: 0 });
   expect(new Set(Object.values(closed))).toEqual(new Set([0]));
+});
+
+test('each device has as many queue pairs as it reports', async () => {
+  const scenario = async (_, rdma, native) => {
+    const addon = require(native).native();
+    const counts = [];
+    for (const name of ['sim_roce0', 'sim_iwarp0']) {
+      const context = rdma.openDevice(name);
+      const [pd, cq] = [context.createProtectionDomain(), context.createCompletionQueue()];
+      const create = addon.createQueuePair;
+      let wanted;
+      addon.createQueuePair = (given) => create((wanted = given));
+      await pd.createQueuePair({ sendCq: cq, recvCq: cq, maxSendWr: 1, maxRecvWr: 1 });
+      addon.createQueuePair = create;
+      const { maxQp } = context.query();
+      const more = await Promise.allSettled(Array.from({ length: maxQp }, () => create(wanted)));
+      counts.push([maxQp, 1 + more.filter(({ status }) => status === 'fulfilled').length]);
+    }
+    return counts;
+  };
+  const input = require.resolve('../../dist/lib/core/native');
+  expect(await simulate(scenario, { input })).toEqual(Array(2).fill([16384, 16384]));
+});
+
+test('another process reaches a port that is bound on both devices', async () => {
+  const scenario = async (_, rdma, { hosts, library }) => {
+    const { promisify } = require('node:util');
+    const execFile = promisify(require('node:child_process').execFile);
+    const replies = [];
+    let port = 0;
+    for (const host of hosts) {
+      const listener = await rdma.listen({ host, port });
+      port = listener.address().port;
+      void listener.getRequest().then((conn) => conn.accept());
+    }
+    for (const host of hosts) {
+      const client = `require('${library}').connect({ host: '${host}', port: ${port} })
+        .then((conn) => (console.log(conn.device), conn.close()))`;
+      replies.push((await execFile(process.execPath, ['-e', client])).stdout);
+    }
+    return replies;
+  };
+  const input = { hosts: [ROCE, IWARP], library: require.resolve('../..') };
+  expect(await simulate(scenario, { input })).toEqual(['sim_roce0\n', 'sim_iwarp0\n']);
 });
 
 describe.each([ROCE, IWARP])('a silenced queue pair at %s', (host) => {

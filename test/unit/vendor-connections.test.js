@@ -1,5 +1,5 @@
 // How connections begin and end, on the profiles of NICs.
-const { onProfile } = require('../simulator/vendors');
+const { onProfile } = require('../support/vendors');
 
 const IWARP = ['irdma-iwarp', 'cxgb4'];
 

@@ -1,7 +1,7 @@
 // What NICs offer, and what their queues cost.
 const { capabilitiesOf } = require('../../dist/lib/verbs/device/capabilities');
 const { quirksOf } = require('../../dist/lib/drivers/quirks');
-const { onProfile } = require('../simulator/vendors');
+const { onProfile } = require('../support/vendors');
 
 const PINNING = ['mlx5', 'mlx4', 'irdma-roce', 'irdma-iwarp'];
 const MEMLOCK = { prefix: ['prlimit', `--memlock=${2 ** 20}`] };

@@ -2,7 +2,7 @@
 const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
-const { onProfile } = require('../simulator/vendors');
+const { onProfile } = require('../support/vendors');
 
 const IRDMA = ['irdma-roce', 'irdma-iwarp'];
 

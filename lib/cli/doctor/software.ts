@@ -56,7 +56,7 @@ export function checkModules(sysfs: string): Verdict {
   return fail(
     `The kernel has not loaded ${listOf(missing)}.`,
     [asRoot(`modprobe -a ${missing.join(' ')}`)],
-    'Where modules cannot be loaded, as on most CI, use: npx node-rdma lab -- COMMAND',
+    'Where modules cannot be loaded, as on most CI, use: npx node-rdma sim -- COMMAND',
   );
 }
 

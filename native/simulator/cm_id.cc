@@ -34,16 +34,21 @@ EventChannel* UsableChannel(Call& call, rdma_event_channel* handle) {
 
 }  // namespace
 
-CmId& NewId(EventChannel& channel, rdma_port_space space, void* user_context) {
+CmId& NewIdWithoutChannel(rdma_port_space space) {
   Host& self = host();
   CmId& id = *self.Create<CmId>();
-  id.channel = &channel;
-  id.context = user_context;
   id.ps = space;
   id.qp_type = space == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC;
   id.serial = uint64_t(self.pid) << 32 | ++self.last_id;
   id.psn = self.chance.Below(1 << 24);
   self.ids[id.serial] = &id;
+  return id;
+}
+
+CmId& NewId(EventChannel& channel, rdma_port_space space, void* user_context) {
+  CmId& id = NewIdWithoutChannel(space);
+  id.channel = &channel;
+  id.context = user_context;
   ++channel.children;
   return id;
 }

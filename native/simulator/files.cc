@@ -84,18 +84,14 @@ std::string ProcessStatus() {
   return text.replace(start, text.find('\n', start) - start, line);
 }
 
-// With the version of rdma-core that a profile stands for, in the name of libibverbs.
+// With the version of rdma-core that a profile stands for, in the names of its libraries.
 std::string MemoryMap() {
   std::string text = RealText("/proc/self/maps");
-  int version = 0;
-  for (const Device& device : Devices()) {
-    const int own = device.profile->identity.rdma_core;
-    if (own != 0 && (version == 0 || own < version)) version = own;
-  }
-  const std::string name = "/libibverbs.so.1.";
-  for (size_t at = 0; version != 0 && (at = text.find(name, at)) != std::string::npos;) {
-    at += name.size();
-    text.replace(at, text.find('\n', at) - at, "14." + std::to_string(version) + ".0");
+  const auto& [roce, iwarp] = Devices();
+  const int version = std::min(roce.profile->identity.rdma_core, iwarp.profile->identity.rdma_core);
+  const std::string ending = ".stand-in\n", release = ".so.1.0." + std::to_string(version) + ".0\n";
+  for (size_t at = 0; (at = text.find(ending, at)) != std::string::npos;) {
+    text.replace(at, ending.size(), release);
   }
   return text;
 }

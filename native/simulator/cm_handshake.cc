@@ -32,7 +32,11 @@ Packet PacketFrom(const CmId& id, PacketKind kind) {
   return packet;
 }
 
-void Tell(const CmId& id, PacketKind kind) { Transmit(PacketFrom(id, kind), id.gate.get()); }
+void Tell(const CmId& id, PacketKind kind) {
+  if (!id.has_stand_in) return Transmit(PacketFrom(id, kind), id.gate.get());
+  OrderStandIn(id,
+               kind == PacketKind::kGone ? PacketKind::kOwnerGone : PacketKind::kOwnerDisconnects);
+}
 
 // RoCE always delivers the longest private data, filled with zeros.
 int SetPrivateData(const CmId& id, Packet& packet, const void* data, size_t length) {
@@ -59,12 +63,13 @@ int Offer(Call& call, CmId& id, const rdma_conn_param* terms, Packet& packet) {
     return error;
   }
   QueuePair* qp = FindQueuePair(terms->qp_num);
-  if (id.IsIwarp() && (qp == nullptr || !qp->IsIwarp() || qp->id || qp->state > IBV_QPS_INIT)) {
-    return EINVAL;
-  }
+  const pid_t owner = host().claims.OwnerOfQp(terms->qp_num);
+  const bool is_foreign = id.passive && owner != 0 && owner != host().pid;
+  if (id.IsIwarp() && !is_foreign && !CanCarryStream(qp)) return EINVAL;
   if (int error = call.InjectedFailure()) return error;
   if (qp != nullptr) id.gate = qp->gate;
-  if (id.IsIwarp()) (id.driven = qp)->id = &id;
+  if (qp != nullptr && UsesSilentPort(id)) id.gate->silenced = true;
+  if (qp != nullptr && id.IsIwarp()) (id.driven = qp)->id = &id;
   packet.from_qp = id.qp_number = terms->qp_num;
   packet.responder_resources = id.responder_resources = resources;
   packet.initiator_depth = id.initiator_depth = reads;
@@ -119,6 +124,7 @@ void Close(CmId& id) {
 
 void CloseWith(CmId& id, rdma_cm_event_type type, int status = 0) {
   Close(id);
+  if (id.owner_serial != 0) return RetireStandIn(id);
   RaiseEvent(id, NewEvent(id, type, status));
 }
 
@@ -128,14 +134,6 @@ void AwaitPeer(CmId& id, CmState state, rdma_cm_event_type on_timeout) {
     Tell(id, PacketKind::kGone);
     CloseWith(id, on_timeout, -ETIMEDOUT);
   });
-}
-
-void StartStream(CmId& id) {
-  QueuePair& qp = *id.driven;
-  qp.stream = id.passive ? id.peer_serial : id.serial;
-  qp.peer_process = id.peer_process;
-  qp.attributes.dest_qp_num = id.peer_qp_number;
-  qp.state = IBV_QPS_RTS;
 }
 
 void Establish(CmId& id) {
@@ -150,6 +148,7 @@ void OnAccepted(CmId& id, const Packet& reply) {
   Enter(id, IsLookup(id) ? CmState::kClosed
             : finished   ? CmState::kEstablished
                          : CmState::kReplyReceived);
+  id.peer_process = reply.from_process;
   if (id.IsIwarp()) StartStream(id);
 }
 
@@ -246,6 +245,7 @@ CmId* AddresseeOf(const Packet& packet) {
 }
 
 void OnConnectRequest(const Packet& request) {
+  if (host().silent_ports.count(request.destination_port) > 0) return;
   const int address = IndexOfLocal(request.destination);
   const auto& cells = host().ids_by_cell;
   const auto found =
@@ -271,6 +271,9 @@ void OnConnectRequest(const Packet& request) {
 
 void OnCmPacket(CmId& id, const Packet& packet) {
   const PacketKind kind = packet.kind;
+  if (id.has_stand_in && id.state != CmState::kClosed) {
+    return kind == PacketKind::kReady ? Establish(id) : EndStream(id);
+  }
   switch (id.state) {
     case CmState::kRequestSent:
       return kind == PacketKind::kAccept ? OnAccepted(id, packet) : OnRefused(id, packet);
@@ -288,6 +291,24 @@ void OnCmPacket(CmId& id, const Packet& packet) {
     default:
       return;
   }
+}
+
+void StartStream(CmId& id) {
+  QueuePair& qp = *id.driven;
+  qp.stream = id.passive ? id.peer_serial : id.serial;
+  qp.peer_process = id.peer_process;
+  qp.attributes.dest_qp_num = id.peer_qp_number;
+  qp.state = IBV_QPS_RTS;
+}
+
+bool CanCarryStream(const QueuePair* qp) {
+  return qp != nullptr && qp->IsIwarp() && qp->id == nullptr && qp->state <= IBV_QPS_INIT;
+}
+
+void DisconnectStream(CmId& id) {
+  if (id.driven == nullptr || id.driven->closing) return;
+  const bool waits = id.state == CmState::kEstablished && id.driven->Has(kWaitsForPeerToClose);
+  return waits ? SendFin(id) : EndStream(id);
 }
 
 void LeavePeer(CmId& id) {
@@ -347,6 +368,10 @@ EXPORT int rdma_accept(rdma_cm_id* handle, rdma_conn_param* terms) {
   }
   Packet reply = PacketFrom(*id, PacketKind::kAccept);
   if (int error = Offer(call, *id, terms, reply)) return MinusOneWith(error);
+  if (id->IsIwarp() && id->driven == nullptr) {
+    Delegate(*id, std::move(reply));
+    return 0;
+  }
   Transmit(std::move(reply), id->gate.get());
   if (IsLookup(*id)) {
     Close(*id);
@@ -399,13 +424,10 @@ EXPORT int rdma_disconnect(rdma_cm_id* handle) {
   CmId* id = UsableId(call, handle);
   if (id == nullptr) return -1;
   if (id->state < CmState::kRequestSent || IsLookup(*id)) return MinusOneWith(EINVAL);
-  if (id->IsIwarp()) {
-    if (id->driven == nullptr || id->driven->closing) return 0;
-    if (id->state == CmState::kEstablished && DeviceOf(id->verbs).Has(kWaitsForPeerToClose)) {
-      SendFin(*id);
-    } else {
-      EndStream(*id);
-    }
+  if (id->has_stand_in) {
+    Tell(*id, PacketKind::kDisconnect);
+  } else if (id->IsIwarp()) {
+    DisconnectStream(*id);
   } else if (id->state == CmState::kEstablished) {
     Tell(*id, PacketKind::kDisconnect);
     AwaitPeer(*id, CmState::kDisconnectSent, RDMA_CM_EVENT_DISCONNECTED);

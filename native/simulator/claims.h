@@ -10,7 +10,9 @@
 
 namespace simulator {
 
-constexpr int kQpBlockBits = 14;
+// Each of the two devices has half of a process's block.
+constexpr int kQpBlockBits = 15;
+constexpr uint32_t kQueuePairsPerDevice = 1 << (kQpBlockBits - 1);
 
 class Claims {
  public:

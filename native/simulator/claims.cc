@@ -31,9 +31,10 @@ void CollectOwners(uint32_t first_cell, uint32_t end_cell, std::vector<pid_t>& o
   flock range = RangeOf(F_WRLCK, first_cell, end_cell - first_cell);
   if (fcntl(claims_file, F_GETLK, &range) != 0 || range.l_type == F_UNLCK) return;
   owners.push_back(range.l_pid);
-  const auto found = static_cast<uint32_t>(range.l_start);
-  CollectOwners(first_cell, found, owners);
-  CollectOwners(found + 1, end_cell, owners);
+  // The kernel joins a process's adjacent locks, so the one it names can reach past both ends.
+  const auto start = static_cast<uint32_t>(range.l_start);
+  CollectOwners(first_cell, std::max(start, first_cell), owners);
+  CollectOwners(std::min<uint32_t>(start + range.l_len, end_cell), end_cell, owners);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "host.h"
+#include "original.h"
 
 namespace simulator {
 namespace {
@@ -17,6 +18,20 @@ bool MayExceedMemlock() {
 }
 
 }  // namespace
+
+// A user who is not root cannot raise the limit, and on many systems it is 64 KiB.
+EXPORT int getrlimit64(__rlimit_resource_t resource, rlimit64* limit) noexcept {
+  if (resource != RLIMIT_MEMLOCK || InitialSettings().obeys_memlock) {
+    return ORIGINAL(getrlimit64)(resource, limit);
+  }
+  *limit = {RLIM64_INFINITY, RLIM64_INFINITY};
+  return 0;
+}
+
+EXPORT int getrlimit(__rlimit_resource_t resource, rlimit* limit) noexcept {
+  static_assert(sizeof(rlimit) == sizeof(rlimit64));
+  return getrlimit64(resource, reinterpret_cast<rlimit64*>(limit));
+}
 
 int Pinning::Replace(uint64_t bytes) {
   rlimit limit;

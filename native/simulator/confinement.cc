@@ -1,6 +1,6 @@
-// Keeps TCP, UDP and DNS on the loopback interface. The simulated addresses may belong to real
-// hosts on the machine's network, so each is replaced by a loopback address, and all others are
-// refused.
+// Keeps the simulated addresses on this machine, since they may belong to real hosts on its
+// network. Each is replaced by a loopback address, and the rest of their subnets is refused. Unless
+// the settings open the network, so is every other address but loopback, and so is DNS.
 #include <netdb.h>
 #include <sys/socket.h>
 
@@ -32,6 +32,8 @@ void ReplaceIp(sockaddr* address, const Ip& ip) {
   }
 }
 
+bool ReachesNetwork() { return InitialSettings().reaches_network; }
+
 // An address as the kernel is to see it.
 class Confined {
  public:
@@ -39,8 +41,9 @@ class Confined {
     if (!IsIpAddress(given_, length)) return;
     const Ip ip = Ip::Of(given_);
     local_index = IndexOfLocal(ip);
-    is_local = local_index >= 0 || ip.IsLoopback() || ip.IsWildcard();
-    is_reachable = is_local && PortOf(given_) != kDnsPort;
+    is_allowed = local_index >= 0 || ip.IsLoopback() || ip.IsWildcard() ||
+                 (ReachesNetwork() && !IsOnASubnet(ip));
+    is_reachable = is_allowed && (ReachesNetwork() || PortOf(given_) != kDnsPort);
     if (local_index < 0) return;
     memcpy(&replaced_, given_, std::min<size_t>(length, sizeof replaced_));
     ReplaceIp(get(), LoopbackFor(local_index));
@@ -52,7 +55,7 @@ class Confined {
   }
 
   int local_index = -1;
-  bool is_local = true, is_reachable = true;
+  bool is_allowed = true, is_reachable = true;
 
  private:
   const sockaddr* given_;
@@ -93,7 +96,7 @@ std::string WithNumericZone(std::string name) {
 // Where the kernel allows this option, it holds whatever call the caller then sends with.
 EXPORT int socket(int family, int type, int protocol) noexcept {
   const int fd = ORIGINAL(socket)(family, type, protocol);
-  if (fd >= 0 && (family == AF_INET || family == AF_INET6)) {
+  if (fd >= 0 && (family == AF_INET || family == AF_INET6) && !ReachesNetwork()) {
     setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", 3);
   }
   return fd;
@@ -101,7 +104,7 @@ EXPORT int socket(int family, int type, int protocol) noexcept {
 
 EXPORT int bind(int fd, const sockaddr* address, socklen_t length) noexcept {
   Confined confined(address, length);
-  if (!confined.is_local) return MinusOneWith(EADDRNOTAVAIL);
+  if (!confined.is_allowed) return MinusOneWith(EADDRNOTAVAIL);
   return ORIGINAL(bind)(fd, confined.get(), length);
 }
 
@@ -152,13 +155,17 @@ EXPORT int getpeername(int fd, sockaddr* address, socklen_t* length) noexcept {
   return Reveal(ORIGINAL(getpeername)(fd, address, length), address, length, room);
 }
 
-// Only numeric addresses and "localhost" resolve.
+// Without the network, only numeric addresses and "localhost" resolve.
 EXPORT int getaddrinfo(const char* name, const char* service, const addrinfo* given,
                        addrinfo** result) {
   const auto original = ORIGINAL(getaddrinfo);
   addrinfo hints = given ? *given : addrinfo{};
   hints.ai_flags = (hints.ai_flags | AI_NUMERICHOST) & ~AI_ADDRCONFIG;
   if (name == nullptr) return original(name, service, &hints, result);
+  if (ReachesNetwork()) {
+    const int error = original(WithNumericZone(name).c_str(), service, &hints, result);
+    return error == EAI_NONAME ? original(name, service, given, result) : error;
+  }
   if (strcasecmp(name, "localhost") == 0 && !(given && (given->ai_flags & AI_NUMERICHOST))) {
     if (!HasSpareDescriptor()) return EAI_SYSTEM;
     name = hints.ai_family == AF_INET6 ? "::1" : "127.0.0.1";
@@ -168,8 +175,11 @@ EXPORT int getaddrinfo(const char* name, const char* service, const addrinfo* gi
 
 EXPORT int getnameinfo(const sockaddr* address, socklen_t length, char* name, socklen_t name_room,
                        char* service, socklen_t service_room, int flags) {
-  const int error = ORIGINAL(getnameinfo)(address, length, name, name_room, service, service_room,
-                                          flags | NI_NUMERICHOST);
+  if (!ReachesNetwork() || (IsIpAddress(address, length) && IsOnASubnet(Ip::Of(address)))) {
+    flags |= NI_NUMERICHOST;
+  }
+  const int error =
+      ORIGINAL(getnameinfo)(address, length, name, name_room, service, service_room, flags);
   char* zone = error == 0 && name != nullptr && name_room > 0 ? strchr(name, '%') : nullptr;
   for (const Device& device : Devices()) {
     if (zone == nullptr || zone + 1 != std::to_string(device.interface_index)) continue;

@@ -27,6 +27,11 @@ enum class PacketKind : uint8_t {
   kDisconnect,
   // The identifier was destroyed, or its process ended.
   kGone,
+
+  // From an identifier to its stand-in. See cm_cluster.cc.
+  kStandIn,
+  kOwnerDisconnects,
+  kOwnerGone,
 };
 
 struct PacketHeader {

@@ -117,12 +117,11 @@ void FlushReceives(QueuePair& qp) {
 
 // 0 if all are taken.
 uint32_t FreeQpNumber(const Device& device) {
-  // The lower half of the block is for devices that reuse numbers, so that others never meet one.
-  constexpr uint32_t kHalf = 1 << (kQpBlockBits - 1);
   Host& self = host();
-  for (uint32_t i = 0; i < kHalf; ++i) {
-    const uint32_t index = device.Has(kReusesQpNumbers) ? i : kHalf + self.last_qp_index++ % kHalf;
-    const uint32_t number = self.claims.first_qp_number() + index;
+  const uint32_t first = self.claims.first_qp_number() + device.index * kQueuePairsPerDevice;
+  for (uint32_t i = 0; i < kQueuePairsPerDevice; ++i) {
+    const uint32_t index = device.Has(kReusesQpNumbers) ? i : self.last_qp_index++;
+    const uint32_t number = first + index % kQueuePairsPerDevice;
     if (self.queue_pairs.count(number) == 0) return number;
   }
   return 0;

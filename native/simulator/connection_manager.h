@@ -73,9 +73,16 @@ struct CmId : rdma_cm_id, Object {
   std::shared_ptr<Gate> gate;
   // On iWARP, the queue pair that the connection drives.
   QueuePair* driven = nullptr;
+  // Whether that queue pair is another process's. `peer_process` is then that process.
+  bool has_stand_in = false;
+  // Of a stand-in, the identifier that it stands for. Otherwise 0.
+  uint64_t owner_serial = 0;
 };
 
+inline pid_t ProcessOf(uint64_t serial) { return serial >> 32; }
+
 // cm_id.cc
+CmId& NewIdWithoutChannel(rdma_port_space space);
 CmId& NewId(EventChannel& channel, rdma_port_space space, void* user_context);
 // Null, with errno set, if the identifier cannot be used.
 CmId* UsableId(Call& call, rdma_cm_id* handle);
@@ -97,6 +104,21 @@ void OnCmPacket(CmId& id, const Packet& packet);
 void LeavePeer(CmId& id);
 // Closes an iWARP connection, or the attempt at one.
 void EndStream(CmId& id);
+// Closes it as rdma_disconnect does.
+void DisconnectStream(CmId& id);
+bool CanCarryStream(const QueuePair* qp);
+void StartStream(CmId& id);
+
+// cm_cluster.cc
+// Has the process of the identifier's queue pair send `reply`, and run the connection.
+void Delegate(CmId& id, Packet reply);
+void OrderStandIn(const CmId& owner, PacketKind kind);
+void OnOwnersOrder(const Packet& order);
+void RetireStandIn(CmId& id);
+
+// silent_ports.cc
+bool UsesSilentPort(const CmId& id);
+void SilencePort(uint16_t port, bool silenced);
 
 // tcp_ports.cc
 int HoldTcpPort(CmId& id, int address_index, uint16_t port);

@@ -1,5 +1,7 @@
 #include "rings.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace simulator {
@@ -8,7 +10,7 @@ namespace {
 constexpr uint32_t kSegmentBytes = 16;
 
 int64_t RoundUp(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
-int64_t WholePages(int64_t bytes) { return RoundUp(bytes, 4096); }
+int64_t WholePages(int64_t bytes) { return RoundUp(bytes, sysconf(_SC_PAGESIZE)); }
 
 int64_t PowerOfTwo(int64_t least) {
   int64_t power = 1;

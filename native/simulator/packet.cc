@@ -39,6 +39,7 @@ Time ArrivalTime(const Packet& packet) {
 
 void Deliver(Packet& packet) {
   if (packet.kind == PacketKind::kConnect) return OnConnectRequest(packet);
+  if (packet.kind >= PacketKind::kStandIn) return OnOwnersOrder(packet);
   if (packet.kind == PacketKind::kDatagram) return OnDatagram(packet);
   if (packet.IsConnectionManagement()) {
     CmId* id = AddresseeOf(packet);
@@ -72,6 +73,9 @@ void Transmit(Packet packet, Gate* gate) {
   if (self.links.Send(packet)) return;
   if (packet.kind == PacketKind::kRequest) ReportLoss(packet);
   if (packet.kind == PacketKind::kConnect) Arrive(ReplyTo(packet, PacketKind::kNoListener));
+  if (packet.kind == PacketKind::kAccept || packet.kind == PacketKind::kStandIn) {
+    Arrive(ReplyTo(packet, PacketKind::kGone));
+  }
 }
 
 void Arrive(Packet packet) {
@@ -103,8 +107,9 @@ void SetSilenced(Gate& gate, bool silenced) {
 
 void OnProcessEnded(pid_t process) {
   for (const auto& [serial, id] : host().ids) {
-    if (id->peer_process != process) continue;
-    Packet gone(PacketKind::kGone);
+    const bool was_owner = ProcessOf(id->owner_serial) == process;
+    if (id->peer_process != process && !was_owner) continue;
+    Packet gone(was_owner ? PacketKind::kOwnerGone : PacketKind::kGone);
     gone.to_id = serial;
     Arrive(std::move(gone));
   }

@@ -42,10 +42,13 @@ Settings ReadSettings() {
   settings.register_cost = NumberSetting("RDMA_SIMULATOR_REGISTER_COST", 0, 1e6);
   settings.register_cost_per_mib = NumberSetting("RDMA_SIMULATOR_REGISTER_COST_PER_MIB", 0, 1e6);
   settings.fabric = NumberSetting("RDMA_SIMULATOR_FABRIC", 0, (1 << 30) - 1);
-  settings.claims_path = TextSetting("RDMA_SIMULATOR") + ".lock";
+  settings.claims_path = TextSetting("RDMA_SIMULATOR_CLAIMS");
+  settings.reaches_network = NumberSetting("RDMA_SIMULATOR_NETWORK", 0, 1) != 0;
+  settings.obeys_memlock = NumberSetting("RDMA_SIMULATOR_MEMLOCK", 1, 1) != 0;
   settings.profiles = TextSetting("RDMA_SIMULATOR_PROFILE");
   if (ChooseProfile(settings.profiles, Transport::kRoce) == nullptr) {
-    RefuseSetting("RDMA_SIMULATOR_PROFILE", "names from profiles.cc, separated by commas");
+    RefuseSetting("RDMA_SIMULATOR_PROFILE",
+                  ("one or two of " + ProfileNames() + ", with a comma between").c_str());
   }
   return settings;
 }

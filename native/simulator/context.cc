@@ -104,7 +104,7 @@ EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   attributes->vendor_part_id = device.profile->identity.part;
   attributes->phys_port_cnt = 1;
   attributes->max_mr_size = UINT64_MAX;
-  attributes->max_qp = 1 << kQpBlockBits;
+  attributes->max_qp = kQueuePairsPerDevice;
   attributes->max_cq = attributes->max_mr = attributes->max_pd = 1 << 20;
   attributes->max_qp_wr = attributes->max_srq_wr = most.depth;
   attributes->max_sge = attributes->max_srq_sge = most.segments;

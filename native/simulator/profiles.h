@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "rings.h"
@@ -109,8 +110,8 @@ struct Identity {
   const char* description;
   const char* driver;
   uint32_t vendor, part;
-  // The major version that the name of libibverbs shows, or 0 for that of this machine.
-  int rdma_core = 0;
+  // The major version that the name of libibverbs shows.
+  int rdma_core = 64;
 };
 
 struct Limits {
@@ -135,5 +136,7 @@ struct Profile {
 // The profile for a transport among the comma-separated `names`, or else the default. Null if a
 // name is unknown.
 const Profile* ChooseProfile(std::string_view names, Transport transport);
+
+std::string ProfileNames();
 
 }  // namespace simulator

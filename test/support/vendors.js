@@ -1,6 +1,6 @@
 /** For tests of one vendor's habit, which run on its profile whatever profile the run has. */
 const { buildSimulator, simulatorEnvironment } = require('../../dist/scripts/simulator');
-const { inChild, stopProcesses } = require('../support/processes');
+const { inChild, stopProcesses } = require('./processes');
 
 beforeAll(() => void buildSimulator());
 afterEach(stopProcesses);

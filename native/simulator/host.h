@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <unordered_map>
 
@@ -94,6 +95,7 @@ struct Host {
   std::unordered_map<uint64_t, CmId*> requests_by_peer;
   std::unordered_map<uint32_t, CmId*> ids_by_cell;
   uint32_t last_id = 0;
+  std::set<uint16_t> silent_ports;
 
   // By transport and direction, when the link has sent all that it has been given.
   Time link_free_at[2][2] = {};

@@ -1,4 +1,4 @@
-// What a test gets from require(process.env.RDMA_SIMULATOR).
+// What require(process.env.RDMA_SIMULATOR) gives. lib/testing makes the public API of it.
 #include <node_api.h>
 
 #include <stdexcept>
@@ -63,6 +63,27 @@ napi_value Silence(const Arguments& given) {
   napi_value found;
   napi_get_boolean(given.env, gate != nullptr, &found);
   return found;
+}
+
+napi_value SetPortSilenced(const Arguments& given) {
+  const uint16_t port = given.Number(given.values[0], "port", UINT16_MAX);
+  const bool on = given.Boolean(given.values[1], "on");
+  Call call("silencePort");
+  SilencePort(port, on);
+  return nullptr;
+}
+
+napi_value ResetControls(const Arguments&) {
+  Call call("reset");
+  Host& self = host();
+  self.settings = InitialSettings();
+  self.planned_failures.clear();
+  while (!self.silent_ports.empty()) SilencePort(*self.silent_ports.begin(), false);
+  for (const auto& [number, qp] : self.queue_pairs) {
+    qp->gate->packets_until_silence = 0;
+    SetSilenced(*qp->gate, false);
+  }
+  return nullptr;
 }
 
 napi_value SilenceAfter(const Arguments& given) {
@@ -200,6 +221,8 @@ EXPORT napi_value napi_register_module_v1(napi_env env, napi_value exports) {
   ExportControl<Reseed>(env, exports, "reseed");
   ExportControl<Silence>(env, exports, "silence");
   ExportControl<SilenceAfter>(env, exports, "silenceAfter");
+  ExportControl<SetPortSilenced>(env, exports, "silencePort");
+  ExportControl<ResetControls>(env, exports, "reset");
   ExportControl<Configure>(env, exports, "configure");
   ExportControl<FailNext>(env, exports, "failNext");
   ExportControl<CountObjects>(env, exports, "objects");

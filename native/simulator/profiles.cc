@@ -87,4 +87,13 @@ const Profile* ChooseProfile(std::string_view names, Transport transport) {
   return chosen;
 }
 
+std::string ProfileNames() {
+  std::string names;
+  // The first two rows are both the default.
+  for (size_t i = 1; i < std::size(kProfiles); ++i) {
+    names += (i > 1 ? " " : "") + std::string(kProfiles[i].name);
+  }
+  return names;
+}
+
 }  // namespace simulator

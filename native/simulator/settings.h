@@ -19,6 +19,10 @@ struct Settings {
   double latency = 0, line_rate = 0;
   // Microseconds that a registration sleeps, and that it sleeps more for each MiB.
   double register_cost = 0, register_cost_per_mib = 0;
+  // Whether TCP, UDP and DNS may go beyond loopback, other than to the simulated subnets.
+  bool reaches_network;
+  // Whether the process's own memlock limit applies. Otherwise it seems to have none.
+  bool obeys_memlock;
   std::string profiles;
   // Processes with the same number reach each other, and no others.
   uint32_t fabric;
