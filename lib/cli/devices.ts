@@ -1,6 +1,6 @@
 import type { Transport } from '..';
 import { RdmaError } from '../core/errors';
-import { diagnoseDevice } from '../core/no-device';
+import { diagnoseDevice } from '../drivers/no-device';
 import type { Command } from './command';
 import { Exit } from './exit';
 import { type Device, type Port, takeInventory } from './inventory';

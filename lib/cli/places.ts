@@ -2,7 +2,7 @@
 import { RdmaError } from '..';
 import { listOf } from '../core/format';
 import { assignedAddresses, familyOf, isOnSubnet, isSameAddress, withoutZone } from '../core/ip';
-import { diagnoseDevice } from '../core/no-device';
+import { diagnoseDevice } from '../drivers/no-device';
 import { listFolder } from '../core/sysfs';
 import { isIpAddress } from './address';
 import { UsageError } from './exit';

@@ -5,7 +5,7 @@ import { describeErrno, errno, hasCode, RdmaError } from '../core/errors';
 import { formatHostPort } from '../core/format';
 import { retryFreePort } from '../core/free-port';
 import { isLoopback, isOwn, isTentative, isWildcard } from '../core/ip';
-import { diagnoseConnectionManager } from '../core/no-device';
+import { diagnoseConnectionManager } from '../drivers/no-device';
 import { descriptorShortage } from '../core/shortage';
 import { abortable, liveSignal } from '../core/waiting';
 import { addressesOf, localAddressesHint, noDeviceHint, zoneError } from './address';

@@ -1,7 +1,7 @@
 import { type CmEvent, type Handle } from '../binding';
 import { failedCall, errno, systemError } from '../core/errors';
 import { native } from '../core/native';
-import { diagnoseConnectionManager } from '../core/no-device';
+import { diagnoseConnectionManager } from '../drivers/no-device';
 import { destroyStaleResources, Resource } from '../core/resource';
 import { CmId, type IdCalls } from './cm-id';
 

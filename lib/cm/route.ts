@@ -11,7 +11,7 @@ import {
 import { formatHostPort } from '../core/format';
 import { isOwn, isTentative, isWildcard, meansThisMachine } from '../core/ip';
 import { loadProviders, native } from '../core/native';
-import { diagnoseConnectionManager } from '../core/no-device';
+import { diagnoseConnectionManager } from '../drivers/no-device';
 import { ProcessHold } from '../core/process-hold';
 import { descriptorShortage, shortageError } from '../core/shortage';
 import { abortable, after, liveSignal, onAbort, within } from '../core/waiting';

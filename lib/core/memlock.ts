@@ -28,15 +28,22 @@ const QUEUE_CALLS = ['ibv_create_cq', 'ibv_resize_cq', 'ibv_create_qp', 'ibv_cre
 /**
  * For a failed registration of `asked` bytes, or a queue of at most that. Undefined unless the
  * memlock limit binds this process and those bytes would pass it: the kernel gives the same errno
- * when memory is short.
+ * when memory is short. `hidesErrno` is for a provider that replaces the kernel's errno with EIO.
  */
-export function diagnoseMemlock(thrown: unknown, asked: number): RdmaError | undefined {
+export function diagnoseMemlock(
+  thrown: unknown,
+  asked: number,
+  hidesErrno = false,
+): RdmaError | undefined {
   if (!isNativeError(thrown)) return undefined;
   const isQueue = QUEUE_CALLS.includes(thrown.syscall);
   if (!isQueue && thrown.syscall !== 'ibv_reg_mr') return undefined;
   const { limit, exempt } = native().memlock();
   // EPERM is the kernel's answer to a limit of 0.
-  const fits = thrown.errno === errno.ENOMEM || (thrown.errno === errno.EPERM && limit === 0);
+  const fits =
+    thrown.errno === errno.ENOMEM ||
+    (thrown.errno === errno.EPERM && limit === 0) ||
+    (thrown.errno === errno.EIO && hidesErrno);
   const pinned = pinnedByProcess();
   if (exempt || !fits || pinned + asked <= limit) return undefined;
   const what = isQueue ? `a queue of up to ${formatBytes(asked)}` : formatBytes(asked);

@@ -3,7 +3,8 @@
  * Other code reads the flags, and never asks which driver it has.
  */
 import { readText } from '../core/sysfs';
-import { lacksFix } from './rdma-core';
+import { driverOf } from './driver';
+import { lacksFix, rdmaCoreRelease } from './rdma-core';
 
 // As `driverOf` names them. For a NIC that is the driver of the PCI function, not the RDMA module.
 const MLX5 = ['mlx5_core', 'mlx5_core.sf'];
@@ -11,6 +12,15 @@ const MLX4 = 'mlx4_core';
 const IRDMA = ['ice', 'i40e', 'idpf'];
 const BNXT_RE = 'bnxt_en';
 const QEDR = 'qede';
+const HNS = 'hns3';
+/** The PCI revision of the hns in a Kunpeng 920. */
+const HIP08 = '0x21';
+
+interface Device {
+  driver: string;
+  /** Its folder in sysfs. */
+  folder: string;
+}
 
 interface Quirk {
   drivers: readonly string[];
@@ -20,8 +30,8 @@ interface Quirk {
   source: string;
   /** Where it has been seen. It is assumed of every version, unless `when` says otherwise. */
   versions: string;
-  /** Whether those drivers have it in this process. */
-  when?: () => boolean;
+  /** Whether those drivers have it on this device, and in this process. */
+  when?: (device: Device) => boolean;
   /** Where a workaround harms no driver, it is made for all, here, and nothing reads the flag. */
   avoidedIn?: string;
 }
@@ -112,10 +122,10 @@ const QUIRKS = {
     versions: 'Linux 6.12',
   },
   pinsQueues: {
-    drivers: [...MLX5, MLX4, ...IRDMA, BNXT_RE, QEDR, 'erdma'],
+    drivers: [...MLX5, MLX4, ...IRDMA, BNXT_RE, QEDR, 'erdma', HNS, 'mana', 'ionic'],
     symptom: "Rings are the process's own pages, pinned against its memlock limit.",
     source: 'ib_umem_get in hw/mlx5/qp.c, hw/mlx4/qp.c, hw/irdma/verbs.c and the others',
-    versions: 'Linux 6.12, from its source alone',
+    versions: 'Linux 6.12, and 7.3 for hns, mana and ionic, from their sources alone',
   },
   copiesSmallReceives: {
     drivers: MLX5,
@@ -138,16 +148,67 @@ const QUIRKS = {
     versions: 'Linux 6.12, from its source alone',
   },
   lacksUnreliableConnected: {
-    drivers: [...IRDMA, BNXT_RE, QEDR],
+    drivers: [...IRDMA, BNXT_RE, QEDR, HNS, 'mana'],
     symptom: 'A UC queue pair cannot be created, and no attribute says so.',
-    source: 'hw/irdma/verbs.c, hw/bnxt_re/ib_verbs.c, hw/qedr/verbs.c',
+    source:
+      'hw/irdma/verbs.c, hw/bnxt_re/ib_verbs.c, hw/qedr/verbs.c, hw/hns/hns_roce_qp.c; rdma-core providers/mana/qp.c',
     versions: 'Linux 6.12, from its source alone',
   },
   lacksUnreliableDatagram: {
-    drivers: [QEDR],
+    drivers: [QEDR, HNS, 'mana'],
     symptom: 'A UD queue pair cannot be created, and no attribute says so.',
-    source: 'hw/qedr/verbs.c, qedr_check_qp_attrs',
-    versions: 'Linux 6.12, from its source alone',
+    source:
+      'hw/qedr/verbs.c, qedr_check_qp_attrs; hw/hns/hns_roce_qp.c; rdma-core providers/mana/qp.c',
+    versions: 'Linux 6.12 and 7.3, and rdma-core 64, from their sources alone',
+    when: ({ driver, folder }) => driver !== HNS || readText(`${folder}/device/revision`) === HIP08,
+  },
+  carriesOnlyEthernet: {
+    drivers: ['mana'],
+    symptom: 'A device for raw Ethernet passes for an active RoCE port. Only its name tells.',
+    source: 'hw/mana/device.c, mana_ib_probe',
+    versions: 'Linux 7.3, from its source alone',
+    when: ({ folder }) => /\/manae_\d+$/.test(folder),
+  },
+  lacksCompletionEvents: {
+    drivers: ['mana'],
+    symptom: 'A completion queue is refused with EINVAL, or cannot be armed.',
+    source: 'rdma-core providers/mana/mana.c, mana_ctx_ops',
+    versions: 'rdma-core before 53, from its source alone',
+    when: () => (rdmaCoreRelease()?.[0] ?? Infinity) < 53,
+  },
+  holdsOnePageOfReads: {
+    drivers: ['mana'],
+    symptom: 'Reads have a ring of 4 KiB whatever the depth, and one more fails with EINVAL.',
+    source: 'rdma-core providers/mana/qp.c, get_queue_size; wr.c, mana_ib_post_send_request',
+    versions: 'rdma-core 64, from its source alone',
+  },
+  hasImmediateDataOnIwarp: {
+    drivers: ['erdma'],
+    symptom:
+      'The device has immediate data, which iWARP otherwise lacks, and no attribute says so.',
+    source: 'rdma-core providers/erdma/erdma_verbs.c, IBV_WR_RDMA_WRITE_WITH_IMM',
+    versions: 'rdma-core 64, from its source alone',
+  },
+  reportsRefusedQueueAsEio: {
+    drivers: ['erdma'],
+    symptom:
+      "A completion queue that the kernel refuses fails with EIO, whatever the kernel's reason.",
+    source: 'rdma-core providers/erdma/erdma_verbs.c, erdma_create_cq',
+    versions: 'rdma-core 64, from its source alone',
+  },
+  crashesAfterRefusedResize: {
+    drivers: [BNXT_RE],
+    symptom:
+      'A refused resize of a completion queue unmaps the live ring, so the next poll crashes.',
+    source: 'rdma-core providers/bnxt_re/verbs.c, bnxt_re_resize_cq',
+    versions: 'rdma-core 64, from its source alone',
+  },
+  failsPollsDuringDestroy: {
+    drivers: [HNS],
+    symptom:
+      'A poll that meets a late completion of a queue pair that is being destroyed fails whole.',
+    source: 'rdma-core providers/hns/hns_roce_u_hw_v2.c, hns_roce_u_v2_destroy_qp',
+    versions: 'rdma-core 64, suspected from its source',
   },
   advertisesMissingWindows: {
     drivers: [BNXT_RE],
@@ -228,10 +289,14 @@ const QUIRKS = {
 
 export type Quirks = Readonly<Record<keyof typeof QUIRKS, boolean>>;
 
-export function quirksOf(driver = ''): Quirks {
+export function quirksOf(driver = '', folder = ''): Quirks {
   const flags = Object.entries<Quirk>(QUIRKS).map(([name, { drivers, when }]) => [
     name,
-    drivers.includes(driver) && (when?.() ?? true),
+    drivers.includes(driver) && (when?.({ driver, folder }) ?? true),
   ]);
   return Object.fromEntries(flags) as Quirks;
+}
+
+export function quirksOfDevice(name: string, sysfs = '/sys'): Quirks {
+  return quirksOf(driverOf(name, sysfs), `${sysfs}/class/infiniband/${name}`);
 }

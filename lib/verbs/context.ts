@@ -7,16 +7,16 @@ import { fillSharedArrays } from '../binding/shared-arrays';
 import { integer } from '../core/arguments';
 import { errno, failedCall, RdmaError, systemError } from '../core/errors';
 import { native } from '../core/native';
-import { diagnoseDevice, unsupportedMessage } from '../core/no-device';
+import { diagnoseDevice } from '../drivers/no-device';
 import { now } from '../core/realm';
 import { Resource } from '../core/resource';
 import { descriptorShortage } from '../core/shortage';
 import type { Summary } from '../core/summary';
 import { listFolder, readText } from '../core/sysfs';
-import { driverOf } from '../drivers/driver';
 import type { MemoryModel } from '../drivers/memory-model';
 import { memoryModelOf } from '../drivers/queue-memory';
-import { type Quirks, quirksOf } from '../drivers/quirks';
+import { type Quirks, quirksOfDevice } from '../drivers/quirks';
+import { whyUnsupported } from '../drivers/unsupported';
 import type * as api from './api';
 import { capabilitiesOf } from './device/capabilities';
 import { describeDevice, queryPorts } from './device/device';
@@ -57,7 +57,7 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
     fillSharedArrays(addon);
     this.#device = device;
     this.name = device.name;
-    this.#quirks = quirksOf(driverOf(device.name));
+    this.#quirks = quirksOfDevice(device.name);
     this.#memoryModel = memoryModelOf(device.name);
     let ports;
     try {
@@ -101,8 +101,9 @@ export class Context extends Resource<api.ContextEvents> implements api.Context 
 
   #domainAction(): string {
     if (this.transport !== 'unsupported') return `create a protection domain on ${this.name}`;
+    const message = whyUnsupported(this.name) ?? `${this.name} is not supported.`;
     const hint = 'Open another device.';
-    throw new RdmaError('ERR_RDMA_UNSUPPORTED', unsupportedMessage(this.name), { hint });
+    throw new RdmaError('ERR_RDMA_UNSUPPORTED', message, { hint });
   }
 
   createCompletionQueue(options?: api.CompletionQueueOptions): CompletionQueue {

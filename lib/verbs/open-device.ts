@@ -1,7 +1,7 @@
 import { text } from '../core/arguments';
 import { RdmaError } from '../core/errors';
 import { nativeDevices } from '../core/native';
-import { diagnoseDevice } from '../core/no-device';
+import { diagnoseDevice } from '../drivers/no-device';
 import { destroyStaleResources } from '../core/resource';
 import type { Context as PublicContext } from './api';
 import { Context } from './context';

@@ -184,6 +184,17 @@ napi_value LastRequest(const Arguments& given) {
   return ToObject(given.env, settings);
 }
 
+napi_value MostSends(const Arguments& given) {
+  uint32_t most;
+  {
+    Call call("mostSends");
+    most = host().most_sends;
+  }
+  napi_value result;
+  napi_create_uint32(given.env, most, &result);
+  return result;
+}
+
 napi_value TakeViolations(const Arguments& given) {
   std::vector<std::string> violations;
   {
@@ -227,6 +238,7 @@ EXPORT napi_value napi_register_module_v1(napi_env env, napi_value exports) {
   ExportControl<FailNext>(env, exports, "failNext");
   ExportControl<CountObjects>(env, exports, "objects");
   ExportControl<LastRequest>(env, exports, "lastRequest");
+  ExportControl<MostSends>(env, exports, "mostSends");
   ExportControl<TakeViolations>(env, exports, "takeViolations");
   return exports;
 }

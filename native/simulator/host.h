@@ -101,6 +101,8 @@ struct Host {
   Time link_free_at[2][2] = {};
   std::array<uint64_t, 2> packets_sent{};
   uint64_t tcp_resets_sent = 0;
+  // The most requests that any send queue has held at once.
+  uint32_t most_sends = 0;
   std::map<std::string, PlannedFailure, std::less<>> planned_failures;
   std::vector<std::string> violations;
   // What was last asked for, of the settings that change nothing here.

@@ -110,7 +110,7 @@ int Enqueue(Call& call, QueuePair& qp, const ibv_send_wr& request) {
   send.first_psn = qp.posted_psn;
   send.end_psn = qp.posted_psn += pieces;
   qp.sends.push_back(std::move(send));
-  ++qp.used_send_slots;
+  host().most_sends = std::max(host().most_sends, ++qp.used_send_slots);
   return 0;
 }
 

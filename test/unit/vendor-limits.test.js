@@ -92,6 +92,7 @@ test.each([...PINNING, 'cxgb4'])('%s: a capability is true if its call works', a
 
 test.each([
   ['bnxt_en', ['unreliableConnected', 'memoryWindowsType1', 'memoryWindowsType2']],
+  ['mana', ['unreliableConnected', 'unreliableDatagram', 'multicast']],
   ['qede', ['unreliableConnected', 'unreliableDatagram', 'multicast']],
 ])('%s lacks %j, whatever it reports', (driver, lacking) => {
   const limits = { maxMw: 1, capabilityFlags: -1, maxMulticastGroups: 1, maxSrq: 1 };

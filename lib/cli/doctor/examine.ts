@@ -1,5 +1,5 @@
 /** The order of the checks. One that an earlier failure would only repeat is left out. */
-import { isUnsupported, unsupportedMessage } from '../../core/no-device';
+import { whyUnsupported } from '../../drivers/unsupported';
 import { kernelDevices } from '../places';
 import { type Device, type Port, takeInventory } from '../inventory';
 import { checkCgroup } from './cgroup';
@@ -107,7 +107,7 @@ export async function examine(examination: Examination = {}): Promise<Finding[]>
   }
 
   const chosen = names.filter((name) => name === (examination.device ?? name));
-  const supported = chosen.filter((name) => !isUnsupported(name, sysfs));
+  const supported = chosen.filter((name) => !whyUnsupported(name, sysfs));
   const inventory = takeInventory();
   const hasActivePort = inventory.some(
     ({ name, ports }) => supported.includes(name) && ports.some(({ state }) => state === 'active'),
@@ -117,7 +117,7 @@ export async function examine(examination: Examination = {}): Promise<Finding[]>
     signal?.throwIfAborted();
     const note = noteFor(name);
     if (!supported.includes(name)) {
-      note('transport', (supported.length > 0 ? warn : fail)(unsupportedMessage(name), []));
+      note('transport', (supported.length > 0 ? warn : fail)(whyUnsupported(name, sysfs)!, []));
     } else if (!(await examineDevice(name, machine, note))) {
       note('transfer', skip('not tried, for the reasons above'));
     }

@@ -4,10 +4,9 @@ import { networkInterfaces } from 'node:os';
 import type { RdmaError } from '../../core/errors';
 import { listOf } from '../../core/format';
 import { native } from '../../core/native';
-import { diagnoseDevice } from '../../core/no-device';
+import { diagnoseDevice } from '../../drivers/no-device';
 import { listFolder, readText } from '../../core/sysfs';
-import { driverOf } from '../../drivers/driver';
-import { quirksOf } from '../../drivers/quirks';
+import { quirksOfDevice } from '../../drivers/quirks';
 import { loadedLibraries } from '../../drivers/rdma-core';
 import type { Port } from '../inventory';
 import { asRoot, fail, install, ok, type Verdict, warn } from './finding';
@@ -28,6 +27,9 @@ const RDMA_MODULES = new Map([
   ['bnxt_en', 'bnxt_re'],
   ['qede', 'qedr'],
   ['cxgb4', 'iw_cxgb4'],
+  ['hns3', 'hns_roce_hw_v2'],
+  ['mana', 'mana_ib'],
+  ['ionic', 'ionic_rdma'],
 ]);
 
 export function checkLibraries(): Verdict {
@@ -95,7 +97,7 @@ export function checkProvider(device: string, ports: Port[], sysfs: string): Ver
     return fail(`libibverbs has no provider for ${device}.`, [fix]);
   }
   const hasImmediateData = ports.some(({ transport }) => transport !== 'iwarp');
-  if (hasImmediateData && quirksOf(driverOf(device, sysfs)).reportsImmediateSendAsWrite) {
+  if (hasImmediateData && quirksOfDevice(device, sysfs).reportsImmediateSendAsWrite) {
     return warn(
       'This release of the provider makes recv() and postRecv() report a send with immediate ' +
         'data as a write.',

@@ -29,7 +29,7 @@ export function capabilitiesOf(
   const datagrams = !iwarp && !quirks.lacksUnreliableDatagram;
   return Object.freeze({
     atomics: limits.atomicCapability !== 0,
-    immediateData: !iwarp,
+    immediateData: !iwarp || quirks.hasImmediateDataOnIwarp,
     unreliable: !iwarp,
     unreliableConnected: !iwarp && !quirks.lacksUnreliableConnected,
     unreliableDatagram: datagrams,

@@ -1,15 +1,15 @@
 import { type Handle, nameOf, type NativeDevice, type NativeGid } from '../../binding';
 import { native, nativeDevices } from '../../core/native';
-import { isUnsupported } from '../../core/no-device';
 import { readText } from '../../core/sysfs';
 import { isOmniPath } from '../../drivers/driver';
+import { whyUnsupported } from '../../drivers/unsupported';
 import type { DeviceInfo, GidEntry, PortInfo, Transport } from '../api';
 
 /** @internal */
 export const mtuInBytes = (code: number): number => 128 << code;
 
 function transportOf({ name, iwarp }: NativeDevice, ethernet: boolean): Transport {
-  if (isUnsupported(name)) return 'unsupported';
+  if (whyUnsupported(name)) return 'unsupported';
   if (iwarp) return 'iwarp';
   if (ethernet) return 'roce';
   return isOmniPath(name) ? 'omnipath' : 'infiniband';

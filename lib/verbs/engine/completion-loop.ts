@@ -68,6 +68,9 @@ export interface PollerSettings extends Required<PollingOptions> {
 
 /** Takes the completions of one completion queue, when asked or when woken. */
 export class Poller {
+  /** A paused queue does not count as empty, so a wake-up is repeated until the pause ends. */
+  isPaused = false;
+
   /** The completion queue's handle, or 0 once the poller has stopped. */
   private handle = 0;
   private readonly yieldsCpu: boolean = false;
@@ -104,6 +107,10 @@ export class Poller {
    */
   poll(limit = COMPLETIONS_PER_TURN): number {
     if (loop.isPolling === true) return 0;
+    if (this.isPaused === true) {
+      this.emptied = false;
+      return 0;
+    }
     loop.isPolling = true;
     let handled = 0;
     let count = 0;

@@ -48,6 +48,11 @@ export function bytesOf(view: ArrayBufferView): Uint8Array {
     : new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
 }
 
+/** In a ring of 4 KiB, a read takes 16 bytes, and 16 more for each segment, in units of 32 bytes. */
+function readsInOnePage(segments: number): number {
+  return Math.floor(4096 / (32 * Math.ceil((1 + Math.max(segments, 1)) / 2)));
+}
+
 function fills(opcode: number): boolean {
   return opcode === READ || opcode === RECV;
 }
@@ -56,6 +61,8 @@ export class Operands {
   declare readonly pd: ProtectionDomain;
   declare readonly type: QueuePairType;
   declare readonly maxBytes: number;
+  /** The most requests that the device may hold at once, whatever the depth of its send queue. */
+  declare readonly maxPosted: number;
   /** How many reads the peer lets this side have outstanding. */
   initiatorDepth = 0;
 
@@ -76,6 +83,7 @@ export class Operands {
     this.initiatorDepth = type === 'rc' ? 1 : 0;
     const read = Math.min(maxSendSge, pd.context.limits.maxReadSge || maxSendSge);
     this.maxSegments = { send: maxSendSge, read, recv: maxRecvSge };
+    this.maxPosted = pd.context.quirks.holdsOnePageOfReads ? readsInOnePage(read) : Infinity;
   }
 
   /**

@@ -44,6 +44,8 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
   /** While the ring's span is below this limit, a new operation may enter the ring at once. */
   protected limit = 0;
 
+  /** How many records may be live. Further operations wait in the backlog. */
+  declare private readonly window: number;
   private readonly backlog = new LinkedList<SendWork>();
   private readonly tickEnd = new Task(() => this.onTickEnd(), postingTasks);
   private posting = false;
@@ -57,6 +59,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     super(owner, operands, depth);
     this.copies = new SendCopies(operands.pd, () => this.flush());
     this.ring = new SendRing(this, depth);
+    this.window = Math.min(depth, operands.maxPosted);
     this.ages = new SendAges(this);
   }
 
@@ -118,7 +121,7 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
     const { sends, posting } = this.owner.permits;
     this.posting = posting;
     const isClear = sends && posting && this.backlog.first === undefined;
-    this.limit = isClear ? Math.min(this.depth, this.ring.capacity) : 0;
+    this.limit = isClear ? Math.min(this.window, this.ring.capacity) : 0;
   }
 
   /** Posts as much of the waiting work as the device has room for. */
@@ -301,10 +304,10 @@ export class SendQueue extends WorkQueue<SendQueueOwner> implements SendComplete
 
   /** Returns how many more records the ring and the device take now. */
   private makeRoom(): number {
-    const { ring, depth } = this;
-    if (this.posting === false || ring.size >= depth) return 0;
+    const { ring, window } = this;
+    if (this.posting === false || ring.size >= window) return 0;
     if (ring.span === ring.capacity && ring.grow()) this.updateLimit();
-    return Math.min(depth - ring.size, ring.capacity - ring.span);
+    return Math.min(window - ring.size, ring.capacity - ring.span);
   }
 
   private advanceBacklog(): void {

@@ -174,6 +174,11 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
     return this.#poller!.drain(this.#entries + this.#spare);
   }
 
+  /** While polling is paused, completions wait in the queue. */
+  pausePolling(isPaused: boolean): void {
+    this.#poller!.isPaused = isPaused;
+  }
+
   onDeviceEvent(): api.DeviceEvent {
     const message = `A completion queue on ${this.context.name} has failed.`;
     this.destroy(new RdmaError('ERR_RDMA_QP_FAILED', message, { hint: 'See the kernel log.' }));
@@ -197,6 +202,11 @@ export class CompletionQueue extends Resource implements api.CompletionQueue {
 
   #resizeOnDevice(entries: number, spare: number): void {
     this.assertUsable();
+    if (this.context.quirks.crashesAfterRefusedResize) {
+      const message = `A completion queue on ${this.context.name} cannot be resized safely.`;
+      const hint = 'Create it with the entries that it will need.';
+      throw new RdmaError('ERR_RDMA_UNSUPPORTED', message, { hint });
+    }
     const charges = new Charges();
     try {
       this.#charge(charges, entries, spare);

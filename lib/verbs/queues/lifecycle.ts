@@ -21,6 +21,7 @@ import * as failures from './failures';
 import type { Link } from './link';
 import { Messages } from './messages';
 import type { SharedReceiveQueue } from './shared-receive-queue';
+import { withoutPolling } from './unpolled';
 
 interface State extends Permits {
   /** What callers see. */
@@ -264,7 +265,9 @@ export abstract class Lifecycle
 
   protected override async release(): Promise<void> {
     try {
-      await super.release();
+      const mustPause = this.pd.context.quirks.failsPollsDuringDestroy;
+      const destroy = (): Promise<void> => super.release();
+      await (mustPause ? withoutPolling([this.sendCq, this.recvCq], destroy) : destroy());
     } finally {
       // Some devices leave a destroyed queue pair's completions in the queue.
       if (this.#state !== STOPPED) await this.#drainCompletions();

@@ -25,5 +25,5 @@ export function diagnoseQueueMemlock(
   bytes: number,
 ): RdmaError | undefined {
   if (quirks.keepsQueuesInKernel) return undefined;
-  return diagnoseMemlock(thrown, bytes * MOST_PER_ESTIMATE);
+  return diagnoseMemlock(thrown, bytes * MOST_PER_ESTIMATE, quirks.reportsRefusedQueueAsEio);
 }

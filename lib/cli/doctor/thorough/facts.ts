@@ -3,7 +3,7 @@ import { release } from 'node:os';
 import { type Capabilities, openDevice, type Transport } from '../../..';
 import { readText } from '../../../core/sysfs';
 import { driverOf } from '../../../drivers/driver';
-import { quirksOf } from '../../../drivers/quirks';
+import { quirksOfDevice } from '../../../drivers/quirks';
 import { rdmaCoreRelease } from '../../../drivers/rdma-core';
 import { packageVersion } from '../../version';
 
@@ -47,7 +47,9 @@ export async function factsOf(name: string): Promise<DeviceFacts> {
     name,
     driver: driver ?? null,
     driverVersion: (driver && readText(`/sys/module/${driver}/version`)) ?? null,
-    quirks: Object.entries(quirksOf(driver)).flatMap(([quirk, applies]) => (applies ? quirk : [])),
+    quirks: Object.entries(quirksOfDevice(name)).flatMap(([quirk, applies]) =>
+      applies ? quirk : [],
+    ),
     opened: await query(name).catch(() => null),
   };
 }

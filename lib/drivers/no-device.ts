@@ -1,9 +1,10 @@
 /** Tells apart the several faults that rdma-core reports alike, as "no device". */
 import { accessSync, constants, existsSync } from 'node:fs';
-import { type NoDeviceReason, RdmaError } from './errors';
-import { native, queryDevices } from './native';
-import { descriptorShortage } from './shortage';
-import { listFolder, readText } from './sysfs';
+import { type NoDeviceReason, RdmaError } from '../core/errors';
+import { native, queryDevices } from '../core/native';
+import { descriptorShortage } from '../core/shortage';
+import { listFolder, readText } from '../core/sysfs';
+import { whyUnsupported } from './unsupported';
 
 const DEVICES = '/sys/class/infiniband';
 const VERBS_NODES = '/sys/class/infiniband_verbs';
@@ -11,15 +12,6 @@ const CONTAINER_HINT = 'In a container, pass it in: docker run --device /dev/inf
 
 function noDevice(reason: NoDeviceReason, message: string, hint: string): RdmaError {
   return new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason, hint });
-}
-
-/** Such as EFA, which has neither reliable connections nor a connection manager. */
-export function isUnsupported(name: string, sysfs = '/sys'): boolean {
-  return /unspecified|usNIC/.test(readText(`${sysfs}/class/infiniband/${name}/node_type`) ?? '');
-}
-
-export function unsupportedMessage(name: string): string {
-  return `${name} is not supported: like Amazon's EFA, it is neither InfiniBand, RoCE nor iWARP.`;
 }
 
 function diagnoseNode(node: string, module: string): RdmaError | undefined {
@@ -95,10 +87,10 @@ function findFault(name: string | undefined): RdmaError | undefined {
     const hint = `This machine has ${present.join(', ')}.`;
     return noDevice('unknown-name', `There is no RDMA device named ${name}.`, hint);
   }
-  const candidates = name ? [name] : present.filter((each) => !isUnsupported(each));
+  const candidates = name ? [name] : present.filter((each) => !whyUnsupported(each));
   if (candidates.length === 0) {
     const hint = "This machine has no other RDMA device. Streams can use fallback: 'tcp'.";
-    return noDevice('no-device', unsupportedMessage(present[0]), hint);
+    return noDevice('no-device', whyUnsupported(present[0])!, hint);
   }
   const faults = candidates.map((each) => diagnoseOne(each, listed));
   return faults.includes(undefined) ? undefined : faults[0];
