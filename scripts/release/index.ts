@@ -1,6 +1,6 @@
 /**
  * `npm run check:release [-- MARKDOWN]`: packs, installs from the tarball and from git outside the
- * checkout, and runs both on the lab's devices. MARKDOWN stands in for README.md.
+ * checkout, and runs both on the simulator and in the lab. MARKDOWN stands in for README.md.
  */
 import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -11,7 +11,7 @@ import { withTemporaryFolder } from '../../lib/lab/host';
 import { exitWith } from '../devices';
 import { ROOT } from '../helper-addon';
 import { condaEnvironment } from '../prebuilds/conda';
-import { announce } from '../setup/step';
+import { announce, run } from '../setup/step';
 import type { Check } from './in-guest';
 import { installFromGit, installTarball, pack } from './installs';
 import { follow, STEPS, writePrograms } from './tutorial';
@@ -79,13 +79,20 @@ async function checkRelease(folder: string): Promise<number> {
     ...newcomerChecks('git', fromGit, example),
     smokeCheck('git, smoke test', fromGit, process.execPath, `\\S+ ${OWN_BUILD}`),
   ];
+  const inGuest = [process.execPath, join(__dirname, 'in-guest.js')];
+  for (const install of [fromTarball, fromGit]) {
+    announce(`checking the simulator of ${install}`);
+    const sim = [join(install, 'node_modules/.bin/node-rdma'), 'sim', '--offline', '--'];
+    run([...sim, ...inGuest, JSON.stringify(checks.filter(({ cwd }) => cwd === install))]);
+  }
   const installedLab = createRequire(join(fromTarball, 'package.json'))(
     'node-rdma/lab',
   ) as typeof Lab;
-  const status = await installedLab.runInLab(
-    [process.execPath, join(__dirname, 'in-guest.js'), JSON.stringify(checks)],
-    { cwd: folder, stdin: null, env: { ...process.env, NODE_RDMA_ADDON: undefined } },
-  );
+  const status = await installedLab.runInLab([...inGuest, JSON.stringify(checks)], {
+    cwd: folder,
+    stdin: null,
+    env: { ...process.env, NODE_RDMA_ADDON: undefined },
+  });
   if (status === 0) console.log(`${tarball} passed all ${checks.length} checks.`);
   return status;
 }
