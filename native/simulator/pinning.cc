@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "host.h"
-#include "original.h"
 
 namespace simulator {
 namespace {
@@ -19,19 +18,19 @@ bool MayExceedMemlock() {
 
 }  // namespace
 
-// A user who is not root cannot raise the limit, and on many systems it is 64 KiB.
-EXPORT int getrlimit64(__rlimit_resource_t resource, rlimit64* limit) noexcept {
+// A user who is not root cannot raise the limit, and on many systems it is 64 KiB. A sanitizer
+// calls this before it is ready, so for other limits it must be no more than the system call.
+EXPORT __attribute__((no_sanitize("address", "undefined"))) int getrlimit(
+    __rlimit_resource_t resource, rlimit* limit) noexcept {
   if (resource != RLIMIT_MEMLOCK || InitialSettings().obeys_memlock) {
-    return ORIGINAL(getrlimit64)(resource, limit);
+    return syscall(SYS_prlimit64, 0, resource, nullptr, limit);
   }
-  *limit = {RLIM64_INFINITY, RLIM64_INFINITY};
+  *limit = {RLIM_INFINITY, RLIM_INFINITY};
   return 0;
 }
 
-EXPORT int getrlimit(__rlimit_resource_t resource, rlimit* limit) noexcept {
-  static_assert(sizeof(rlimit) == sizeof(rlimit64));
-  return getrlimit64(resource, reinterpret_cast<rlimit64*>(limit));
-}
+static_assert(sizeof(rlimit) == sizeof(rlimit64));
+EXPORT int getrlimit64(__rlimit_resource_t, rlimit64*) noexcept __attribute__((alias("getrlimit")));
 
 int Pinning::Replace(uint64_t bytes) {
   rlimit limit;
