@@ -67,6 +67,12 @@ const QUIRKS = {
     source: 'sw/rxe/rxe_resp.c, get_srq_wqe and flush_recv_queue',
     versions: 'Linux 6.12',
   },
+  misplacesOnDemandData: {
+    drivers: ['rxe'],
+    symptom: 'With on-demand paging, data is copied at the start of a page, and not at its offset.',
+    source: 'sw/rxe/rxe_odp.c, __rxe_odp_mr_copy',
+    versions: 'Linux 7.3',
+  },
   omitsLastReceiveEvent: {
     drivers: ['siw', 'cxgb4'],
     symptom: 'IBV_EVENT_QP_LAST_WQE_REACHED never comes, so waiting for it only delays a close.',

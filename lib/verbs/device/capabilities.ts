@@ -37,7 +37,7 @@ export function capabilitiesOf(
     memoryWindowsType1: hasWindows(windowType1),
     memoryWindowsType2: hasWindows(windowType2),
     sharedReceiveQueues: limits.maxSrq > 0,
-    onDemandPaging: limits.onDemandPaging,
+    onDemandPaging: limits.onDemandPaging && !quirks.misplacesOnDemandData,
   });
 }
 
