@@ -5,6 +5,7 @@ const { onlyIf } = require('../support/only-if');
 const { eachDevice, eachDeviceButIwarp, failureOf, own, pair, rdma, seededRandom, sized, sleep } =
   support;
 
+const PAGE = require('../../dist/lib/core/page-size').pageSize();
 const OPEN = { remoteRead: true, remoteWrite: true };
 const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
 
@@ -66,16 +67,16 @@ eachDevice(({ device, host, iwarp, capabilities }) => {
     );
     await client.read(client.pd.allocate(1), target.remote); // Earlier writes have landed by now.
     expect(target.buffer.equals(expected)).toBe(true);
-    const others = Math.ceil(expected.length / 4096) * 4096 + 2 * 4096;
+    const others = Math.ceil(expected.length / PAGE) * PAGE + 2 * PAGE;
     await support.eventually(() => pinnedForRegions(device) <= others + 65536);
   });
 
   test('copies make do with the memory they have when the budget allows no more', async () => {
     const { client, server } = await pair(host);
-    const { remote } = server.pd.allocate(8192, OPEN);
-    rdma.budget.set({ pinnedBytes: pinnedForQueues(device) + 8192 + 4096 });
+    const { remote } = server.pd.allocate(2 * PAGE, OPEN);
+    rdma.budget.set({ pinnedBytes: pinnedForQueues(device) + 3 * PAGE });
     await Promise.all(times(200, () => client.write(Buffer.alloc(1000), remote)));
-    const refused = await failureOf(client.write(Buffer.alloc(8192), remote));
+    const refused = await failureOf(client.write(Buffer.alloc(2 * PAGE), remote));
     expect([refused.code, client.state]).toEqual(['ERR_RDMA_BUDGET', 'connected']);
   });
 

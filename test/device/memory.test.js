@@ -2,7 +2,7 @@ const { randomBytes } = require('node:crypto');
 const { eachDevice, failureOf, inChild, own, pair, rdma, sleep } = require('../support');
 const { pinnedForRegions } = require('../support/pinned');
 
-const PAGE = 4096;
+const PAGE = require('../../dist/lib/core/page-size').pageSize();
 
 eachDevice(({ device, host, iwarp, testOnce }) => {
   const pinned = () => pinnedForRegions(device);
@@ -149,25 +149,25 @@ eachDevice(({ device, host, iwarp, testOnce }) => {
 
   testOnce('the collector reclaims idle local regions, and no others', async () => {
     const pages = await inChild(
-      async ({ rdma, eventually, sleep }, device) => {
+      async ({ rdma, eventually, sleep }, { device, PAGE }) => {
         const context = rdma.openDevice(device);
         const pd = context.createProtectionDomain();
         const qp = await pd.createQueuePair();
         const ofQueues = rdma.budget.usage().pinnedBytes.used;
-        const pages = () => (rdma.budget.usage().pinnedBytes.used - ofQueues) / 4096;
+        const pages = () => (rdma.budget.usage().pinnedBytes.used - ofQueues) / PAGE;
         (() => {
-          pd.allocate(8 * 4096);
-          pd.allocate(4096, { remoteRead: true });
-          qp.recv(pd.allocate(2 * 4096).slice(1));
+          pd.allocate(8 * PAGE);
+          pd.allocate(PAGE, { remoteRead: true });
+          qp.recv(pd.allocate(2 * PAGE).slice(1));
         })();
-        const slice = pd.allocate(4 * 4096).slice(1);
+        const slice = pd.allocate(4 * PAGE).slice(1);
         await eventually(() => (globalThis.gc(), pages() < 15));
         await sleep(100);
         const left = pages();
         await context.close();
         return slice && left;
       },
-      device,
+      { device, PAGE },
       { flags: ['--expose-gc'] },
     );
     expect(pages).toBe(7);

@@ -2,10 +2,11 @@
 const { anyDevice, eachDevice, failureOf, own, pair, rdma } = require('../support');
 const { native } = require('../../dist/lib/core/native');
 const { intercept } = require('../support/injection');
+const { byteStreamsTakeAnything, onlyIf } = require('../support/only-if');
 const { pinnedForRegions } = require('../support/pinned');
 
 const OPEN = { remoteRead: true, remoteWrite: true };
-const PAGE = 4096;
+const PAGE = require('../../dist/lib/core/page-size').pageSize();
 
 eachDevice(({ host, device, iwarp }) => {
   /** The pool's domain outlives the connection, which a refused access ends. */
@@ -141,12 +142,24 @@ anyDevice(({ device }) => {
     native().charge(1, -PAGE, 0);
   });
 
-  test('a pool whose buffer a byte stream has taken closes, and says why', async () => {
-    const pool = poolOf({ bytes: 8 });
-    const slice = await pool.take(8);
-    const waiting = failureOf(pool.take(8));
-    new ReadableStream({ type: 'bytes', start: (source) => source.enqueue(slice.buffer) });
-    slice.release();
-    expect((await waiting).message).toMatch(/detached by a transfer/);
+  onlyIf(!byteStreamsTakeAnything, () => {
+    test("a byte stream cannot take a pool's buffer", async () => {
+      const slice = await poolOf({ bytes: 8 }).take(8);
+      const start = (source) => source.enqueue(slice.buffer);
+      expect(() => new ReadableStream({ type: 'bytes', start })).toThrow(/not detachable/);
+      expect(slice.buffer).toHaveLength(8);
+      slice.release();
+    });
+  });
+
+  onlyIf(byteStreamsTakeAnything, () => {
+    test('a pool whose buffer a byte stream has taken closes, and says why', async () => {
+      const pool = poolOf({ bytes: 8 });
+      const slice = await pool.take(8);
+      const waiting = failureOf(pool.take(8));
+      new ReadableStream({ type: 'bytes', start: (source) => source.enqueue(slice.buffer) });
+      slice.release();
+      expect((await waiting).message).toMatch(/detached by a transfer/);
+    });
   });
 });

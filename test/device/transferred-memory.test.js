@@ -1,5 +1,6 @@
 /** A byte stream transfers whatever it is given, and on Node 20 and 22 nothing can forbid that. */
 const { anyDevice, eachDevice, inChild } = require('../support');
+const { byteStreamsTakeAnything, onlyIf } = require('../support/only-if');
 
 eachDevice(({ host }) => {
   test('a peer never writes to registered memory that was transferred and collected', async () => {
@@ -32,7 +33,7 @@ eachDevice(({ host }) => {
   });
 });
 
-anyDevice(({ device }) => {
+function givenAway({ device }) {
   test('allocated memory outlives its worker, and is unmapped when it is collected', async () => {
     const scenario = async ({ eventually }, { device, library }) => {
       const { once } = require('node:events');
@@ -65,4 +66,6 @@ anyDevice(({ device }) => {
     const input = { device, library: require.resolve('../..') };
     expect(await inChild(scenario, input, { flags: ['--expose-gc'] })).toBe(true);
   });
-});
+}
+
+onlyIf(byteStreamsTakeAnything, () => anyDevice(givenAway));

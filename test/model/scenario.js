@@ -140,7 +140,12 @@ class Scenario {
   /** An iterator that is left settles its pending next() within the turn. */
   expectLeft(reader, name) {
     const check = () => reader.isWaiting && this.report('left iterator', `${name} still waits`);
-    this.spawn(nextTurn().then(check));
+    // After an uncaught exception, Node may run the next immediate before the pending microtasks.
+    this.spawn(
+      nextTurn()
+        .then(() => nextTurn())
+        .then(check),
+    );
   }
 
   /** The ends that one more message to `end` may overrun. */

@@ -4,4 +4,7 @@ function onlyIf(condition, defineTests) {
   else describe.skip('not on this device or in this run', defineTests);
 }
 
-module.exports = { onlyIf };
+/** Before Node 24, a byte stream transfers even memory that is marked as untransferable. */
+const byteStreamsTakeAnything = parseInt(process.versions.node) < 24;
+
+module.exports = { byteStreamsTakeAnything, onlyIf };
