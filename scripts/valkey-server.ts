@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
+import { debianMirror } from '../lib/lab/apt';
 import { ROOT } from './helper-addon';
 import { announce, run } from './setup/step';
 
@@ -11,14 +12,6 @@ const ARCHIVE = 'pool/main/v/valkey/valkey_8.1.1+dfsg1.orig.tar.xz';
 const SHA256 = 'd9bbd82eecb82f359e649a0007ad3dc1b47cc15afa626348ca86b73c4ae2c7ee';
 
 export const VALKEY_SERVER = join(ROOT, 'build/valkey-server');
-
-function debianMirror(): string {
-  const uris = execFileSync('apt-get', ['--print-uris', 'update'], { encoding: 'utf8' });
-  const mirror = /^'(\S+\/debian)\/dists\//m.exec(uris)?.[1];
-  if (mirror === undefined)
-    throw new Error("Valkey's source needs a Debian mirror among apt's sources.");
-  return mirror;
-}
 
 export function buildValkeyServer(): void {
   if (existsSync(VALKEY_SERVER)) return;

@@ -28,7 +28,7 @@ const options = {
   kernel: {
     short: 'k',
     value: { name: 'SERIES', read: readKernels },
-    help: '6.12, or 6.1, which has only rxe0; 6.1,6.12 for two hosts (default: RDMA_LAB_KERNEL, or 6.12)',
+    help: '6.12; or 6.1, latest or arm64, which have only rxe0; 6.1,6.12 for two hosts (default: RDMA_LAB_KERNEL, or 6.12)',
   },
   fabric: {
     value: { name: 'KIND', read: choice(FABRICS) },

@@ -24,10 +24,10 @@ function declareCommand(program: Parser, command: Command, terminal: Terminal): 
     .summary(command.summary)
     .description(command.description.replaceAll('\n', ' '))
     .usage([usage, ...others.map(invocation)].join('\n       '))
-    .argument(command.operands)
     .passThroughOptions(command.wrapperFailureStatus !== undefined)
     .addHelpText('after', section(terminal, 'Examples', command.examples.map(invocation)))
     .addHelpText('after', section(terminal, 'Exit status', command.exitStatuses.split('\n')));
+  if (command.operands) parser.argument(command.operands);
   declareOptions(parser, command.options);
   return parser;
 }

@@ -8,8 +8,9 @@ import { lab } from './lab';
 import { parse } from './parser';
 import { ping } from './ping';
 import { sim } from './sim';
+import { softRoce } from './soft-roce';
 
-const COMMANDS: Command[] = [devices, doctor, ping, bench, sim, lab];
+const COMMANDS: Command[] = [devices, doctor, ping, bench, sim, lab, softRoce];
 
 export function findCommand(name: string | undefined): Command | undefined {
   return COMMANDS.find((command) => command.name === name);

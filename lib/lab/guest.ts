@@ -8,6 +8,8 @@ import { macAddress } from './wire';
 
 export interface Machine {
   image: string;
+  /** An arm64 guest is always emulated, and takes its programs from the image's `userland`. */
+  isArm64?: boolean;
   accelerator: Accelerator;
   cpus: number;
   memory: number;
@@ -28,8 +30,7 @@ const KVM_GAVE_UP = /KVM internal error|KVM: entry failed|kvm run failed/;
 
 type Channel = (typeof CHANNELS)[number];
 
-const KERNEL_PARAMETERS =
-  'console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check edd=off';
+const KERNEL_PARAMETERS = 'loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check edd=off';
 
 const PROCESSORS: Record<Accelerator, string[]> = {
   kvm: ['-accel', 'kvm', '-cpu', 'max'],
@@ -38,6 +39,16 @@ const PROCESSORS: Record<Accelerator, string[]> = {
   // emulated a byte at a time, and la57 adds a level to every walk of the page tables.
   tcg: ['-accel', 'tcg,thread=multi', '-cpu', 'max,-pku,-erms,-la57'],
 };
+
+// This processor has 16 KiB pages, and no pointer authentication, which is slow to emulate.
+const ARM64_PROCESSOR = [
+  '-machine',
+  'virt,gic-version=3',
+  '-accel',
+  'tcg,thread=multi',
+  '-cpu',
+  'neoverse-n1',
+];
 
 const fdOf = (channel: Channel): number => FIRST_CHANNEL_FD + CHANNELS.indexOf(channel);
 
@@ -57,14 +68,15 @@ export function qemuArguments(machine: Machine): string[] {
   ];
   return [
     ['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
-    PROCESSORS[machine.accelerator],
+    machine.isArm64 ? ARM64_PROCESSOR : PROCESSORS[machine.accelerator],
     ['-smp', String(machine.cpus), '-m', String(machine.memory)],
     ['-kernel', join(machine.image, 'vmlinuz'), '-initrd', join(machine.image, 'initrd')],
-    ['-append', KERNEL_PARAMETERS],
+    ['-append', `console=${machine.isArm64 ? 'ttyAMA0' : 'ttyS0'} ${KERNEL_PARAMETERS}`],
     ...(['console', ...PORTS] as const).map((id) => ['-chardev', `socket,id=${id},fd=${fdOf(id)}`]),
     ['-serial', 'chardev:console', '-device', 'virtio-serial-pci'],
     ...PORTS.map((id) => ['-device', `virtserialport,chardev=${id},name=${id}`]),
     share('root', '/', 'readonly=on'),
+    machine.isArm64 ? share('userland', join(machine.image, 'userland'), 'readonly=on') : [],
     machine.sharedFolder === undefined ? [] : share('work', machine.sharedFolder, 'readonly=off'),
     machine.host === undefined ? [] : networkCards(machine.host),
   ].flat();
@@ -81,7 +93,8 @@ export class Guest {
 
   /** `onMessage` gets the words of each line that the guest writes to its control port. */
   constructor(machine: Machine, onMessage: (...words: string[]) => void) {
-    const qemu = spawnDependent('qemu-system-x86_64', qemuArguments(machine), {
+    const emulator = machine.isArm64 ? 'qemu-system-aarch64' : 'qemu-system-x86_64';
+    const qemu = spawnDependent(emulator, qemuArguments(machine), {
       stdio: ['ignore', 'ignore', 'pipe', ...CHANNELS.map(() => 'pipe' as const)],
     });
     this.#qemu = qemu;

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { copyFile, mkdir, readdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { availableParallelism, tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
-import { Apt, findKernelRelease } from './apt';
+import { Apt, findBackportedRelease, findKernelRelease } from './apt';
 import { runProgram, withTemporaryFolder } from './host';
 import type { Recipe } from './recipe';
 
@@ -18,18 +18,21 @@ interface Build extends Task {
   tree: string;
 }
 
-/** Writes `vmlinuz` and `initrd` into `destination`. */
+/** Writes `vmlinuz`, `initrd` and any `userland` into `destination`. */
 export async function buildImage(recipe: Recipe, destination: string, task: Task): Promise<void> {
-  task.report(`building the Linux ${recipe.series} image, which is kept for later runs`);
+  task.report(`building the image of the kernel '${recipe.series}', which is kept for later runs`);
   await withTemporaryFolder(join(tmpdir(), 'rdma-lab-'), async (cwd) => {
     const build = { ...task, recipe, cwd, tree: join(cwd, 'tree') };
-    const release = await fetchPackages(build);
+    const release = recipe.backport
+      ? await fetchBackport(build, recipe.backport, join(destination, 'userland'))
+      : await fetchPackages(build);
     // Debian 13 keeps modules under /usr/lib, and kmod looks under /lib.
     if (!existsSync(join(build.tree, 'lib'))) await symlink('usr/lib', join(build.tree, 'lib'));
     if (recipe.hasSiw) await compileSiw(build, release);
     if (recipe.ibloop) await compileIbloop(build, release, recipe.ibloop);
     await packInitrd(build, release, join(destination, 'initrd'));
-    await copyFile(join(build.tree, `boot/vmlinuz-${release}`), join(destination, 'vmlinuz'));
+    const kernel = recipe.backport ? `lib/modules/${release}/vmlinuz` : `boot/vmlinuz-${release}`;
+    await copyFile(join(build.tree, kernel), join(destination, 'vmlinuz'));
   });
 }
 
@@ -56,6 +59,23 @@ async function fetchPackages({ recipe, cwd, tree, signal, report }: Build): Prom
     await apt.refreshLists();
     return fetchAll();
   }
+}
+
+async function fetchBackport(
+  { recipe, cwd, tree, signal, report }: Build,
+  { architecture, flavour }: NonNullable<Recipe['backport']>,
+  userland: string,
+): Promise<string> {
+  const apt = new Apt(cwd, signal);
+  await apt.useBackports(architecture);
+  const release = await findBackportedRelease(apt, flavour);
+  const kernel = ['base', 'binary', 'modules'].map((part) => `linux-${part}-${release}`);
+  report(`downloading and unpacking ${[...kernel, ...(recipe.userland ?? [])].join(', ')}`);
+  await apt.unpack([...kernel, 'busybox-static'], tree);
+  // The guest's busybox may be for another processor, and this host runs one to pack the image.
+  await apt.unpack(['busybox-static:amd64'], join(cwd, 'tools'));
+  if (recipe.userland) await apt.unpack(await apt.withDependencies(recipe.userland), userland);
+  return release;
 }
 
 /** Debian leaves Soft-iWARP out of its kernels. */
@@ -106,16 +126,15 @@ function compiledModule({ tree }: Build, release: string, name: string): string 
   return join(tree, `lib/modules/${release}/kernel/${name}.ko`);
 }
 
+function busyboxIn(tree: string): string {
+  return join(tree, existsSync(join(tree, 'bin/busybox')) ? '' : 'usr', 'bin/busybox');
+}
+
 async function packInitrd(build: Build, release: string, initrd: string): Promise<void> {
   build.report('packing the initial file system');
   const root = join(build.cwd, 'initrd');
   await mkdir(join(root, 'bin'), { recursive: true });
-  const busybox = join(
-    build.tree,
-    existsSync(join(build.tree, 'bin/busybox')) ? '' : 'usr',
-    'bin/busybox',
-  );
-  await copyFile(busybox, join(root, 'bin/busybox'));
+  await copyFile(busyboxIn(build.tree), join(root, 'bin/busybox'));
   await writeFile(join(root, 'init'), build.recipe.init, { mode: 0o755 });
 
   await runProgram('depmod', ['-b', build.tree, release], build);
@@ -125,8 +144,9 @@ async function packInitrd(build: Build, release: string, initrd: string): Promis
   await copyModules(build, atBoot, join(root, 'modules'));
   await copyModules(build, all.slice(atBoot.length), join(root, 'fabric-modules'));
   if (ibloop) await copyFile(compiledModule(build, release, 'ibloop'), join(root, 'ibloop.ko'));
-  const pack = 'find . | bin/busybox cpio -o -H newc > "$0"';
-  await runProgram('sh', ['-c', pack, initrd], { cwd: root, signal: build.signal });
+  const pack = 'find . | "$1" cpio -o -H newc > "$0"';
+  const packer = busyboxIn(build.recipe.backport ? join(build.cwd, 'tools') : build.tree);
+  await runProgram('sh', ['-c', pack, initrd, packer], { cwd: root, signal: build.signal });
 }
 
 /** Numbers them, so that a shell's wildcard gives their order. */

@@ -9,6 +9,7 @@ export interface Job extends Network {
   environment: Buffer[];
   cwd: string;
   fabric?: Fabric;
+  isArm64?: boolean;
 }
 
 /** Sharing one of these would cover the guest's own mounts, or open the whole host to writes. */
@@ -24,12 +25,17 @@ trap 'echo failed >&3; sleep 60' EXIT`;
 
 const LOAD_FABRIC_MODULES = 'for module in /fabric-modules/*; do insmod "$module"; done';
 
+const COVER_HOST_PROGRAMS = `
+mkdir /userland
+mount -t 9p -o ${NINE_P},ro userland /userland
+cover=/userland:`;
+
 const ENTER_HOST_FILES = `
 mkdir /lower /upper /host
 mount -t 9p -o ${NINE_P},ro root /lower
 mount -t tmpfs upper /upper
 mkdir -m 755 /upper/data /upper/work
-mount -t overlay -o lowerdir=/lower,upperdir=/upper/data,workdir=/upper/work host /host
+mount -t overlay -o lowerdir=$cover/lower,upperdir=/upper/data,workdir=/upper/work host /host
 mount -t tmpfs -o mode=755 run /host/run
 mkdir /host/run/lab /dev/shm /dev/pts
 cp /bin/busybox /supervisor /host/run/lab
@@ -121,5 +127,6 @@ ${SUPERVISE}`;
   return scriptBytes(`${REPORT_FAILURE}
 printf %s ${quote(scriptBytes(supervisor))} > /supervisor
 ${fabric ? LOAD_FABRIC_MODULES : ''}
+${job.isArm64 ? COVER_HOST_PROGRAMS : ''}
 ${ENTER_HOST_FILES}`);
 }

@@ -1,5 +1,5 @@
 const CRASH =
-  /^\[[ \d.]+\] (?:(?:watchdog: )?BUG:|kernel BUG at|Oops|Kernel panic|general protection fault)/;
+  /^\[[ \d.]+\] (?:(?:watchdog: )?BUG:|kernel BUG at|Oops|Internal error:|Unable to handle kernel|Kernel panic|general protection fault)/;
 const WARNING = /^\[[ \d.]+\] WARNING:/;
 const END_OF_TRACE = /---\[ end trace/;
 const REPORT_LINES = 100;

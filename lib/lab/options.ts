@@ -6,7 +6,7 @@ import { options as knownOptions } from '../core/arguments';
 import type { Fabric } from './fabric';
 import type { Impairment } from './wire';
 
-export const KERNELS = ['6.12', '6.1'] as const;
+export const KERNELS = ['6.12', '6.1', 'latest', 'arm64'] as const;
 export const ACCELERATORS = ['auto', 'kvm', 'tcg'] as const;
 export const FABRICS = ['infiniband', 'omnipath'] as const satisfies Fabric[];
 export const LONGEST_DELAY = 60_000;
@@ -19,7 +19,9 @@ export interface LabOptions {
   /** With 2, the command runs in each of two guests, which are joined only to each other. Default: 1. */
   hosts?: 1 | 2;
   /**
-   * '6.12' has rxe and siw, '6.1' only rxe. A pair gives each of two hosts its own.
+   * The guest's Linux. '6.12' has rxe and siw, and the others have only rxe. 'latest' is the newest
+   * in Debian's backports, and 'arm64' is that kernel on an emulated arm64 processor with 16 KiB
+   * pages. A pair gives each of two hosts its own.
    * Default: RDMA_LAB_KERNEL, or '6.12'.
    */
   kernel?: KernelSeries | [KernelSeries, KernelSeries];

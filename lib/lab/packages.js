@@ -21,13 +21,27 @@ const LIBRARY_PATH = [
 ];
 
 /** @type {SystemPackage[]} */
-const packagesToBoot = [
-  { debian: 'qemu-system-x86', program: 'qemu-system-x86_64' },
+const packagesToUseDevices = [
   { debian: 'ibverbs-providers', fedora: 'libibverbs', library: 'libibverbs' },
   { debian: 'librdmacm1', fedora: 'librdmacm', library: 'librdmacm.so.1' },
   { debian: 'iproute2', fedora: 'iproute', program: 'rdma' },
+];
+
+/** @type {SystemPackage[]} */
+const packagesForSoftRoce = [
+  ...packagesToUseDevices,
+  { debian: 'kmod', fedora: 'kmod', program: 'modprobe' },
+];
+
+/** @type {SystemPackage[]} */
+const packagesToBoot = [
+  { debian: 'qemu-system-x86', program: 'qemu-system-x86_64' },
+  ...packagesToUseDevices,
   { debian: 'util-linux', fedora: 'util-linux', program: 'setpriv' },
 ];
+
+/** @type {SystemPackage} */
+const arm64Emulator = { debian: 'qemu-system-arm', program: 'qemu-system-aarch64' };
 
 /** @type {SystemPackage[]} */
 const packagesToBuildImage = [
@@ -63,4 +77,11 @@ function isInstalled({ program, file, library }) {
   return file !== undefined && fs.existsSync(file);
 }
 
-module.exports = { packagesToBoot, packagesToBuildImage, findProgram, isInstalled };
+module.exports = {
+  arm64Emulator,
+  packagesForSoftRoce,
+  packagesToBoot,
+  packagesToBuildImage,
+  findProgram,
+  isInstalled,
+};

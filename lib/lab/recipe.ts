@@ -7,6 +7,10 @@ export interface Recipe {
   /** Raise it when the build steps change in a way that the other fields do not show. */
   revision: number;
   series: KernelSeries;
+  /** For a kernel from Debian's backports, in Debian's words. */
+  backport?: { architecture: 'amd64' | 'arm64'; flavour: string };
+  /** Packages that cover the host's programs, which a guest with another processor cannot run. */
+  userland?: string[];
   hasSiw: boolean;
   /** Loaded at every boot. */
   modules: string[];
@@ -17,13 +21,18 @@ export interface Recipe {
   init: string;
 }
 
+// Up to Linux 6.12 the RDMA drivers ask for these at run time, so depmod does not list them.
+const CHECKSUMS = ['crc32_generic', 'crc32c_generic'];
 const MODULES = [
   ...['virtio_pci', 'virtio_console', 'virtio_net', '9pnet_virtio', '9p', 'overlay'],
-  // The RDMA drivers ask for their checksums at run time, so depmod does not list them.
-  ...['crc32_generic', 'crc32c_generic', 'rdma_rxe', 'rdma_ucm'],
+  ...[...CHECKSUMS, 'rdma_rxe', 'rdma_ucm'],
   ...['dummy', 'veth', 'sch_netem', '8021q', 'macvlan', 'bonding'],
 ];
 const FABRIC_MODULES = ['rdmavt', 'ib_ipoib', 'ib_umad'];
+const ARM64_USERLAND = [
+  ...['dash', 'coreutils', 'grep', 'sed', 'tar', 'mount', 'util-linux', 'procps', 'iproute2'],
+  ...['ibverbs-providers', 'ibverbs-utils', 'rdmacm-utils', 'libstdc++6', 'libatomic1'],
+];
 const IBLOOP_FOLDER = join(__dirname, '../../../lib/lab/ibloop');
 
 // It only fetches the job from the host, so that the job can change without a new image.
@@ -58,7 +67,17 @@ function ibloopSources(): Record<string, string> {
 
 export function recipeFor(series: KernelSeries): Recipe {
   const common = { revision: 2, series, init: INIT };
-  if (series === '6.1') return { ...common, hasSiw: false, modules: MODULES, fabricModules: [] };
+  const rxeOnly = { ...common, hasSiw: false, modules: MODULES, fabricModules: [] };
+  if (series === '6.1') return rxeOnly;
+  const recent = { ...rxeOnly, modules: MODULES.filter((name) => !CHECKSUMS.includes(name)) };
+  if (series === 'latest') {
+    return { ...recent, backport: { architecture: 'amd64', flavour: 'amd64' } };
+  }
+  if (series === 'arm64') {
+    // Debian has no kernel with larger pages than these.
+    const backport = { architecture: 'arm64', flavour: 'arm64-16k' } as const;
+    return { ...recent, backport, userland: ARM64_USERLAND };
+  }
   return {
     ...common,
     hasSiw: true,

@@ -6,7 +6,7 @@ import { buildImage, type Task } from './image-builder';
 import { cachedImage, isCached } from './image-cache';
 import { isShareable, jobScript } from './job';
 import { checkCommand, type LabOptions, resolveOptions, type Settings } from './options';
-import { packagesToBoot, packagesToBuildImage } from './packages';
+import { arm64Emulator, packagesToBoot, packagesToBuildImage } from './packages';
 import { type Recipe, recipeFor } from './recipe';
 import { exitStatusFor, interceptSignals } from './signals';
 
@@ -25,7 +25,11 @@ export async function runInLab(command: string[], options: LabOptions = {}): Pro
     throw new Error(`The lab needs Linux on x64, not ${process.platform} on ${process.arch}.`);
   }
   const recipes = settings.kernels.map(recipeFor);
-  requirePackages([...packagesToBoot, ...(recipes.every(isCached) ? [] : packagesToBuildImage)]);
+  requirePackages([
+    ...packagesToBoot,
+    ...(settings.kernels.includes('arm64') ? [arm64Emulator] : []),
+    ...(recipes.every(isCached) ? [] : packagesToBuildImage),
+  ]);
 
   const preparation = new AbortController();
   const task = {
@@ -66,20 +70,21 @@ async function prepareHost(
 ): Promise<HostPlan> {
   const { cwd, cpus, memory, impairment, fabric } = settings;
   const { hasSiw } = recipe;
+  const isArm64 = recipe.series === 'arm64';
   const environment = guestEnvironment({
     ...settings.env,
     RDMA_LAB_FABRIC: fabric,
     RDMA_LAB_HOST: host?.toString(),
   });
   const image = await cachedImage(recipe, (folder) => buildImage(recipe, folder, task));
-  const accelerator =
-    settings.accelerator === 'auto' ? await chooseAccelerator(image, task) : settings.accelerator;
+  const wanted = isArm64 ? 'tcg' : settings.accelerator;
+  const accelerator = wanted === 'auto' ? await chooseAccelerator(image, task) : wanted;
   const sharedFolder = isShareable(cwd) ? cwd : undefined;
   return {
-    machine: { image, accelerator, cpus, memory, sharedFolder, host },
+    machine: { image, isArm64, accelerator, cpus, memory, sharedFolder, host },
     jobFor(boot) {
       const ofBoot = host === undefined ? [] : [Buffer.from(`RDMA_LAB_BOOT=${boot}`)];
-      const job = { command, cwd, hasSiw, impairment, fabric, host };
+      const job = { command, cwd, hasSiw, isArm64, impairment, fabric, host };
       return jobScript({ ...job, environment: [...environment, ...ofBoot] });
     },
   };

@@ -1,5 +1,5 @@
 const fs = require('node:fs');
-const { packagesToBoot, packagesToBuildImage } = require('../../lib/lab/packages');
+const { arm64Emulator, packagesToBoot, packagesToBuildImage } = require('../../lib/lab/packages');
 const { buildPackages } = require('../install/build-packages');
 
 /** @typedef {import('../../lib/lab/packages').SystemPackage} SystemPackage */
@@ -8,6 +8,7 @@ const { buildPackages } = require('../install/build-packages');
 const build = Object.values(buildPackages);
 const providers = { debian: 'ibverbs-providers', fedora: 'libibverbs', library: 'libibverbs' };
 const lab = [...packagesToBoot, ...packagesToBuildImage];
+const sudo = { debian: 'sudo', program: 'sudo' };
 const testTools = [
   providers,
   { debian: 'rdmacm-utils', fedora: 'librdmacm-utils', program: 'rping' },
@@ -28,6 +29,7 @@ const targets = {
   build: () => [],
   start: (host) => [providers, ...(host.hasDevice ? [] : lab)],
   test: (host) => [...testTools, ...(host.hasTestAddress ? [] : lab)],
+  full: (host) => [...targets.test(host), ...(host.hasTestAddress ? [] : [arm64Emulator, sudo])],
   lab: () => lab,
   lint: () => [{ debian: 'clang-format', fedora: 'clang-tools-extra', program: 'clang-format' }],
   bench: (host) => [

@@ -4,6 +4,7 @@ const { batch } = require('../../dist/lib/lab/shell');
 const {
   eventually,
   inChild,
+  labHasSiw,
   rdma,
   shell,
   start,
@@ -19,9 +20,7 @@ const NAMES = {
   rxe12: 'member1',
   rxe13: 'uncabled',
 };
-const DEVICES = Object.entries(NAMES).filter(
-  ([name]) => name.startsWith('rxe') || process.env.RDMA_LAB_KERNEL !== '6.1',
-);
+const DEVICES = Object.entries(NAMES).filter(([name]) => name.startsWith('rxe') || labHasSiw);
 const BOND = '198.18.9.1';
 const POD = '198.18.3.2';
 

@@ -12,6 +12,10 @@ startCounting();
 /** 'infiniband' or 'omnipath' in a lab that has such a device, which is then the only target. */
 const fabric = process.env.RDMA_LAB && !simulator ? process.env.RDMA_LAB_FABRIC : undefined;
 
+const labHasSiw = (process.env.RDMA_LAB_KERNEL || '6.12')
+  .split(',')
+  .every((each) => each === '6.12');
+
 function findTargets() {
   if (simulator) {
     return [
@@ -34,7 +38,7 @@ function findTargets() {
       { device: 'rxe0', host: '192.0.2.1', host6: '2001:db8:1::1', linkLocal: 'fe80::1%roce0' },
       { device: 'siw0', host: '198.51.100.1', host6: '2001:db8:2::1', linkLocal: 'fe80::2%iwarp0' },
     ];
-    return process.env.RDMA_LAB_KERNEL?.split(',').includes('6.1') ? all.slice(0, 1) : all;
+    return labHasSiw ? all : all.slice(0, 1);
   }
   const host = process.env.RDMA_TEST_ADDRESS;
   if (!host) throw new Error('Device tests need the lab (npm test) or RDMA_TEST_ADDRESS.');
@@ -157,6 +161,7 @@ module.exports = {
   eachDeviceButIwarp,
   eachDeviceWith,
   fabric,
+  labHasSiw,
   onFabric,
   own,
   pair,

@@ -7,7 +7,7 @@ const { findCommand } = require('../../dist/lib/cli/program');
 const { version } = require('../../package.json');
 const { CLI, cli } = require('../support/cli-runner');
 
-const COMMANDS = ['devices', 'doctor', 'ping', 'bench', 'sim', 'lab'];
+const COMMANDS = ['devices', 'doctor', 'ping', 'bench', 'sim', 'lab', 'soft-roce'];
 const ESCAPE = '\x1b';
 
 function read(line) {
@@ -81,7 +81,7 @@ test.each([
   ['sim --seed 1.5 -- true', 125, 'not a whole number'],
   ['lab', 125, 'Name a command to run'],
   ['lab --los 1 -- true', 125, 'Did you mean --loss?'],
-  ['lab --kernel 5.4 -- true', 125, "'5.4' is not known. Use 6.12 or 6.1."],
+  ['lab --kernel 5.4 -- true', 125, "'5.4' is not known. Use 6.12, 6.1, latest or arm64."],
   ['lab --delay 50 -- true', 125, "'50' needs a unit. Did you mean 50ms?"],
   ['lab --memory 64 -- true', 125, 'below the least, 256 MiB'],
 ])('`%s` is refused', async (line, code, message) => {

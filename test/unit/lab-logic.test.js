@@ -12,7 +12,11 @@ test.each([
   [[], {}, /command must be/],
   ['ls', {}, /command must be/],
   [['a\0b'], {}, /without NUL/],
-  [['true'], { kernel: '5.4' }, /kernel must be one of '6.12', '6.1'; got '5.4'/],
+  [
+    ['true'],
+    { kernel: '5.4' },
+    /kernel must be one of '6.12', '6.1', 'latest', 'arm64'; got '5.4'/,
+  ],
   [['true'], { accelerator: 'hvf' }, /accelerator must be one of/],
   [['true'], { hosts: 3 }, /hosts must be an integer from 1 to 2/],
   [['true'], { kernel: ['6.1', '6.12'] }, /kernel names 2 kernels, but hosts is 1/],
@@ -123,6 +127,7 @@ describe('the kernel log', () => {
     'BUG: kernel NULL pointer dereference, address: 0000000000000008',
     'kernel BUG at lib/list_debug.c:29!',
     'Oops: general protection fault, probably for non-canonical address',
+    'Internal error: Oops: 0000000096000004 [#1]  SMP',
     'Kernel panic - not syncing: Fatal exception',
   ])('shows a crash in "%s"', (line) => {
     expect(findCrash(log('list_add corruption', line, 'Call Trace:'))).toMatch(

@@ -47,7 +47,7 @@ describe('targets', () => {
     const script = path.join(checkout, 'scripts/setup.js');
     const result = spawnSync(process.execPath, [script, '--for', 'tset'], { encoding: 'utf8' });
     expect(result.status).toBe(1);
-    expect(result.stderr).toMatch(/one of build, start, test, lab, lint, bench.*'tset'/);
+    expect(result.stderr).toMatch(/one of build, start, test, full, lab, lint, bench.*'tset'/);
   });
 });
 
