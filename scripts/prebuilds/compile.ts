@@ -20,16 +20,24 @@ export const TARGETS = {
 // changed: one that calls through a newer provider hook leaves no symbol for the check to see.
 const RDMA_CORE_HEADERS = 'rdma-core=53';
 
-/** Returns a folder under build-prebuild/, with the addon and the simulator. */
-export function compilePrebuild(arch: keyof typeof TARGETS): string {
-  const system = `linux-${arch}`;
+/** The conda environment for a CPU, and the path of each of its compiler's programs. */
+export function toolchain(arch: keyof typeof TARGETS): {
+  prefix: string;
+  tool: (name: string) => string;
+} {
   const target = TARGETS[arch];
   const prefix = condaEnvironment([
     `gxx_${target.platform}=14`,
     `sysroot_${target.platform}=2.28`,
     RDMA_CORE_HEADERS,
   ]);
-  const tool = (name: string): string => join(prefix, 'bin', `${target.triple}-${name}`);
+  return { prefix, tool: (name) => join(prefix, 'bin', `${target.triple}-${name}`) };
+}
+
+/** Returns a folder under build-prebuild/, with the addon and the simulator. */
+export function compilePrebuild(arch: keyof typeof TARGETS): string {
+  const system = `linux-${arch}`;
+  const { prefix, tool } = toolchain(arch);
 
   // prebuildify empties build/, so it works on a copy of the sources.
   const folder = join(ROOT, 'build-prebuild', arch);

@@ -44,7 +44,10 @@ async function main([tierName, ...jestArguments]: string[]): Promise<number> {
     FIXTURES.forEach((name) => buildHelperAddon(`test/fixtures/${name}.cc`));
 
   const bootsGuests = first.some((stage) => stage.bootsGuests);
-  if (tierName === 'full' && first.length > 0) buildValkeyServer();
+  const needsValkey = first.some(({ name }) =>
+    /^(kernel|kernel-sanitizers|fabric|hosts)$/.test(name),
+  );
+  if (tierName === 'full' && needsValkey) buildValkeyServer();
 
   const stop = new AbortController();
   const releaseSignals = interceptSignals((signal) => stop.abort(signal));

@@ -25,7 +25,11 @@ export interface Step {
   /** Builds what later steps need, so no filter leaves it out. */
   prepares?: boolean;
   env?: NodeJS.ProcessEnv;
+  /** The Node that runs it. Default: this one. */
+  node?: string;
   inLab?: boolean;
+  /** In the lab: the words before Node, for a program that prepares the guest and then runs Node. */
+  wrapper?: string[];
   /** In the lab: on host 1, with the peers on host 2. */
   twoHosts?: boolean;
   /** With `jest`: runs the files as this many, unless they are filtered. */
@@ -67,23 +71,24 @@ function testFiles({ args, env, inLab }: Step, jestArguments: string[]): string[
   return JSON.parse(String(files)) as string[];
 }
 
-function nodeArguments(step: Step, jestArguments: string[]): string[] {
-  const { args, bundles } = step;
+function commandOf(step: Step, jestArguments: string[]): string[] {
+  const { args, bundles, node = process.execPath } = step;
   const isBundled = bundles !== undefined && jestArguments.length === 0;
   const files = isBundled ? bundle(testFiles(step, []), bundles) : args;
   const program = step.jest ? [JEST, ...jestArguments, ...files] : args;
-  if (!step.inLab) return program;
+  if (!step.inLab) return [node, ...program];
   return [
-    ...[LAB, '--hosts', step.twoHosts ? '2' : '1', '--'],
+    ...[process.execPath, LAB, '--hosts', step.twoHosts ? '2' : '1', '--'],
     ...(isBundled ? withFilesInMemory() : []),
     ...(step.twoHosts ? [process.execPath, SECOND_HOST] : []),
-    ...[process.execPath, ...program],
+    ...[...(step.wrapper ?? []), node, ...program],
   ];
 }
 
 async function runStep(name: string, step: Step, settings: Settings): Promise<boolean> {
   const { jestArguments, inBackground, signal } = settings;
-  const child = spawn(process.execPath, nodeArguments(step, jestArguments), {
+  const [program, ...args] = commandOf(step, jestArguments);
+  const child = spawn(program, args, {
     cwd: ROOT,
     // Node parses these certificates at every start, which is slow. No test needs them.
     env: { ...process.env, ...step.env, NODE_EXTRA_CA_CERTS: undefined },

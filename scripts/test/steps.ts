@@ -17,7 +17,12 @@ export function jest(folders: string[], step: Partial<Step> = {}): Step {
 
 /** Nothing on a real NIC. */
 export function withGuests(name: string, ...steps: Step[]): Stage[] {
-  return onRealNic ? [] : [{ name, bootsGuests: true, steps: () => steps }];
+  return guestStage(name, () => steps);
+}
+
+/** As `withGuests`, for steps that download something when they are made. */
+export function guestStage(name: string, steps: () => Step[]): Stage[] {
+  return onRealNic ? [] : [{ name, bootsGuests: true, steps }];
 }
 
 /** The `*.lab` files, one at a time. That leaves a processor to the host's stages. */

@@ -3,11 +3,13 @@ import { randomInt } from 'node:crypto';
 import { FABRICS } from '../../lib/lab/options';
 import { NIC_PROFILES } from '../profiles';
 import { simulatorEnvironment } from '../simulator';
+import { onArm64, onLatest } from './platforms';
 import { sanitizedAddonEnvironment } from './sanitized-addon';
 import type { Stage, Step } from './stage';
 import {
   acrossHosts,
   fabricSlice,
+  guestStage,
   IN_PARALLEL,
   jest,
   kernelFiles,
@@ -112,6 +114,8 @@ function fullGuestStages(seed: number): Stage[] {
     ...withGuests('lab', jest(['lab'])),
     kernelStage('kernel', kernelFiles(atSoakSize)),
     ...withGuests('kernel-6.1', kernelFiles({ RDMA_LAB_KERNEL: '6.1' }, oldKernel)),
+    ...guestStage('latest', onLatest),
+    ...guestStage('arm64', onArm64),
     ...withGuests('fabric', ...onFabrics),
     ...withGuests('hosts', acrossHosts('6.12,6.12'), acrossHosts('6.12,6.1')),
   ];
