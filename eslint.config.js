@@ -5,7 +5,7 @@ const typescript = require('typescript-eslint');
 
 const layers = ['binding', 'core', 'drivers', 'verbs', 'cm', 'transport', 'net', 'channel', 'cli'];
 const plainHelpers =
-  'arguments|async-queue|cluster|defer|diagnostics|dial|exit|format|free-port|ip|linked-list|process-hold|public-class|realm|ref-counted|resource|retry|summary|thrown|waiting';
+  'arguments|async-queue|cluster|defer|diagnostics|dial|exit|format|free-port|ip|linked-list|plain-tcp|process-hold|public-class|realm|ref-counted|resource|retry|summary|thrown|waiting';
 const verbsFolders = ['api', 'device', 'memory', 'engine', 'queues'];
 
 const startingWith = (paths) => `^(\\.\\./)+(${paths.join('|')})(/|$)`;
@@ -51,6 +51,7 @@ const importsGoOneWay = [
     ]),
   ),
   forbid('cli', ['verbs', 'cm']),
+  forbid('internals', ['core/(?!realm$).*', ...layers.filter((layer) => layer !== 'core')]),
 ];
 
 const message = 'Test runners replace it. Import it from lib/core/realm.';

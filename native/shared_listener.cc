@@ -71,17 +71,24 @@ class SharedPort {
 
   void Deal() {
     for (; !unclaimed.empty(); unclaimed.pop_front()) {
-      SharedListener* member = NextWithRoom();
+      // A full member gets a request, which it will refuse, only if no other can take it.
+      SharedListener* member = NextWithRoom(false);
+      if (member == nullptr) member = NextWithRoom(true);
       if (member == nullptr) return;
       member->dealt.push_back(std::move(unclaimed.front()));
       eventfd_write(member->doorbell, 1);
     }
   }
 
-  SharedListener* NextWithRoom() {
+  void TakeBack(SharedListener& member) {
+    for (DealtRequest& request : member.dealt) unclaimed.push_back(std::move(request));
+    member.dealt.clear();
+  }
+
+  SharedListener* NextWithRoom(bool full) {
     for (size_t tried = 0; tried < members.size(); ++tried) {
       SharedListener* member = members[next_member++ % members.size()];
-      if (member->dealt.size() < kMaxDealt) return member;
+      if (member->full == full && member->dealt.size() < kMaxDealt) return member;
     }
     return nullptr;
   }
@@ -170,13 +177,16 @@ Napi::Value DescribeSharedPort(Addon& addon, const Napi::CallbackInfo& info) {
   return result;
 }
 
-// (member, channel). The next request dealt to this member, moved to its channel, or undefined.
+// (member, channel, isFull). The member's next request, moved to its channel, or undefined.
 Napi::Value TakeSharedRequest(Addon& addon, const Napi::CallbackInfo& info) {
   auto member = addon.handles.Get<SharedListener>(info[0]);
   auto events = addon.handles.Get<EventChannel>(info[1]);
   if (member->Refused()) throw SystemError{"rdma_get_cm_event", EACCES};
   SharedPort& port = *member->port;
+  const bool full = info[2].As<Napi::Boolean>();
   std::unique_lock lock(port.mutex);
+  if (full && !member->full) port.TakeBack(*member);
+  member->full = full;
   port.Deal();
   if (member->dealt.empty()) port.ReadEvents();
   if (port.device_removed) throw SystemError{"rdma_get_cm_event", ENODEV};
@@ -209,8 +219,7 @@ void SharedListener::Detach() {
   std::lock_guard lock(port->mutex);
   auto& members = port->members;
   members.erase(std::remove(members.begin(), members.end(), this), members.end());
-  for (DealtRequest& request : dealt) port->unclaimed.push_back(std::move(request));
-  dealt.clear();
+  port->TakeBack(*this);
   port->Deal();
 }
 

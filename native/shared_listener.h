@@ -32,6 +32,7 @@ struct SharedListener final : Resource {
   int doorbell = -1;               // rings when `dealt` has more, or the port has failed
   int port_fd = -1;                // a copy, since a loop can watch each descriptor only once
   std::deque<DealtRequest> dealt;  // guarded by the port's mutex
+  bool full = false;               // its server is at its limit; guarded likewise
   Watcher::Owner doorbell_watcher;
   Watcher::Owner port_watcher;
 };

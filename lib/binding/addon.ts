@@ -338,5 +338,6 @@ export interface Addon {
   takeSharedRequest(
     member: Handle,
     channel: Handle,
+    isFull: boolean,
   ): Omit<CmEvent, 'type' | 'status' | 'id'> | undefined;
 }

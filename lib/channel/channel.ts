@@ -30,6 +30,7 @@ export interface Host {
   readonly server: AnyResource;
   readonly limits: Limits;
   readonly isFull: boolean;
+  readonly isShared: boolean;
   /**
    * Resolves with a client's identity, or with a falsy value to refuse the client. The promise
    * never rejects.
@@ -106,6 +107,7 @@ export class Channel extends RefCounted implements api.Channel {
       stats: noStats(),
       gate: host && {
         isFull: host.isFull,
+        isShared: host.isShared,
         admit: admit && (async (applicant) => !!(owner.identity = await admit(applicant))),
       },
       onHandlerError(error, method) {

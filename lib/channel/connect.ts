@@ -7,12 +7,15 @@ import { AbortError, after, liveSignal, onAbort } from '../core/waiting';
 import { dial } from '../transport/dial';
 import type * as api from './api';
 import { Channel, type Connector } from './channel';
-import { RefusalError } from './errors';
+import { LeavingError, RefusalError } from './errors';
 import type { Link } from './link';
 import { checkSettings, CLIENT_KEYS, type Settings } from './settings';
 
 /** No wait would mend these. */
 const LASTING_FAILURES = ['ERR_RDMA_NO_DEVICE', 'ERR_RDMA_PROTOCOL', 'ERR_RDMA_ADDRESS'];
+
+/** How often a client dials again at once, when the server that took it is leaving a shared port. */
+const MAX_REDIALS = 8;
 
 /** A name that is unknown now may be known once its service is up. */
 export function mayPass(error: Error): boolean {
@@ -81,8 +84,15 @@ export function connectTo(
   const openLink = (signal: AbortSignal): Promise<Link> =>
     dial({ host, port, localAddress: sourceAddress, signal }, settings.protocol);
   const connector: Connector = { reconnect: retrier && { retrier, openLink } };
-  const attempt = async (signal: AbortSignal): Promise<Channel> =>
-    Channel.open(await openLink(signal), settings, connector, signal);
+  const attempt = async (signal: AbortSignal): Promise<Channel> => {
+    for (let redials = 0; ; redials++) {
+      try {
+        return await Channel.open(await openLink(signal), settings, connector, signal);
+      } catch (error) {
+        if (!(error instanceof LeavingError) || redials === MAX_REDIALS) throw error;
+      }
+    }
+  };
   return connectFirst(formatHostPort(host, port), settings, retrier, signal, attempt);
 }
 

@@ -121,7 +121,15 @@ export class RefusalError extends RdmaError {
   }
 }
 
+/** One of the servers that share a port is closing. Another would serve the client. */
+export class LeavingError extends RdmaError {
+  constructor() {
+    super('ERR_RDMA_REJECTED', 'The server is closing.', { reason: 'rejected' });
+  }
+}
+
 export function refusalError(refusal: Refusal): RdmaError {
+  if (refusal === Refusal.Leaving) return new LeavingError();
   if (refusal !== Refusal.Full) return new RefusalError();
   return new RdmaError('ERR_RDMA_REJECTED', 'The server has as many channels as it allows.', {
     reason: 'rejected',

@@ -32,6 +32,8 @@ export interface Applicant {
 export interface Gate {
   /** Whether the server has no room for this client. */
   readonly isFull: boolean;
+  /** Whether other threads or workers serve the same port. */
+  readonly isShared: boolean;
   /** Decides whether the client is served. It never rejects. */
   readonly admit: ((applicant: Applicant) => Promise<boolean>) | undefined;
 }
@@ -71,6 +73,7 @@ export class Handshake {
   #challenge = Buffer.alloc(0);
   #maxMessageSize = 0;
   #peer: Fields = {};
+  #isLeaving = false;
 
   constructor(session: HandshakeOwner, greeter: Greeter, hasBulk: boolean) {
     this.#session = session;
@@ -85,6 +88,16 @@ export class Handshake {
 
   stop(error: Error): void {
     if (this.#expected === undefined) this.#stopped.abort(error);
+  }
+
+  /** Sends the client to the port's other servers. A refusal must follow the greetings. */
+  leave(): void {
+    this.#isLeaving = true;
+    if (this.#expected !== Frame.Hello) this.#refuse(Refusal.Leaving);
+  }
+
+  #refuse(refusal: Refusal): void {
+    this.#session.refuse(refusal, refusalError(refusal));
   }
 
   timeoutError(timeout: number): RdmaError {
@@ -128,7 +141,8 @@ export class Handshake {
     if (gate === undefined) return;
     this.#greet();
     if (version < VERSION) return this.#session.refuse(Refusal.Version, versionError(version));
-    if (gate.isFull) return this.#session.refuse(Refusal.Full, refusalError(Refusal.Full));
+    if (this.#isLeaving) return this.#refuse(Refusal.Leaving);
+    if (gate.isFull) return this.#refuse(Refusal.Full);
     this.#sendSettings({ challenge: (this.#challenge = randomBytes(CHALLENGE_BYTES)) });
   }
 
@@ -157,6 +171,6 @@ export class Handshake {
     if (this.#session.isOver) return;
     this.#expected = Frame.Welcome;
     if (isAdmitted) this.#session.onAgreed(this.#maxMessageSize, this.#peer);
-    else this.#session.refuse(Refusal.NotAdmitted, refusalError(Refusal.NotAdmitted));
+    else this.#refuse(Refusal.NotAdmitted);
   }
 }

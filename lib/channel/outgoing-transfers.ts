@@ -1,4 +1,5 @@
 /** The sending end of large payloads, which sends the bytes that each grant asks for. */
+import { RdmaError } from '..';
 import { type Linked, LinkedList } from '../core/linked-list';
 import { clearTimeout, setTimeout } from '../core/realm';
 import type { Bulk } from './bulk';
@@ -188,7 +189,11 @@ export class OutgoingTransfers {
   }
 
   #extend(transfer: OutgoingTransfer, { offset, length }: Piece, isInStream: boolean): void {
-    if (transfer.isOver) throw new Error('A message was lost after its send() had resolved.');
+    if (transfer.isOver)
+      throw new RdmaError(
+        'ERR_RDMA_DISCONNECTED',
+        'A message was lost after its send() had resolved.',
+      );
     if (isInStream && !transfer.isInStream && offset <= transfer.granted) {
       transfer.isInStream = true;
       transfer.granted = transfer.sent = offset;

@@ -1,5 +1,6 @@
 import type { AddressInfo, CloseOptions, RdmaError } from '..';
 import { flag, integer, optionalFunction, options, outOfRange, text } from '../core/arguments';
+import { hasPrimary } from '../core/cluster';
 import { counts } from '../core/diagnostics';
 import { nextTick } from '../core/realm';
 import { RefCounted } from '../core/ref-counted';
@@ -28,7 +29,10 @@ const SERVER_KEYS = [
   ...(['maxChannels', 'maxConcurrentRequests', 'maxBufferedBytes'] as const),
 ];
 
-type Hooks = Pick<api.ListenChannelsOptions, 'admit' | 'onChannel'> & { maxChannels: number };
+interface Hooks extends Pick<api.ListenChannelsOptions, 'admit' | 'onChannel'> {
+  maxChannels: number;
+  shared: boolean;
+}
 
 /** @internal */
 export class ChannelServer
@@ -57,6 +61,8 @@ export class ChannelServer
   ): Promise<ChannelServer> {
     const acceptor = await Acceptor.open(where, settings.protocol, {
       admits: () => server.#hasRoomToAnswer(),
+      vacancies: () => hooks.maxChannels - server.#places,
+      makesClientsWait: false,
       onCarrier: (link) => server.#onLink(link),
       onRequestError: (error, remote) => server.#report(error, remote),
       onAcceptError() {}, // The client sees its connection fail.
@@ -115,7 +121,8 @@ export class ChannelServer
 
   protected override async windDown(): Promise<void> {
     this.#stopped.abort();
-    await Promise.all([this.#acceptor.close(), super.windDown(), ...this.#clients]);
+    await Promise.all([this.#acceptor.close(), super.windDown()]);
+    await Promise.all(this.#clients);
   }
 
   /** Otherwise the process would run out of work, and exit as if all were well. */
@@ -146,6 +153,7 @@ export class ChannelServer
     const client = this.#serve(link, isFull).finally(() => {
       this.#clients.delete(client);
       if (!isFull) this.#places--;
+      this.#acceptor.onVacancy();
     });
     this.#clients.add(client);
   }
@@ -156,6 +164,7 @@ export class ChannelServer
       server: this,
       limits: this.#limits,
       isFull,
+      isShared: this.#hooks.shared,
       admit: this.#hooks.admit && ((applicant) => this.#admit(link.remote, applicant)),
       onReady: (ready) => this.#onReady(ready, link.remote),
       onHandlerError: (error, failed, method) => this.#onHandlerError(error, failed, method),
@@ -256,13 +265,15 @@ export async function listenChannels(
   const settings = checkSettings(given);
   const { maxChannels = DEFAULT_MAX_CHANNELS } = given;
   const hooks = {
+    shared,
     maxChannels:
       maxChannels === Infinity ? Infinity : integer('maxChannels', maxChannels, 1, 2 ** 31),
     admit: optionalFunction('admit', given.admit),
     onChannel: optionalFunction('onChannel', given.onChannel),
   };
   const signal = liveSignal(given.signal);
-  const server = await ChannelServer.open({ host, port, shared, cluster: shared }, settings, hooks);
+  const where = { host, port, shared, cluster: shared && hasPrimary() };
+  const server = await ChannelServer.open(where, settings, hooks);
   if (signal?.aborted) await server.close();
   liveSignal(signal);
   return server;

@@ -151,8 +151,13 @@ export class Session implements Peer, FrameReader, LinkReader, HandshakeOwner, H
   async start(timeout: number, signal: AbortSignal): Promise<void> {
     const giveUp = (error: Error): unknown => this.isReady || this.destroy(error);
     const cancelTimer = after(timeout, () => giveUp(this.#handshake.timeoutError(timeout)));
-    const unwatch = onAbort(signal, giveUp);
-    if (signal.aborted) giveUp(closedError());
+    const onStopped = (error: Error): void => {
+      if (this.isReady || !this.#owner.gate?.isShared) return void giveUp(error);
+      this.#handshake.leave();
+      void within(REFUSAL_MS, this.closed).then(() => giveUp(error));
+    };
+    const unwatch = onAbort(signal, onStopped);
+    if (signal.aborted) onStopped(closedError());
     this.#handshake.start();
     this.link.attach(this);
     try {

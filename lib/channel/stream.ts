@@ -5,6 +5,7 @@
 import { Duplex } from 'node:stream';
 import { RdmaError } from '..';
 import { duration, options } from '../core/arguments';
+import { nextTick } from '../core/realm';
 import { AbortError, checkSignal } from '../core/waiting';
 import type { StreamOptions } from './api';
 import { fieldsOf, STREAM_KEYS } from './call-options';
@@ -135,6 +136,8 @@ export class HandlerStream extends ChannelStream {
     this.on('error', () => {});
     this.on('end', () => this.#closeIfDone()).on('finish', () => this.#closeIfDone());
     this.on('pipe', () => this.#sources++);
+    // On a tick, because the end of one source may bring the next.
+    this.on('unpipe', () => nextTick(() => (this.#sources--, this.#closeIfDone())));
   }
 
   /**

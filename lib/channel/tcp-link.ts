@@ -2,7 +2,7 @@ import type { Socket } from 'node:net';
 import type { AddressInfo, RdmaError } from '..';
 import { tcpBytes } from '../core/diagnostics';
 import { addressInfo } from '../core/ip';
-import { readNow } from '../transport/tcp';
+import { readNow } from '../internals/descriptor';
 import type { Link, LinkReader } from './link';
 
 /** How much the link gathers for one write to the socket. */

@@ -61,6 +61,7 @@ export const enum Refusal {
   NotAdmitted,
   Full,
   Version,
+  Leaving,
 }
 
 /** A longer request, reply or message is only announced, and moves as a transfer. */

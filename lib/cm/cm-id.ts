@@ -6,6 +6,7 @@ import { clearInterval, setInterval } from '../core/realm';
 import { Resource } from '../core/resource';
 import { Deferred } from '../core/waiting';
 import { destroyContextsOn, deviceRemovedError } from '../verbs';
+import type { PortShare } from './port-share';
 
 /** What the peer is owed when the id goes: a rejection, or a disconnection. */
 type Stage = 'idle' | 'request' | 'handshake' | 'established' | 'ended';
@@ -41,6 +42,8 @@ type Channel = Resource & { readonly ids: Map<Handle, CmId>; readonly calls: IdC
 export interface RequestSource extends Resource {
   readonly localAddress: AddressInfo;
   onRequest: (event: CmEvent, child: CmId) => void;
+  /** Only a port that threads or workers share has this. */
+  readonly share?: PortShare;
 }
 
 /** One that this process binds. */

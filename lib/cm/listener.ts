@@ -41,6 +41,7 @@ import {
   HANDSHAKE_KEYS,
   type HandshakeOptions,
 } from './handshake';
+import type { PortShare } from './port-share';
 
 /**
  * Handshake options given here are the defaults of each `accept()`, except `signal`, which is for
@@ -93,6 +94,7 @@ const DEFAULT_MAX_PENDING = 1024;
 
 /** Closing it rejects the requests that wait, and leaves the connections it has yielded alone. */
 export class Listener extends RefCounted<ListenerEvents> implements AsyncIterable<Connection> {
+  readonly #share: PortShare | undefined;
   readonly #address: AddressInfo;
   readonly #policy: Policy;
   readonly #connections = new AsyncQueue<Connection>(() => this.#onDemand());
@@ -109,8 +111,9 @@ export class Listener extends RefCounted<ListenerEvents> implements AsyncIterabl
   /** @internal */
   constructor(sources: RequestSource[], policy: Policy) {
     for (const source of sources) source.assertUsable();
-    const { localAddress } = sources.at(-1)!;
+    const { localAddress, share } = sources.at(-1)!;
     super('listener', sources);
+    this.#share = share;
     this.#address = localAddress;
     this.#policy = policy;
     counts.listeners++;
@@ -120,7 +123,12 @@ export class Listener extends RefCounted<ListenerEvents> implements AsyncIterabl
     }
   }
 
-  /** Where it listens. */
+  /** @internal The listener's part in a port that threads or workers share. */
+  get share(): PortShare | undefined {
+    return this.#share;
+  }
+
+  /** Gives the address and port on which the listener listens. */
   address(): AddressInfo {
     return { ...this.#address };
   }

@@ -7,6 +7,7 @@ import { Resource } from '../core/resource';
 import { deviceRemovedError } from '../verbs';
 import { type BoundPort, CmId, type BoundSource } from './cm-id';
 import { EventChannel } from './event-channel';
+import { PortShare } from './port-share';
 
 const REQUESTS_PER_WAKE = 64;
 
@@ -14,10 +15,15 @@ export class SharedPortMember extends Resource implements BoundSource {
   onRequest: (event: CmEvent, child: CmId) => void = (_, child) => child.destroy();
   onAddressChange: () => void = ignore;
   localAddress!: AddressInfo;
+  readonly share = new PortShare(
+    () => this.#isWatching && this.#takeRequests(),
+    () => this.#unwatch(),
+  );
 
   readonly #channel: EventChannel;
   #deviceWasRemoved = false;
   #addressChanges = 0;
+  #isWatching = false;
 
   constructor(private readonly typeOfService = -1) {
     const channel = EventChannel.current();
@@ -41,12 +47,14 @@ export class SharedPortMember extends Resource implements BoundSource {
     });
     this.assertUsable();
     const { address, port } = addon.watchSharedPort(this.handle, () => this.#takeRequests());
+    this.#isWatching = true;
     this.localAddress = addressInfo(address, port);
     this.#addressChanges = 0;
     this.#noticeAddressChange();
   }
 
   stopListening(): Promise<void> {
+    this.#isWatching = false;
     return this.serially(() => super.release());
   }
 
@@ -58,10 +66,10 @@ export class SharedPortMember extends Resource implements BoundSource {
   }
 
   #takeRequests(): void {
-    for (let count = 0; count < REQUESTS_PER_WAKE && this.isOpen; count++) {
+    for (let count = 0; count < REQUESTS_PER_WAKE && this.isOpen && this.#isWatching; count++) {
       let offer;
       try {
-        offer = native().takeSharedRequest(this.handle, this.#channel.handle);
+        offer = native().takeSharedRequest(this.handle, this.#channel.handle, this.share.isFull());
       } catch (thrown) {
         this.#deviceWasRemoved = isNativeError(thrown) && thrown.errno === errno.ENODEV;
         if (this.#deviceWasRemoved)
@@ -81,8 +89,15 @@ export class SharedPortMember extends Resource implements BoundSource {
   }
 
   /** The requests that it has not taken go to the other members at once. */
-  protected override async windDown(): Promise<void> {
+  #unwatch(): void {
+    this.#isWatching = false;
     if (this.handle !== 0) native().unwatch(this.handle);
+  }
+
+  protected override async windDown(): Promise<void> {
+    this.share.leave();
+    // A failover may have made it listen again since it left.
+    this.#unwatch();
     await this.callsFinished;
   }
 

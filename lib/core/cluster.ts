@@ -2,33 +2,32 @@
 import cluster, { type Worker } from 'node:cluster';
 import type { Socket } from 'node:net';
 import { isMainThread } from 'node:worker_threads';
+import { onInternalMessage } from '../internals/cluster';
 import type { AddressInfo } from './ip';
 
-/** Node keeps a message with this prefix from the program's own 'message' listeners. */
 const COMMAND = 'NODE_RDMA';
-/** A primary that has not loaded this package would never answer, so one that has says so here. */
-const VARIABLE = 'NODE_RDMA_PRIMARY';
 /** Of the messages between the two. */
-const VERSION = 1;
+const VERSION = '2';
 /** On the cluster module, which copies of this package share even where their `process` differs. */
 const SERVED = Symbol.for('node-rdma.servesWorkers');
 
-interface Message {
-  cmd?: string;
-  listening?: AddressInfo;
-}
+/**
+ * A primary that has not loaded this package would never answer, so one that has sets this
+ * variable. The name has its process id, since pm2 copies its caller's variables into each worker.
+ */
+const variableOf = (pid: number): string => `NODE_RDMA_PRIMARY_${pid}`;
 
-const markOf = (pid: number): string => `${VERSION}:${pid}`;
+const isWorker = (): boolean => isMainThread && cluster.isWorker;
+const isServed = (): boolean => process.env[variableOf(process.ppid)] === VERSION;
 
 /** Whether this is the main thread of a worker whose primary can listen for it. */
 export function hasPrimary(): boolean {
-  const isWorker = isMainThread && cluster.isWorker && process.connected;
-  return isWorker && process.env[VARIABLE] === markOf(process.ppid);
+  return isWorker() && process.connected && isServed();
 }
 
 /** Whether this is a worker that would share its ports if its primary had loaded the package. */
 export function lacksPrimary(): boolean {
-  return isMainThread && cluster.isWorker && process.env[VARIABLE] !== markOf(process.ppid);
+  return isWorker() && !isServed();
 }
 
 export function sendToPrimary(socket: Socket, onSent: (error: Error | null) => void): void {
@@ -63,10 +62,9 @@ function emitListening(worker: Worker, { address, port, family }: AddressInfo): 
 export function serveWorkers(onWorker: (socket: Socket) => void): void {
   if (!isMainThread || !cluster.isPrimary || SERVED in cluster) return;
   Object.defineProperty(cluster, SERVED, { value: true });
-  process.env[VARIABLE] = markOf(process.pid);
+  process.env[variableOf(process.pid)] = VERSION;
   cluster.on('fork', (worker) =>
-    worker.process.on('internalMessage', ({ cmd, listening }: Message, socket?: Socket) => {
-      if (cmd !== COMMAND) return;
+    onInternalMessage<{ listening?: AddressInfo }>(worker, COMMAND, ({ listening }, socket) => {
       if (socket !== undefined) onWorker(socket);
       else if (listening !== undefined) emitListening(worker, listening);
     }),

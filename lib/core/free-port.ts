@@ -3,6 +3,7 @@ import { createServer } from 'node:net';
 import { ignore } from './errors';
 import { addressInfo, type AddressInfo } from './ip';
 import { native, nativeDevices } from './native';
+import { plainTcp } from './plain-tcp';
 
 /** RDMA and TCP each pick a free port without regard for the other, though siw needs both. */
 const ATTEMPTS = 16;
@@ -33,7 +34,9 @@ export function promisePort(port: number, until: Promise<unknown>): void {
 
 /** With no host, Node binds within the call, and frees the port within `close()`. */
 function probeTcp(port: number): AddressInfo | undefined {
-  const server = createServer().on('error', ignore).listen({ port, exclusive: true });
+  const server = createServer()
+    .on('error', ignore)
+    .listen({ ...plainTcp, port, exclusive: true });
   const address = server.address() as AddressInfo | null;
   server.close();
   return address ?? undefined;

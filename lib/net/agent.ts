@@ -2,22 +2,12 @@ import * as http from 'node:http';
 import * as https from 'node:https';
 import type { Duplex } from 'node:stream';
 import { optionsObject, wrongValue } from '../core/arguments';
+import { checkBeforeReuse } from '../internals/agent';
 import { checkRdmaOptions, type ConnectOptions, type RdmaOptions } from './options';
-import { connect, type Socket } from './socket';
+import { connect, secureOrDestroy, type Socket } from './socket';
 
 export interface AgentOptions extends http.AgentOptions, RdmaOptions {}
 export interface HttpsAgentOptions extends https.AgentOptions, RdmaOptions {}
-
-/** What every agent has, and Node's types leave out. */
-interface Pool extends http.Agent {
-  readonly options: http.ClientRequestArgs;
-  readonly scheduling: 'fifo' | 'lifo';
-  addRequest(
-    request: http.ClientRequest,
-    options: http.ClientRequestArgs,
-    ...rest: unknown[]
-  ): void;
-}
 
 /** For each socket of an agent, the one that carries its bytes. Under TLS the two differ. */
 const carriers = new WeakMap<Duplex, Socket>();
@@ -48,27 +38,17 @@ function discardIfUnread(socket: Duplex): boolean {
  * is discarded. Node 24 has such a guard, but only for its own sockets.
  */
 function guardIdleSockets(Class: typeof http.Agent): void {
-  const base = Object.getPrototypeOf(Class.prototype) as Pool;
-  const guards: ThisType<Pool> & Partial<Pool> = {
+  const base = Object.getPrototypeOf(Class.prototype) as http.Agent;
+  const guards: ThisType<http.Agent> & Partial<http.Agent> = {
     keepSocketAlive(socket) {
       return base.keepSocketAlive.call(this, socket.on('data', discard));
     },
     reuseSocket(socket, request) {
       base.reuseSocket.call(this, socket.off('data', discard), request);
     },
-    addRequest(request, options, ...rest) {
-      const { host, port } = { ...options, ...this.options };
-      const origin = `${host || 'localhost'}:${port ?? ''}:`;
-      for (const [name, sockets = []] of Object.entries(this.freeSockets)) {
-        if (!name.startsWith(origin)) continue;
-        // Node takes the first in this order that is not destroyed.
-        if (this.scheduling === 'fifo') sockets.find((each) => !discardIfUnread(each));
-        else sockets.findLast((each) => !discardIfUnread(each));
-      }
-      base.addRequest.call(this, request, options, ...rest);
-    },
   };
   Object.assign(Class.prototype, guards);
+  checkBeforeReuse(Class, discardIfUnread);
 }
 
 /** An `http.Agent` whose connections are this module's. */
@@ -104,7 +84,10 @@ export class HttpsAgent extends https.Agent {
   /** @internal */
   override createConnection(options: https.RequestOptions): Duplex {
     const socket = connect({ ...options, timeout: undefined } as ConnectOptions);
-    const secure = super.createConnection({ ...options, socket } as typeof options) as Duplex;
+    const secure = secureOrDestroy(
+      socket,
+      () => super.createConnection({ ...options, socket } as typeof options) as Duplex,
+    );
     carriers.set(secure, socket);
     return secure;
   }

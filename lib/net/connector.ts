@@ -2,7 +2,7 @@ import * as net from 'node:net';
 import * as tls from 'node:tls';
 import { options as knownOptions } from '../core/arguments';
 import { checkRdmaOptions, RDMA_KEYS, type RdmaOptions } from './options';
-import { connect } from './socket';
+import { connect, secureOrDestroy } from './socket';
 
 /** The options of `node:tls` apply to `https:` origins. */
 export interface ConnectorOptions extends RdmaOptions, tls.SecureContextOptions {
@@ -57,7 +57,7 @@ export function connector(options: ConnectorOptions = {}): Connector {
         host,
         socket,
       });
-    const outer = isSecure ? secured() : socket;
+    const outer = isSecure ? secureOrDestroy(socket, secured) : socket;
     const fail = (error: Error): void => done(error, null);
     outer.once('error', fail).once(isSecure ? 'secureConnect' : 'connect', () => {
       done(null, outer.off('error', fail));

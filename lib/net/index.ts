@@ -21,6 +21,7 @@ export type { StreamTransport } from './carrier';
 export { type Connector, connector, type ConnectorOptions, type Origin } from './connector';
 export type {
   ConnectOptions,
+  KeepAliveOptions,
   ListenOptions,
   OnReadOptions,
   RdmaOptions,

@@ -17,9 +17,9 @@ import { checkPath, type PathOptions } from '../transport/protocol';
 export interface RdmaOptions extends PathOptions {
   /** Use TCP where RDMA cannot reach. Default: fail. */
   fallback?: 'tcp';
-  /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 2 MiB. */
+  /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default: from 16 KiB to 2 MiB, following the traffic. */
   sendBufferSize?: number;
-  /** Pinned bytes for incoming data, from 4 KiB to 256 MiB. Default: 128 KiB, growing to 2 MiB. */
+  /** Pinned bytes for incoming data, from 4 KiB to 256 MiB. Default: from 16 KiB to 2 MiB, following the traffic. */
   receiveBufferSize?: number;
   /** Milliseconds for an RDMA handshake. Default 10,000. */
   connectTimeout?: number;
@@ -33,6 +33,15 @@ interface TuningOptions {
   keepAliveInitialDelay?: number;
   /** Addresses that may not be dialled, or may not connect. */
   blockList?: BlockList;
+}
+
+/** The argument of `setKeepAlive()` in Node 24 and later. */
+export interface KeepAliveOptions {
+  enable?: boolean;
+  /** Milliseconds between probes. */
+  initialDelay?: number;
+  interval?: number;
+  count?: number;
 }
 
 export interface OnReadOptions {

@@ -2,7 +2,7 @@ import { type Connection, RdmaError, type Stats } from '..';
 import { defer, Task } from '../core/defer';
 import { type Deliverer, deliverBeforeExit } from '../core/exit';
 import { addressInfo } from '../core/ip';
-import { setImmediate } from '../core/realm';
+import { now, setImmediate, setTimeout } from '../core/realm';
 import { Deferred, within } from '../core/waiting';
 import type { Done, Reader, StreamCarrier } from './carrier';
 import { streamError } from './errors';
@@ -15,6 +15,10 @@ const LINGER_MS = 5000;
 /** How much of that its 'close' event waits for. */
 const CLOSE_WAIT_MS = 500;
 const MIN_KEEP_ALIVE_MS = 1000;
+/** Programs count on a kernel to take this much at once, whatever the peer is doing. */
+const TCP_BUFFER_BYTES = 128 << 10;
+/** How long a closed socket waits for room for the rest of its last write. */
+const LAST_WRITE_MS = 250;
 
 interface Write {
   chunks: Buffer[];
@@ -22,6 +26,8 @@ interface Write {
   offset: number;
   done: Done;
 }
+
+const bytesIn = (chunks: Buffer[]): number => chunks.reduce((sum, { length }) => sum + length, 0);
 
 /**
  * A byte stream over a connection. Completions only update the counts of its wire. What follows
@@ -38,7 +44,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
 
   #reader: Reader | undefined;
   #reading = false;
-  #endDelivered = false;
+  #end: 'unseen' | 'waiting' | 'due' | 'delivered' = 'unseen';
   #write: Write | undefined;
   #noDelay = false;
   #referenced = true;
@@ -54,7 +60,8 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
   #failure: Error | undefined;
   #closing = false;
   /** What may yet be written to a peer that has closed. */
-  #discardable: number;
+  #discardable = TCP_BUFFER_BYTES;
+  #lastWriteDeadline = Infinity;
 
   /** Shakes hands on a connection from `resolve()` or a listener. */
   static async open(
@@ -75,7 +82,6 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     this.local = addressInfo(conn.localAddress, conn.localPort);
     this.remote = addressInfo(conn.remoteAddress, conn.remotePort);
     this.#wire = openWire(this);
-    this.#discardable = this.#wire.sendBufferSize;
     void conn.closed.then((error) => this.#onClosed(error));
   }
 
@@ -126,8 +132,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
   }
 
   async close(): Promise<void> {
-    this.#closing = true;
-    this.#write = undefined;
+    this.#beginClosing();
     const idle = new Deferred();
     this.#sendLast('disconnect', () => idle.resolve());
     // On iWARP a send completes once TCP has it, so only the peer's closing shows that it arrived.
@@ -136,8 +141,24 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     await within(CLOSE_WAIT_MS, this.#conn.closed);
   }
 
+  /** TCP would have taken a modest write whole, so the rest of one still goes if the peer makes room. */
+  #beginClosing(): void {
+    if (this.#closing) return;
+    this.#closing = true;
+    const { chunks = [], index = 0, offset = 0 } = this.#write ?? {};
+    const rest = chunks.slice(index).map((chunk, i) => (i === 0 ? chunk.subarray(offset) : chunk));
+    const bytes = bytesIn(rest);
+    this.#write = undefined;
+    if (bytes === 0 || bytes > TCP_BUFFER_BYTES || !this.isListening) return;
+    // A copy, since the program may reuse its memory once the socket has closed.
+    this.#write = { chunks: [Buffer.concat(rest)], index: 0, offset: 0, done() {} };
+    this.#lastWriteDeadline = now() + LAST_WRITE_MS;
+    setTimeout(() => ((this.#write = undefined), this.#schedule()), LAST_WRITE_MS).unref();
+  }
+
   async reset(): Promise<void> {
     this.#closing = true;
+    this.#write = undefined;
     this.#conn.destroy();
     await within(CLOSE_WAIT_MS, this.#conn.closed);
   }
@@ -146,8 +167,9 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
   deliverAtExit(): boolean {
     const { qp, transport } = this.#conn;
     if (!this.#closing) this.#endings.push('disconnect');
-    this.#closing = true;
-    this.#write = this.#onIdle = undefined;
+    this.#beginClosing();
+    this.#onIdle = undefined;
+    if (now() > this.#lastWriteDeadline) this.#write = undefined;
     qp.poll();
     if (qp.state !== 'connected') return true;
     this.#pump(true);
@@ -171,7 +193,8 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
   /** As in `node:net`, reading holds the process, and unfinished writes do whatever `unref()` says. */
   #updateRef(): void {
     const writing = this.#write !== undefined || this.#onIdle !== undefined || this.#wire.busy;
-    if ((this.#referenced && this.#reading && !this.#endDelivered) || writing) this.#conn.ref();
+    if ((this.#referenced && this.#reading && this.#end !== 'delivered') || writing)
+      this.#conn.ref();
     else this.#conn.unref();
   }
 
@@ -200,6 +223,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
 
   onFault(error: Error): void {
     this.#failure ??= error;
+    if (this.#closing) this.#write = undefined;
     this.#closeIfOver();
     this.#schedule();
   }
@@ -267,9 +291,19 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     }
     if (this.#closing) return;
     if (failed) return this.#reader!.onError(streamError('read', this.#failure!));
-    if (this.#peer === 'open' || !this.#reading || this.#endDelivered) return;
-    this.#endDelivered = true;
-    this.#reader!.onEnd();
+    if (!this.#reading) wire.spill?.();
+    else if (this.#peer !== 'open') this.#deliverEnd();
+  }
+
+  /** As on TCP, the ticks that the data has caused run first. node:http aborts a request otherwise. */
+  #deliverEnd(): void {
+    if (this.#end === 'unseen') {
+      this.#end = 'waiting';
+      setImmediate(() => ((this.#end = 'due'), this.#schedule()));
+    } else if (this.#end === 'due') {
+      this.#end = 'delivered';
+      this.#reader!.onEnd();
+    }
   }
 
   #grant(): void {
@@ -285,11 +319,12 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     const written = write !== undefined && this.#gather(write);
     if (written) this.#write = undefined;
 
-    const ending = this.#endings.length > 0;
+    const ending = this.#endings.length > 0 && this.#write === undefined;
     const small = !this.#noDelay && wire.inFlight > 0 && wire.gathered < SMALL_MESSAGE_BYTES;
-    if (ending || (mayPost && !small)) wire.post();
-    while (this.#endings.length > 0 && wire.gathered === 0 && wire.sendEnding(this.#endings[0])) {
+    if (this.#endings.length > 0 || (mayPost && !small)) wire.post();
+    while (ending && wire.gathered === 0 && wire.sendEnding(this.#endings[0])) {
       this.#endings.shift();
+      if (this.#endings.length === 0) break;
     }
 
     if (written) write.done();
@@ -320,7 +355,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     const write = this.#write;
     this.#write = undefined;
     if (write === undefined) return this.#reportIdle();
-    const bytes = write.chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+    const bytes = bytesIn(write.chunks);
     if (bytes <= this.#discardable) {
       this.#discardable -= bytes;
       setImmediate(() => (this.#discardable = 0));

@@ -1,4 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
+import { channel } from 'node:diagnostics_channel';
 import { EventEmitter } from 'node:events';
 import type * as tcp from 'node:net';
 import type { AddressInfo } from '..';
@@ -55,6 +56,8 @@ interface Attempt {
   unwatch(): void;
 }
 
+const serverSockets = channel('net.server.socket');
+
 const Emitter: typeof EventEmitter = reusingThis(EventEmitter);
 
 /** Used as a `net.Server` is. */
@@ -67,6 +70,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
   #portSettled: Promise<void> = Promise.resolve();
   #connections = 0;
   #maxConnections: number | undefined;
+  #dropMaxConnection: boolean | undefined;
   /** Those too that are destroyed but still pin memory. */
   #unreleased = 0;
   #owesClose = false;
@@ -94,6 +98,25 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
 
   set maxConnections(limit: number | undefined) {
     this.#maxConnections = limit;
+  }
+
+  /** Makes a cluster's worker that is at `maxConnections` drop clients, and not leave them to others. */
+  get dropMaxConnection(): boolean | undefined {
+    return this.#dropMaxConnection;
+  }
+
+  set dropMaxConnection(drops: boolean | undefined) {
+    this.#dropMaxConnection = drops;
+  }
+
+  /** @internal */
+  protected get socketOptions(): ServerOptions {
+    return this.#options;
+  }
+
+  /** @internal */
+  get acceptor(): Acceptor<StreamCarrier> | undefined {
+    return this.#attempt?.acceptor;
   }
 
   get connections(): number {
@@ -152,7 +175,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     const attempt = (this.#attempt = { address, unwatch: onAbort(signal, () => this.close()) });
     const opening = this.#portSettled.then(() =>
       this.#attempt === attempt
-        ? Acceptor.open({ ...where, port }, protocol, this.#asOwner(scope))
+        ? Acceptor.open({ ...where, port }, protocol, this.#asOwner(scope, where.cluster))
         : undefined,
     );
     if (address !== undefined) promisePort(port, opening);
@@ -160,6 +183,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
       (acceptor) => (this.#attempt === attempt ? this.#onOpen(acceptor!) : acceptor?.close()),
       (error: Error) => {
         if (this.#attempt !== attempt) return;
+        if (where.cluster && !hasPrimary()) return this.onDisconnect();
         this.#stopListening();
         nextTick(() => this.emit('error', error));
       },
@@ -174,9 +198,11 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     nextTick(() => this.listening && this.emit('listening'));
   }
 
-  #asOwner(scope: AsyncResource): AcceptorOwner<StreamCarrier> {
+  #asOwner(scope: AsyncResource, isInCluster: boolean): AcceptorOwner<StreamCarrier> {
     return {
-      admits: ({ address }) => !this.#options.blockList?.check(address, familyOf(address)),
+      admits: ({ address }) => !this.socketOptions.blockList?.check(address, familyOf(address)),
+      vacancies: () => (this.dropMaxConnection ? Infinity : this.#vacancies),
+      makesClientsWait: isInCluster,
       onCarrier: (carrier) => scope.runInAsyncScope(() => this.#onCarrier(carrier)),
       onRequestError: (error, remote) =>
         scope.runInAsyncScope(() => this.emit('requestError', error, remote)),
@@ -209,10 +235,20 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     });
   }
 
+  get #vacancies(): number {
+    return (this.maxConnections ?? Infinity) - this.#connections;
+  }
+
   #onCarrier(carrier: StreamCarrier): void {
-    if (this.#connections >= (this.maxConnections ?? Infinity)) return this.#drop(carrier);
-    const { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay } =
-      this.#options;
+    if (this.#vacancies <= 0) return this.#drop(carrier);
+    const {
+      allowHalfOpen,
+      highWaterMark,
+      noDelay,
+      keepAlive,
+      keepAliveInitialDelay,
+      pauseOnConnect,
+    } = this.socketOptions;
     const options = { allowHalfOpen, highWaterMark, noDelay, keepAlive, keepAliveInitialDelay };
     const socket = new Socket(options);
     socket.server = this;
@@ -220,14 +256,16 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     this.#unreleased++;
     socket.adopt(carrier, (released) => {
       this.#connections--;
+      this.acceptor?.onVacancy();
       void released.then(() => {
         this.#unreleased--;
         this.#emitCloseIfDrained();
       });
     });
-    if (this.#options.pauseOnConnect) socket.pause();
+    if (pauseOnConnect) socket.pause();
     else carrier.resume();
     this.emit('connection', socket);
+    if (serverSockets.hasSubscribers) serverSockets.publish({ socket });
   }
 
   /** Stops accepting. 'close' follows when the last connection has closed. */
@@ -255,7 +293,11 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
   #emitCloseIfDrained(): void {
     if (!this.#owesClose || this.#unreleased > 0) return;
     this.#owesClose = false;
-    void this.#portSettled.then(() => nextTick(() => this.emit('close')));
+    void this.#portSettled.then(() => {
+      // On a shared port, handshakes that were under way may have brought more clients.
+      if (this.#unreleased > 0 && this.#attempt === undefined) this.#owesClose = true;
+      else nextTick(() => this.emit('close'));
+    });
   }
 
   /** @internal With `captureRejections`, a 'connection' listener that rejects ends only its socket. */

@@ -1,4 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
+import { channel } from 'node:diagnostics_channel';
 import type { EventEmitter } from 'node:events';
 import { isIP, type SocketConnectOpts } from 'node:net';
 import { addAbortSignal, Duplex } from 'node:stream';
@@ -15,6 +16,8 @@ import { noteFallback } from '../core/diagnostics';
 import { formatHostPort } from '../core/format';
 import { clearTimeout, nextTick, setImmediate, setTimeout } from '../core/realm';
 import { errorField, inspectAsJson, type Summary } from '../core/summary';
+import { undestroy } from '../internals/stream';
+import { completeWrapper } from '../internals/wrapper';
 import { dial } from '../transport/dial';
 import type { PathOptions, Protocol } from '../transport/protocol';
 import { reusingThis } from './callable';
@@ -28,6 +31,7 @@ import {
   checkRdmaOptions,
   checkTimeout,
   type ConnectOptions,
+  type KeepAliveOptions,
   type RdmaSettings,
   readOverloads,
   refuseObjectMode,
@@ -36,7 +40,6 @@ import {
   type SocketOptions,
 } from './options';
 import { type SocketStats, statsOf } from './stats';
-import { completeWrapper } from './wrapped';
 
 /** A write of this size or more costs a 'drain', even if it went out at once. */
 const WRITABLE_HIGH_WATER_MARK = 128 << 10;
@@ -49,6 +52,8 @@ interface Step {
   done: Done;
   scope: AsyncResource | undefined;
 }
+
+const clientSockets = channel('net.client.socket');
 
 const Stream: typeof Duplex = reusingThis(Duplex);
 
@@ -226,6 +231,7 @@ export class Socket extends Stream {
       const message = `localAddress must be an IP address, but is '${localAddress}'.`;
       throw codedError('ERR_INVALID_IP_ADDRESS', message, TypeError);
     }
+    const port = checkPort(options.port);
     const attempted: string[] = [];
     const protocol = this.protocolFor(
       checkRdmaOptions(options, { ...this.#settings, ...this.#path }),
@@ -233,7 +239,7 @@ export class Socket extends Stream {
     const dialling = new AbortController();
     const destination = {
       host,
-      port: checkPort(options.port),
+      port,
       localAddress,
       localPort: optionalInteger('localPort', options.localPort || undefined, 0, 65535),
       family: options.family,
@@ -242,7 +248,12 @@ export class Socket extends Stream {
       blockList: options.blockList ?? this.#blockList,
       attemptTimeout: checkAttemptTimeout(options),
       signal: dialling.signal,
-      onAttempt: (address: string) => attempted.push(`${address}:${options.port}`),
+      onAttempt: (address: string) => {
+        attempted.push(`${address}:${port}`);
+        nextTick(() => this.emit('connectionAttempt', address, port, isIP(address)));
+      },
+      onAttemptFailed: (address: string, error: Error) =>
+        nextTick(() => this.emit('connectionAttemptFailed', address, port, isIP(address), error)),
       onLookup: (error: Error | null, address?: string, family?: number) =>
         nextTick(() => this.emit('lookup', error, address, family, host)),
     };
@@ -250,6 +261,7 @@ export class Socket extends Stream {
     if (this.#signal?.aborted) return this;
     if (this.destroyed) this.#revive();
 
+    this.announce();
     this.#tune(options);
     if (onConnect) this.once('connect', onConnect);
     this.connecting = true;
@@ -272,9 +284,14 @@ export class Socket extends Stream {
     return streamProtocol(settings);
   }
 
-  /** `node:net` lets a closed socket connect again, by this method of every stream. */
+  /** @internal Tracers learn of a socket this way. */
+  protected announce(): void {
+    if (clientSockets.hasSubscribers) clientSockets.publish({ socket: this });
+  }
+
+  /** `node:net` lets a closed socket connect again. */
   #revive(): void {
-    (this as unknown as { _undestroy(): void })._undestroy();
+    undestroy(this);
     this.#carrier = undefined;
     this.bytesRead = this.#written = 0;
     this.#resets = false;
@@ -338,8 +355,7 @@ export class Socket extends Stream {
   override resume(): this {
     if (this.#memory !== undefined) this.#open?.resume();
     // A wrapper pauses it, listens and resumes. Looking for one slows Node's callbacks, so it is rare.
-    if (this.listenerCount('data') > this.#readersAtPause)
-      completeWrapper(this, () => this.#carrier);
+    if (this.listenerCount('data') > this.#readersAtPause) completeWrapper(this);
     return super.resume();
   }
 
@@ -374,7 +390,12 @@ export class Socket extends Stream {
   }
 
   /** Over RDMA, it probes every `initialDelay` milliseconds: at least 1,000, by default 5,000. */
-  setKeepAlive(enable = false, initialDelay = 0): this {
+  setKeepAlive(enable?: boolean, initialDelay?: number, interval?: number, count?: number): this;
+  /** `interval` and `count` are TCP's, and are ignored. */
+  setKeepAlive(options: KeepAliveOptions): this;
+  setKeepAlive(enable: boolean | KeepAliveOptions = false, initialDelay = 0): this {
+    if (typeof enable === 'object' && enable !== null)
+      return this.setKeepAlive(Boolean(enable.enable), enable.initialDelay);
     const delay = Math.min(Math.max(Math.trunc(initialDelay) || 0, 0), MAX_KEEP_ALIVE_MS);
     this.#keepAlive = [Boolean(enable), delay || this.#keepAlive[1]];
     this.#open?.setKeepAlive(...this.#keepAlive);
@@ -522,6 +543,16 @@ function neverConnectedError(): Error {
 
 function closedError(): Error {
   return codedError('ERR_SOCKET_CLOSED', 'The socket is closed.');
+}
+
+/** @internal Node checks TLS options only once it has the socket, which is dialling by then. */
+export function secureOrDestroy<T>(socket: Socket, secure: () => T): T {
+  try {
+    return secure();
+  } catch (error) {
+    socket.destroy();
+    throw error;
+  }
 }
 
 export function connect(options: ConnectOptions, onConnect?: () => void): Socket;

@@ -18,7 +18,6 @@ export interface WireOwner {
 export interface StreamWire {
   /** Whether a peer says that it has ended. If not, its disconnection is the end of the stream. */
   readonly announcesEnd: boolean;
-  readonly sendBufferSize: number;
   /** Connects or accepts. */
   shakeHands(signal: AbortSignal | undefined): Promise<void>;
 
@@ -29,6 +28,8 @@ export interface StreamWire {
   take(into: Uint8Array): number;
   /** Offers the peer the room that reading has made. */
   grant(): void;
+  /** Makes room for the peer although the program is not reading, as a kernel's buffer would. */
+  spill?(): void;
 
   /** The bytes of the message that is not yet posted. */
   readonly gathered: number;

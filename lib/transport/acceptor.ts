@@ -9,12 +9,15 @@ import {
   listDevices,
   listen,
   type Listener,
-  type RdmaError,
+  RdmaError,
 } from '..';
 import { announceListening, hasPrimary, onDisconnect } from '../core/cluster';
 import { retryFreePort } from '../core/free-port';
 import { addressInfo } from '../core/ip';
-import { nextTick } from '../core/realm';
+import { plainTcp } from '../core/plain-tcp';
+import { nextTick, now } from '../core/realm';
+import { sleep } from '../core/waiting';
+import { onCloseCall } from '../internals/server';
 import { portsClosed, whileClosing } from './changing-ports';
 import { abandon, clientsChoice, isOutOfRoom, USE_TCP } from './fallback';
 import { screenForIwarp } from './iwarp-guard';
@@ -27,13 +30,17 @@ export interface AcceptorOptions {
   ipv6Only?: boolean;
   /** With the other threads that listen there. */
   shared?: boolean;
-  /** With the other workers, if this is one of a cluster. */
+  /** With the other workers of a cluster, whose primary listens for them. */
   cluster?: boolean;
 }
 
 export interface AcceptorOwner<T> {
   /** Asked before the client has cost a queue pair. */
   admits(remote: AddressInfo): boolean;
+  /** How many more clients it could serve. On a shared port, further ones go to the other servers. */
+  vacancies(): number;
+  /** Whether a cluster's clients wait while every worker is full. If not, one must refuse them. */
+  readonly makesClientsWait: boolean;
   onCarrier(carrier: T): void;
   onRequestError(error: Error, remote: AddressInfo): void;
   /** The TCP server could not accept a client, and goes on listening. */
@@ -46,6 +53,8 @@ export interface AcceptorOwner<T> {
 
 /** TCP makes a client beyond the backlog wait, and the connection manager can only refuse it. */
 const MIN_PENDING = 4096;
+/** How long a server that leaves a shared port goes on with the handshakes that it has begun. */
+const LEAVING_MS = 5000;
 /** How many clients that were sent to TCP are remembered until they come. */
 const MAX_REDIRECTED = 1024;
 
@@ -57,7 +66,12 @@ export class Acceptor<T extends Carrier> {
   readonly #owner: AcceptorOwner<T>;
   #rdma: Listener | undefined;
   #tcp: TcpServer | undefined;
-  #closed = false;
+  #closing: Promise<void> | undefined;
+  /** False once it gives its owner no more clients. */
+  #delivers = true;
+  /** The clients between the listener and the owner. */
+  #handshakes = 0;
+  #hasStarted = false;
   #unwatchCluster: (() => void) | undefined;
   /** Why a client is on TCP, unless it was sent there. */
   #usualReason: RdmaError | undefined;
@@ -69,24 +83,32 @@ export class Acceptor<T extends Carrier> {
     protocol: Protocol<T>,
     owner: AcceptorOwner<T>,
   ): Promise<Acceptor<T>> {
-    await portsClosed();
-    const named = options.host !== undefined && isIP(options.host) === 0;
-    const host = named ? (await lookup(options.host!)).address : options.host;
-    const cluster = options.cluster === true && hasPrimary();
-    const shared = options.shared === true && !cluster;
-    const listen = async (): Promise<Acceptor<T>> => {
-      const acceptor = new Acceptor({ ...options, host, cluster, shared }, protocol, owner);
-      try {
-        await acceptor.#listen();
-        return acceptor;
-      } catch (error) {
-        await acceptor.close();
-        throw error;
-      }
-    };
-    return retryFreePort(options.port, 'EADDRINUSE', listen).catch((cause: Error) => {
-      throw protocol.explain('listen', cause, { address: host ?? '::', port: options.port });
-    });
+    const { cluster = false } = options;
+    const stop = new AbortController();
+    const message = 'The cluster worker was disconnected before it had begun to listen.';
+    const unwatch = cluster ? onDisconnect(() => stop.abort()) : undefined;
+    try {
+      await portsClosed();
+      const named = options.host !== undefined && isIP(options.host) === 0;
+      const host = named ? (await lookup(options.host!)).address : options.host;
+      const where = { ...options, host, cluster, shared: options.shared === true && !cluster };
+      const listen = async (): Promise<Acceptor<T>> => {
+        const acceptor = new Acceptor(where, protocol, owner);
+        try {
+          await acceptor.#listen(stop.signal);
+          return acceptor;
+        } catch (error) {
+          await acceptor.close();
+          throw error;
+        }
+      };
+      return await retryFreePort(options.port, 'EADDRINUSE', listen).catch((cause: Error) => {
+        if (cluster && !hasPrimary()) throw new RdmaError('ERR_RDMA_CLOSED', message);
+        throw protocol.explain('listen', cause, { address: host ?? '::', port: options.port });
+      });
+    } finally {
+      unwatch?.();
+    }
   }
 
   private constructor(options: AcceptorOptions, protocol: Protocol<T>, owner: AcceptorOwner<T>) {
@@ -95,7 +117,16 @@ export class Acceptor<T extends Carrier> {
     this.#owner = owner;
   }
 
-  async #listen(): Promise<void> {
+  /** Why the server does not listen by RDMA, or undefined if it does. */
+  get fallbackReason(): RdmaError | undefined {
+    return this.#rdma === undefined ? this.#usualReason : undefined;
+  }
+
+  get listensByTcp(): boolean {
+    return this.#tcp !== undefined;
+  }
+
+  async #listen(signal: AbortSignal): Promise<void> {
     const { host, port, backlog, shared, cluster } = this.#options;
     const { fallback, queuePair, timeout, path } = this.#protocol;
     try {
@@ -110,6 +141,7 @@ export class Acceptor<T extends Carrier> {
         cluster,
         rejectionData: (error, { remoteAddress }) => this.#redirect(error, remoteAddress),
         timeout,
+        signal,
         ...path,
       });
       this.address = this.#rdma.address();
@@ -119,21 +151,29 @@ export class Acceptor<T extends Carrier> {
       if (!noRdmaHere || fallback === undefined) throw error;
       this.#usualReason = error as RdmaError;
     }
-    if (fallback !== undefined) await this.#listenByTcp();
+    // Node never answers a worker that listens after its disconnection.
+    signal.throwIfAborted();
+    if (fallback !== undefined) await this.#listenByTcp(signal);
+    signal.throwIfAborted();
     if (cluster && this.#tcp === undefined && hasPrimary()) announceListening(this.address);
   }
 
-  async #listenByTcp(): Promise<void> {
+  async #listenByTcp(signal: AbortSignal): Promise<void> {
     const { host, backlog, ipv6Only, shared, cluster } = this.#options;
     const port = this.#rdma ? this.address.port : this.#options.port;
-    const server = createServer({ allowHalfOpen: true }, (socket) =>
-      screenForIwarp(socket, () => this.#offer(socket)),
-    );
+    const server = createServer({ allowHalfOpen: true }, (socket) => {
+      this.#handshakes++;
+      screenForIwarp(socket, (isTcp) => {
+        this.#handshakes--;
+        if (isTcp) this.#offer(socket);
+      });
+    });
+    // A worker's TCP server that is at this limit gives its client back to the primary.
+    const limit = (): number => (this.#owner.makesClientsWait && !this.#hasRoom() ? -1 : Infinity);
+    if (cluster) Object.defineProperty(server, 'maxConnections', { get: limit });
     try {
-      await once(
-        server.listen({ host, port, backlog, ipv6Only, exclusive: !cluster, reusePort: shared }),
-        'listening',
-      );
+      const where = { host, port, backlog, ipv6Only, exclusive: !cluster, reusePort: shared };
+      await once(server.listen({ ...plainTcp, ...where }), 'listening', { signal });
     } catch (error) {
       // An iWARP listener holds the TCP port itself. Before Node 22.12, so does the first thread.
       const taken = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
@@ -144,7 +184,17 @@ export class Acceptor<T extends Carrier> {
     this.#tcp = server.on('error', (error) => this.#owner.onAcceptError(error));
     this.address ??= server.address() as AddressInfo;
     // A worker that is told to disconnect first closes its TCP servers, and waits for their clients.
-    if (cluster) onClose(server, () => this.#closed || this.#owner.onDisconnect());
+    if (cluster)
+      onCloseCall(server, () => nextTick(() => this.#closing ?? this.#owner.onDisconnect()));
+  }
+
+  #hasRoom(): boolean {
+    return this.#owner.vacancies() > this.#handshakes + (this.#rdma?.pending ?? 0);
+  }
+
+  /** The owner calls this when a client has left. */
+  onVacancy(): void {
+    this.#rdma?.share?.recheck();
   }
 
   /** Gives the rejection that sends a client to TCP, if that would help it. */
@@ -168,9 +218,14 @@ export class Acceptor<T extends Carrier> {
   /** RDMA requests wait until this is called. */
   start(): void {
     const listener = this.#rdma;
+    this.#hasStarted = true;
     if (this.#options.cluster)
       this.#unwatchCluster = onDisconnect(() => this.#owner.onDisconnect());
     if (listener === undefined) return;
+    if (listener.share !== undefined) {
+      listener.share.hasRoom = () => this.#hasRoom();
+      listener.share.makesClientsWait = this.#owner.makesClientsWait;
+    }
     listener.on('requestError', (error, { remoteAddress, remotePort }) =>
       this.#owner.onRequestError(
         this.#protocol.explain('accept', error),
@@ -182,7 +237,7 @@ export class Acceptor<T extends Carrier> {
     };
     serve().catch((error: Error) => {
       nextTick(() => {
-        if (!this.#closed)
+        if (this.#closing === undefined)
           this.#owner.onFailure(this.#protocol.explain('listen', error, this.address));
       });
     });
@@ -191,17 +246,21 @@ export class Acceptor<T extends Carrier> {
   /** Each outcome is handed over on a tick, so that a listener's exception is no rejection. */
   async #accept(conn: Connection): Promise<void> {
     const remote = addressInfo(conn.remoteAddress, conn.remotePort);
+    this.#handshakes++;
     const report = await this.#protocol.overRdma(conn).then(
       (carrier) => {
         this.#redirected.delete(remote.address);
-        return () => (this.#closed ? void carrier.reset() : this.#owner.onCarrier(carrier));
+        return () => (this.#delivers ? this.#owner.onCarrier(carrier) : void carrier.reset());
       },
       async (error: Error) => {
         await abandon(conn, this.#redirect(error, remote.address));
         return () => this.#owner.onRequestError(this.#protocol.explain('accept', error), remote);
       },
     );
-    nextTick(report);
+    nextTick(() => {
+      this.#handshakes--;
+      report();
+    });
   }
 
   #offer(socket: TcpSocket): void {
@@ -210,7 +269,7 @@ export class Acceptor<T extends Carrier> {
       socket,
       redirected ?? (this.#usualReason ??= clientsChoice()),
     );
-    if (!this.#closed && this.#owner.admits(carrier.remote)) {
+    if (this.#delivers && this.#owner.admits(carrier.remote)) {
       this.#owner.onCarrier(carrier);
     } else {
       void carrier.close();
@@ -225,20 +284,24 @@ export class Acceptor<T extends Carrier> {
   }
 
   /** Settles when the port is free. */
-  async close(): Promise<void> {
-    this.#closed = true;
+  close(): Promise<void> {
+    return (this.#closing ??= whileClosing(this.#close()));
+  }
+
+  async #close(): Promise<void> {
+    const isShared = this.#hasStarted && (this.#options.cluster || this.#options.shared);
     this.#unwatchCluster?.();
     if (this.#tcp?.listening) this.#tcp.close();
-    if (this.#rdma !== undefined) await whileClosing(this.#rdma.close());
+    if (isShared) await this.#leave();
+    this.#delivers = false;
+    await this.#rdma?.close();
   }
-}
 
-/** The event 'close' comes only when its last client has gone. */
-function onClose(server: TcpServer, callback: () => unknown): void {
-  const close = server.close.bind(server);
-  server.close = (onClosed) => {
-    close(onClosed);
-    callback();
-    return server;
-  };
+  /** The port stays open for the other servers, so a client that this one has taken must not fail. */
+  async #leave(): Promise<void> {
+    const listener = this.#rdma;
+    const deadline = now() + LEAVING_MS;
+    listener?.share?.leave();
+    while (this.#handshakes + (listener?.pending ?? 0) > 0 && now() < deadline) await sleep(5);
+  }
 }

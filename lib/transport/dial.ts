@@ -7,6 +7,7 @@ import { type Connection, listDevices, type QueuePairChoice, RdmaError, resolve 
 import { codedError } from '../core/arguments';
 import { dialEach, mostTelling } from '../core/dial';
 import { familyOf, meansThisMachine, outwardAddresses, withoutZone } from '../core/ip';
+import { plainTcp } from '../core/plain-tcp';
 import { abortable } from '../core/waiting';
 import { portsOpened } from './changing-ports';
 import { abandon, isOutOfRoom, loopbackReason, serverWasFull } from './fallback';
@@ -26,6 +27,8 @@ export interface DialOptions {
   blockList?: BlockList;
   attemptTimeout?: number;
   onAttempt?(address: string): void;
+  /** The address has failed by every transport that may be tried. */
+  onAttemptFailed?(address: string, error: Error): void;
   onLookup?(error: Error | null, address?: string, family?: number): void;
 }
 
@@ -171,7 +174,7 @@ async function overTcp<T extends Carrier>(
   const ignore = (): void => {};
   const { typeOfService } = protocol.path;
   const ends = { host, port, localAddress, localPort, typeOfService };
-  const socket = connectTcp({ ...ends, allowHalfOpen: true });
+  const socket = connectTcp({ ...ends, ...plainTcp, allowHalfOpen: true });
   try {
     await once(socket, 'connect', { signal });
     socket.on('error', ignore);
@@ -207,6 +210,14 @@ export async function dial<T extends Carrier>(to: DialOptions, protocol: Protoco
     } catch (thrown) {
       const error = thrown as Error;
       failures.set(error, { address, allowsNext: usesTcp || allowsNextAttempt(error, device) });
+      const isLast = protocol.fallback === undefined || round === 1 || !allowsNext(error);
+      if (isLast && !signal.aborted) {
+        const telling = allowsNext(error) && earlier ? mostTelling([earlier, error]) : error;
+        to.onAttemptFailed?.(
+          address,
+          protocol.explain('connect', telling, { address, port: to.port }),
+        );
+      }
       throw error;
     }
   };

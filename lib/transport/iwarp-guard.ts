@@ -39,22 +39,23 @@ const REJECTION = Buffer.concat([
 const FIRST_BYTES_WAIT_MS = 250;
 const HANG_UP_WAIT_MS = 10_000;
 
-/** Calls `serve` for a new TCP connection, unless it is from an iWARP client, which is rejected. */
-export function screenForIwarp(socket: Socket, serve: (socket: Socket) => void): void {
-  if (isLoopback(socket.remoteAddress ?? '')) return serve(socket);
+/** Tells `onDecided` whether a new TCP connection may be served. An iWARP client is rejected. */
+export function screenForIwarp(socket: Socket, onDecided: (mayBeServed: boolean) => void): void {
+  if (isLoopback(socket.remoteAddress ?? '')) return onDecided(true);
   const decide = (): void => {
     clearTimeout(timer);
     socket.off('readable', decide).off('close', decide);
-    if (socket.destroyed) return;
+    if (socket.destroyed) return onDecided(false);
     const head = socket.readableLength > 0 ? (socket.read(socket.readableLength) as Buffer) : null;
     if (head?.toString('latin1', 0, REQUEST_KEY.length) === REQUEST_KEY) {
       socket.setTimeout(HANG_UP_WAIT_MS, () => socket.destroy());
       socket.on('end', () => socket.destroy()).resume();
-      return void socket.unref().write(REJECTION);
+      socket.unref().write(REJECTION);
+      return onDecided(false);
     }
     // A copy, since reading may have joined chunks in Node's shared pool.
     if (head !== null) socket.unshift(Buffer.from(new Uint8Array(head).buffer));
-    serve(socket);
+    onDecided(true);
   };
   // The immediate lets bytes that came while the event loop was busy be read first.
   const onSilence = (): void => {

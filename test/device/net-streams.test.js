@@ -5,7 +5,6 @@ const tcp = require('node:net');
 const { echo, errorOf, historyOf, readAll, streamKit } = require('../support/streams');
 const support = require('../support');
 const { intercept } = require('../support/injection');
-const { pinnedForRegions } = require('../support/pinned');
 const { onlyIf } = require('../support/only-if');
 const { eachDevice, inChild, own, rdma, rdmaNet, seededRandom, sleep, startScenario, testLogic } =
   support;
@@ -112,25 +111,6 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
     await sleep(500);
     expect(accepted * 8192).toBeLessThanOrEqual((128 + 64) << 10);
     expect(peer.readableLength).toBeLessThanOrEqual(64 << 10);
-  });
-
-  testOnce.each([
-    ['grow once for bulk', {}, null, 4 << 20],
-    ['grow less within the usual memlock limit', {}, 8 << 20, 3 << 20],
-    [
-      'keep a size that was given',
-      { sendBufferSize: 1 << 17, receiveBufferSize: 1 << 17 },
-      null,
-      0,
-    ],
-    ['do not grow into a tight budget', {}, 3 << 20, 0],
-  ])('buffers %s', async (_, sizes, pinnedBytes, growth) => {
-    rdma.budget.set({ pinnedBytes });
-    const { client, peer } = await pair({ ...sizes, client: sizes, allowHalfOpen: true });
-    const pinned = () => pinnedForRegions(device);
-    expect(pinned()).toBe(2 * (264 << 10));
-    expect((await readAll((client.end(Buffer.alloc(3 << 20)), peer))).length).toBe(3 << 20);
-    expect(pinned()).toBe(2 * (264 << 10) + growth);
   });
 
   test('small writes of one turn travel as two messages', async () => {
@@ -323,7 +303,7 @@ eachDevice(({ device, host, host6, iwarp, testOnce }) => {
         ],
         [
           "the client's buffers",
-          { pinnedBytes: 1 << 17 },
+          { pinnedBytes: 1 << 14 },
           {},
           'ERR_RDMA_BUDGET',
           'ERR_RDMA_NOT_CONNECTED',

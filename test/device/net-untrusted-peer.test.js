@@ -4,7 +4,8 @@ const { echo, errorOf, readAll, streamKit } = require('../support/streams');
 const { eachDevice, eventually, failureOf, own, rdma, rdmaNet } = require('../support');
 
 const [GRANT, DISCONNECT, SHUTDOWN] = [0x8000_0000, 0xe000_0000, 0xe000_0002];
-const HALF = 64 << 10;
+const [RECALL, RETURN] = [0xd000_0000, 0xd800_0000];
+const HALF = 8160;
 const CREDITS = 112;
 
 function recordOf(region, { version = 1, flags = 0, credits = 32, entries = 2, ...buffer } = {}) {
@@ -76,6 +77,20 @@ eachDevice(({ host, iwarp, testOnce }) => {
     expect(region.buffer.toString('latin1', 64, 69)).toBe('pong!');
   });
 
+  test('a recalled buffer is returned, and the next data waits for a new one', async () => {
+    const { region, table, socket, send, nextWord } = await meet();
+    await send(GRANT + 32).then(nextWord);
+    await send(RECALL + 1);
+    expect(await nextWord()).toBe(RETURN + 1);
+    socket.write('later');
+    const entry = Buffer.alloc(16);
+    entry.writeBigUInt64LE(region.remote.address + 1024n);
+    entry.writeUInt32LE(region.remote.rkey, 8);
+    entry.writeUInt32LE(64, 12);
+    await send(GRANT + 32, entry, table.slice(16));
+    expect([await nextWord(), region.buffer.toString('latin1', 1024, 1029)]).toEqual([5, 'later']);
+  });
+
   const BAD_RECORDS = [
     [{ version: 2 }, /version 2/],
     [{ credits: 0 }, /no credits/],
@@ -116,7 +131,8 @@ eachDevice(({ host, iwarp, testOnce }) => {
 
   const overflowingEntry = Buffer.alloc(16, 0xff);
   testOnce.each([
-    ['a length beyond the buffer', ({ send }) => send(HALF + 1), /65537/],
+    ['a length beyond the buffer', ({ send }) => send(HALF + 1), /8161/],
+    ['a return that nobody asked for', ({ send }) => send(RETURN + 2), /not recalled/],
     ['too many credits', ({ send }) => send(GRANT + 33), /granted 33 credits/],
     ['credits taken back', ({ send }) => send(GRANT + 5), /granted 5 credits/],
     ['a reserved word', ({ send }) => send(0xa000_0000), /unknown word 0xa0000000/],
@@ -138,9 +154,9 @@ eachDevice(({ host, iwarp, testOnce }) => {
       'more data than the ring holds',
       async ({ conn, nextWord, send }) => {
         await send(GRANT + 32).then(nextWord);
-        for (let i = 0; i < 8; i++) await conn.send(Buffer.from([0, 0, 1, 0]));
+        for (let i = 0; i < 40; i++) await conn.send(Buffer.from(new Uint32Array([HALF]).buffer));
       },
-      /65536 bytes with room for 0/,
+      /8160 bytes with room for 0/,
     ],
   ])('%s ends that socket only', async (_, misbehave, fault) => {
     const peer = await meet();

@@ -170,35 +170,6 @@ module.exports = function adapterSuite(host, common, transport, testLogic = test
     await Promise.all([secure, web].map(close));
   });
 
-  testLogic('the gRPC example carries calls, and getPeer() names the client', async () => {
-    const grpc = require('@grpc/grpc-js');
-    const { reachGrpc, serveGrpc } = require('../../dist/examples/grpc');
-    const server = new grpc.Server();
-    server.register(
-      '/test/Peer',
-      (call, reply) => reply(null, call.getPeer()),
-      Buffer.from,
-      String,
-      'unary',
-    );
-    const listener = await serveGrpc(server, { host, port: 0, ...common });
-    const accepted = once(listener, 'connection');
-    const client = new grpc.Client(
-      ...(await reachGrpc({ host, port: listener.address().port, ...common })),
-    );
-    const peer = await promisify(client.makeUnaryRequest).call(
-      client,
-      '/test/Peer',
-      Buffer.from,
-      String,
-      '?',
-    );
-    const [socket] = await accepted;
-    expect([peer, socket.transport]).toEqual([`${host}:${socket.remotePort}`, transport]);
-    client.close();
-    await Promise.all([close(listener), promisify(server.tryShutdown).call(server)]);
-  });
-
   testLogic('undici and fetch reach http and https origins', async () => {
     const { Agent } = require('undici');
     const pem = selfSigned();

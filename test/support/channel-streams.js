@@ -12,6 +12,16 @@ const sinkInto = (chunks) =>
   new Writable({ write: (chunk, _, done) => done(void chunks.push(chunk)) });
 
 function streams(kit, testOnce) {
+  testOnce('a stream ends with its handler, after pipelines that have left it open', async () => {
+    async function onStream(stream) {
+      await textOf(stream);
+      for (const part of ['one ', 'two'])
+        await pipeline(Readable.from([part]), stream, { end: false });
+    }
+    const { client } = await kit.pair({ onStream });
+    expect(await textOf(client.openStream().end('?'))).toBe('one two');
+  });
+
   test('a stream carries bytes both ways, and each side ends by itself', async () => {
     async function onStream(stream, { method, headers }) {
       const hash = createHash('sha1');

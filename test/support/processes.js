@@ -19,8 +19,8 @@ function start(command, { asPeer, ...options } = {}) {
     child,
     exited,
     /** The first match in its output so far or to come. */
-    async printed(pattern) {
-      await eventually(() => pattern.test(output.stdout) || !running.has(started), 60_000);
+    async printed(pattern, timeout = 60_000) {
+      await eventually(() => pattern.test(output.stdout) || !running.has(started), timeout);
       const match = pattern.exec(output.stdout);
       if (match === null) throw new Error(`It ended without printing ${pattern}: ${output.stderr}`);
       return match;

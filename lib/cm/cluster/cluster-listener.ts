@@ -15,7 +15,7 @@ export interface Request {
 
 /** One listener of one worker. */
 export interface Member {
-  offer(request: Request): void;
+  offer(request: Request, isLastResort: boolean): void;
   onFailure(error: Error): void;
 }
 
@@ -28,6 +28,8 @@ export class ClusterListener extends Resource {
   readonly #key: string;
   readonly #members = new Set<Member>();
   readonly #free = new Set<Member>();
+  /** The members that have declined, and whether each would have clients wait for room. */
+  readonly #full = new Map<Member, boolean>();
   readonly #waiting: Request[] = [];
 
   /** Opens the port, unless another worker has. The member is not free until it says so. */
@@ -64,11 +66,16 @@ export class ClusterListener extends Resource {
   }
 
   onFree(member: Member): void {
+    this.#full.delete(member);
     if (this.#members.has(member)) this.#free.add(member);
     this.#deal();
   }
 
-  /** For a request whose worker has closed or died without taking it. */
+  onFull(member: Member, makesClientsWait: boolean): void {
+    this.#full.set(member, makesClientsWait);
+  }
+
+  /** For a request whose worker is full, or has closed or died without taking it. */
   giveBack(request: Request): void {
     if (!this.isOpen) return request.id.destroy();
     this.#waiting.unshift(request);
@@ -79,16 +86,25 @@ export class ClusterListener extends Resource {
   async leave(member: Member): Promise<void> {
     this.#members.delete(member);
     this.#free.delete(member);
+    this.#full.delete(member);
     if (this.#members.size === 0) await this.close();
+    else this.#deal();
+  }
+
+  #lastResort(): Member | undefined {
+    if (this.#full.size < this.#members.size) return undefined;
+    return [...this.#full].find(([, makesClientsWait]) => !makesClientsWait)?.[0];
   }
 
   #deal(): void {
-    while (this.isOpen && this.#free.size > 0 && this.#waiting.length > 0) {
+    while (this.isOpen && this.#waiting.length > 0) {
+      const [member = this.#lastResort()] = this.#free;
+      if (member === undefined) return;
       const request = this.#waiting.shift()!;
       if (!request.id.isOpen) continue;
-      const [member] = this.#free;
+      const isLastResort = this.#full.delete(member);
       this.#free.delete(member);
-      member.offer(request);
+      member.offer(request, isLastResort);
     }
   }
 

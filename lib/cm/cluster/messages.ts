@@ -18,8 +18,10 @@ export interface Calls {
   /** Workers that give the same host, port and index share the port, even if that is 0. */
   listen(source: number, where: Binding, index: number): AddressInfo;
   leave(source: number): void;
-  /** Also says that the last offer was taken. One that was not goes to another worker. */
-  askForMore(source: number): void;
+  /** Says that the offer `taken` was taken. One that was not goes to another worker. */
+  askForMore(source: number, taken?: number): void;
+  /** Gives the last offer back, as the worker is full. `askForMore` says that it has room again. */
+  decline(source: number, makesClientsWait: boolean): void;
   planTransition(id: number, state: number): Buffer;
   accept(id: number, handshake: NativeHandshake): void;
   reject(id: number, handshake: NativeHandshake): void;
@@ -36,9 +38,19 @@ export interface Call {
 
 export type Description = ReturnType<Addon['describeCmId']>;
 
+export interface Offer {
+  type: 'offer';
+  source: number;
+  id: number;
+  event: CmEvent;
+  description: Description;
+  /** Every worker is full, so this one must take the request, and refuse it. */
+  isLastResort: boolean;
+}
+
 export type Notice =
   | { type: 'result'; sequence: number; value?: unknown; error?: SentError }
-  | { type: 'offer'; source: number; id: number; event: CmEvent; description: Description }
+  | Offer
   | { type: 'event'; id: number; event: CmEvent }
   | { type: 'idFailed'; id: number; error: SentError }
   | { type: 'sourceFailed'; source: number; error: SentError };

@@ -34,7 +34,7 @@ export class ServedWorker implements Answers {
 
   async listen(number: number, where: Binding, index: number): Promise<AddressInfo> {
     const source: Source = {
-      offer: (request) => this.#offer(number, source, request),
+      offer: (request, isLastResort) => this.#offer(number, source, request, isLastResort),
       onFailure: (error) =>
         this.#send({ type: 'sourceFailed', source: number, error: packError(error) }),
     };
@@ -53,11 +53,19 @@ export class ServedWorker implements Answers {
     await left;
   }
 
-  askForMore(number: number): void {
+  askForMore(number: number, taken?: number): void {
     const source = this.#sources.get(number);
-    if (source === undefined) return;
+    // A worker's news that it has room can cross an offer, which it will answer too.
+    if (source === undefined || source.offered?.[0] !== taken) return;
     source.offered = undefined;
     source.listener!.onFree(source);
+  }
+
+  decline(number: number, makesClientsWait: boolean): void {
+    const source = this.#sources.get(number);
+    if (source === undefined) return;
+    source.listener!.onFull(source, makesClientsWait);
+    this.#withdrawOffer(source);
   }
 
   planTransition(number: number, state: number): Promise<Buffer> {
@@ -112,10 +120,14 @@ export class ServedWorker implements Answers {
   ): Promise<T> {
     const id = this.#ids.get(number);
     if (!id?.isOpen) throw failedCall(syscall, errno.ECONNRESET);
-    return id.serially(() => call(id.handle, id));
+    return id.serially(() => {
+      // A dead worker's queue pair number may by now be that of another worker's queue pair.
+      if (this.#hasEnded) throw failedCall(syscall, errno.ECONNRESET);
+      return call(id.handle, id);
+    });
   }
 
-  #offer(sourceNumber: number, source: Source, request: Request): void {
+  #offer(sourceNumber: number, source: Source, request: Request, isLastResort: boolean): void {
     const { id, event } = request;
     const number = ++this.#lastNumber;
     source.offered = [number, request];
@@ -132,14 +144,22 @@ export class ServedWorker implements Answers {
         error: packError(id.failure ?? id.closedError()),
       });
     const description = native().describeCmId(id.handle);
-    this.#send({ type: 'offer', source: sourceNumber, id: number, event, description });
+    this.#send({
+      type: 'offer',
+      source: sourceNumber,
+      id: number,
+      event,
+      description,
+      isLastResort,
+    });
   }
 
-  #withdrawOffer({ offered, listener }: Source): void {
-    if (offered === undefined) return;
-    const [number, request] = offered;
+  #withdrawOffer(source: Source): void {
+    if (source.offered === undefined) return;
+    const [number, request] = source.offered;
+    source.offered = undefined;
     this.#forget(number);
-    listener!.giveBack(request);
+    source.listener!.giveBack(request);
   }
 
   #forget(number: number): CmId | undefined {

@@ -9,6 +9,7 @@ import { Resource } from '../../core/resource';
 import { abortable, Deferred } from '../../core/waiting';
 import type { BindOptions } from '../bind';
 import { CmId, type IdCalls, type RequestSource } from '../cm-id';
+import { PortShare } from '../port-share';
 import {
   type Binding,
   type Call,
@@ -16,6 +17,7 @@ import {
   converse,
   type Description,
   type Notice,
+  type Offer,
   unpackError,
 } from './messages';
 
@@ -82,11 +84,9 @@ class Primary extends Resource {
       if (notice.error) answer.reject(unpackError(notice.error));
       else answer.resolve(notice.value);
     } else if (notice.type === 'offer') {
-      // The offer to a source that is closing goes to another worker when that has left.
       const source = this.sources.get(notice.source);
-      if (!source?.isOpen) return;
+      if (!source?.takes(notice)) return;
       this.#descriptions.set(notice.id, notice.description);
-      source.askForMore();
       source.onRequest(notice.event, new CmId(this, notice.id, 'request'));
     } else if (notice.type === 'sourceFailed') {
       this.sources.get(notice.source)?.destroy(unpackError(notice.error));
@@ -122,12 +122,17 @@ function lostError(): RdmaError {
 class ClusterSource extends Resource implements RequestSource {
   onRequest: (event: CmEvent, child: CmId) => void = (_, child) => child.destroy();
   localAddress!: AddressInfo;
+  readonly share = new PortShare(
+    () => this.askForMore(),
+    () => void (this.#left = this.#primary.ask('leave', this.#number).catch(ignore)),
+  );
 
   readonly #primary: Primary;
   readonly #number = ++lastSource;
   readonly #where: Binding;
   /** Tells apart this worker's listeners of one host and port, as for port 0. */
   #index = 0;
+  #left: Promise<void> | undefined;
 
   constructor(primary: Primary, where: Binding) {
     super('cluster port', [primary]);
@@ -146,12 +151,22 @@ class ClusterSource extends Resource implements RequestSource {
     );
   }
 
-  askForMore(): void {
-    this.#primary.ask('askForMore', this.#number).catch(ignore);
+  askForMore(taken?: number): void {
+    this.#primary.ask('askForMore', this.#number, taken).catch(ignore);
+  }
+
+  /** Answers the offer. One to a source that is leaving goes to another worker when that has left. */
+  takes({ id, isLastResort }: Offer): boolean {
+    if (!this.isOpen || this.share.hasLeft) return false;
+    const takes = isLastResort || !this.share.isFull();
+    if (takes) this.askForMore(id);
+    else this.#primary.ask('decline', this.#number, this.share.makesClientsWait).catch(ignore);
+    return takes;
   }
 
   protected override async release(): Promise<void> {
-    await this.#primary.ask('leave', this.#number).catch(ignore);
+    this.share.leave();
+    await this.#left;
     this.#primary.sources.delete(this.#number);
   }
 }

@@ -7,6 +7,7 @@ import {
   RemoteRegion,
   Status,
 } from '../..';
+import { FIRST_BYTES } from './growth';
 import { ENTRY_BYTES, viewOf, writeEntry } from './protocol';
 
 export const QUEUE_DEPTH = 127;
@@ -19,7 +20,7 @@ const [DATA_LIMIT, GRANT_LIMIT] = [MAX_IN_FLIGHT - 12, MAX_IN_FLIGHT - 2];
 const WORD_BYTES = 4;
 const SLOT_BYTES = 32;
 const RECEIVED_WORDS_AT = MAX_IN_FLIGHT * SLOT_BYTES;
-const DATA_AT = 4096;
+const DATA_AT = 2560;
 
 /** The id of a write whose completion says nothing, since its word is still to follow. */
 const FIRST_HALF = 0xffff_ffff;
@@ -53,8 +54,8 @@ export class Messages {
   /** iWARP lets the accepting side send only once it has received. siw can fail otherwise. */
   #mustListenFirst: boolean;
 
-  static allocate(pd: ProtectionDomain, dataBytes: number): Promise<MemoryRegion> {
-    return pd.allocateAsync(DATA_AT + dataBytes);
+  static allocate(pd: ProtectionDomain, dataBytes: number | undefined): Promise<MemoryRegion> {
+    return pd.allocateAsync(dataBytes === undefined ? FIRST_BYTES : DATA_AT + dataBytes);
   }
 
   constructor(conn: Connection, memory: MemoryRegion, listener: MessageListener) {

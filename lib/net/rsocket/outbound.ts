@@ -1,6 +1,6 @@
-import type { RemoteRegion } from '../..';
+import type { MemoryRegion, RemoteRegion } from '../..';
 import { Gatherer } from '../gatherer';
-import type { Growth } from './growth';
+import type { Growth, RingOwner } from './growth';
 import {
   type ConnectionRecord,
   ENTRY_BYTES,
@@ -9,6 +9,7 @@ import {
   protocolError,
   readEntry,
   SEQUENCE_MASK,
+  Shrink,
   wordOf,
 } from './protocol';
 import type { Messages } from './messages';
@@ -20,24 +21,34 @@ const MAX_SPARE_CREDITS = 8;
  * It takes only what the peer has room and credit for, so nothing that it has taken waits for the
  * peer's program.
  */
-export class Outbound extends Gatherer {
+export class Outbound extends Gatherer implements RingOwner {
   readonly #messages: Messages;
   readonly #table: DataView;
   readonly #tableWords: Int32Array;
   readonly #mostCredits: number;
   /** librdmacm grants all its receives, and leaves none for words that take no credit. */
   readonly #spareCredits: number;
-  readonly #growth: Growth;
+  readonly #growth: Growth | undefined;
   #credits: number;
   #sequence = 0;
   #target: RemoteRegion;
   #targetUsed = 0;
   #nextEntryAt = ENTRY_BYTES;
+  #targetsTaken = 1;
+  /** How many offers the peer had made when it recalled them. */
+  #recalled: number | undefined;
+  /** The ring for the next message. */
+  #nextRing = this.ring;
 
   /** `table` is the local one, into which the peer writes the buffers that it offers. */
-  constructor(messages: Messages, growth: Growth, table: DataView, peer: ConnectionRecord) {
+  constructor(
+    messages: Messages,
+    growthOf: (owner: RingOwner) => Growth | undefined,
+    table: DataView,
+    peer: ConnectionRecord,
+  ) {
     super(messages.data);
-    this.#growth = growth;
+    this.#growth = growthOf(this);
     this.#messages = messages;
     this.#table = table;
     this.#tableWords = new Int32Array(table.buffer, table.byteOffset, table.byteLength / 4);
@@ -65,10 +76,42 @@ export class Outbound extends Gatherer {
     this.#targetUsed += length;
     this.#sequence = (this.#sequence + 1) & SEQUENCE_MASK;
     this.#credits--;
-    // What is in flight from the old ring only makes the new one look fuller than it is.
-    const grown = this.#growth.after(length);
-    if (grown !== undefined) [this.ring, this.start] = [grown, 0];
+    this.#growth?.count(length);
+    this.#changeRing();
     return true;
+  }
+
+  useRing(ring: MemoryRegion | undefined): void {
+    this.#nextRing = ring ?? this.#messages.data;
+    this.#changeRing();
+  }
+
+  /** What is in flight from the old ring only makes the new one look fuller than it is. */
+  #changeRing(): void {
+    if (this.ring === this.#nextRing || this.gathered > 0) return;
+    if (!this.busy || this.#nextRing.length > this.ring.length)
+      [this.ring, this.start] = [this.#nextRing, 0];
+  }
+
+  letGo(ring: MemoryRegion): boolean {
+    this.#changeRing();
+    return !this.busy && this.ring !== ring;
+  }
+
+  onRecall(offers: number): void {
+    this.#recalled = offers;
+  }
+
+  /** Gives up the buffers that the peer has recalled, once no gathered message needs one. */
+  answerRecall(): void {
+    const offers = this.#recalled;
+    if (offers === undefined || this.gathered > 0 || !this.#messages.hasRoomForGrant) return;
+    this.#recalled = undefined;
+    const untaken = (offers - this.#targetsTaken) & SEQUENCE_MASK;
+    for (let left = untaken <= 2 ? untaken : 0; left > 0; left--) this.#takeNextTarget();
+    // A sender that has gone on to a later offer has filled the recalled ones.
+    if (offers === (this.#targetsTaken & SEQUENCE_MASK)) this.#targetUsed = this.#target.length;
+    this.#messages.sendWord(wordOf(Kind.MAPPING, Shrink.RETURN | offers));
   }
 
   protected peerRoom(): number {
@@ -86,6 +129,7 @@ export class Outbound extends Gatherer {
     if (Atomics.load(this.#tableWords, (at + ENTRY_LENGTH_AT) / 4) === 0) return;
     this.#target = readEntry(this.#table, at, true);
     this.#targetUsed = 0;
+    this.#targetsTaken++;
     this.#table.setUint32(at + ENTRY_LENGTH_AT, 0);
     this.#nextEntryAt = (at + ENTRY_BYTES) % this.#table.byteLength;
   }

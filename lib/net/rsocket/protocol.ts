@@ -8,6 +8,13 @@ import { RdmaError, RemoteRegion } from '../..';
 export const Kind = { DATA: 0, GRANT: 4, MAPPING: 6, CONTROL: 7 } as const;
 export const Control = { DISCONNECT: 0, KEEP_ALIVE: 1, SHUTDOWN: 2 } as const;
 
+/**
+ * Two words of node-rdma's own, with which an idle socket gives up a large ring. A receiver recalls
+ * the buffers that it has offered, and the sender returns them. Both words are of the kind MAPPING,
+ * which librdmacm ignores, and end with the number of offers so far, modulo 2^16.
+ */
+export const Shrink = { RECALL: 0x1000_0000, RETURN: 0x1800_0000 } as const;
+
 const VALUE_BITS = 29;
 
 export const wordOf = (kind: number, value: number): number => ((kind << VALUE_BITS) | value) >>> 0;

@@ -1,8 +1,8 @@
-import type { Connection, MemoryRegion, QueuePairOptions, RemoteRegion } from '../..';
+import type { Access, Connection, MemoryRegion, QueuePairOptions, RemoteRegion } from '../..';
 import type { RdmaSettings } from '../options';
 import type { Ending, OpenWire, StreamWire, WireOwner } from '../wire';
-import { Growth } from './growth';
-import { Inbound } from './inbound';
+import { Growth, type RingOwner } from './growth';
+import { Inbound, WRITABLE } from './inbound';
 import { type MessageListener, Messages, QUEUE_DEPTH } from './messages';
 import { Outbound } from './outbound';
 import {
@@ -12,6 +12,8 @@ import {
   Kind,
   kindOf,
   protocolError,
+  SEQUENCE_MASK,
+  Shrink,
   valueOf,
   wordOf,
 } from './protocol';
@@ -28,7 +30,7 @@ export class RsocketWire implements StreamWire, MessageListener {
   readonly #owner: WireOwner;
   readonly #messages: Messages;
   readonly #inbound: Inbound;
-  readonly #sendGrowth: Growth;
+  readonly #settings: RdmaSettings;
   #outbound!: Outbound;
   #peerTable: RemoteRegion | undefined;
   /** A grant can arrive before the record that it adds to. */
@@ -37,26 +39,33 @@ export class RsocketWire implements StreamWire, MessageListener {
 
   /** Registers the memory, off the event loop. */
   static async prepare(conn: Connection, settings: RdmaSettings): Promise<OpenWire> {
-    const sendGrowth = new Growth(conn.pd, settings.sendBufferSize);
-    const [inbound, memory] = await Promise.all([
-      Inbound.open(conn.pd, settings.receiveBufferSize),
-      Messages.allocate(conn.pd, sendGrowth.firstBytes),
+    const memory = await Promise.all([
+      Inbound.allocate(conn.pd, settings.receiveBufferSize),
+      Messages.allocate(conn.pd, settings.sendBufferSize),
     ]);
-    return (owner) => new RsocketWire(conn, owner, inbound, sendGrowth, memory);
+    return (owner) => new RsocketWire(conn, owner, settings, memory);
   }
 
   private constructor(
     conn: Connection,
     owner: WireOwner,
-    inbound: Inbound,
-    sendGrowth: Growth,
-    memory: MemoryRegion,
+    settings: RdmaSettings,
+    [incoming, outgoing]: MemoryRegion[],
   ) {
     this.#conn = conn;
     this.#owner = owner;
-    this.#inbound = inbound;
-    this.#sendGrowth = sendGrowth;
-    this.#messages = new Messages(conn, memory, this);
+    this.#settings = settings;
+    const growthOf = this.#growthUnless(settings.receiveBufferSize, WRITABLE);
+    this.#inbound = new Inbound(incoming, growthOf, () => owner.onActivity());
+    this.#messages = new Messages(conn, outgoing, this);
+  }
+
+  #growthUnless(
+    fixedBytes: number | undefined,
+    access?: Access,
+  ): (owner: RingOwner) => Growth | undefined {
+    return (owner) =>
+      fixedBytes === undefined ? new Growth(this.#conn, owner, access) : undefined;
   }
 
   async shakeHands(signal: AbortSignal | undefined): Promise<void> {
@@ -74,13 +83,10 @@ export class RsocketWire implements StreamWire, MessageListener {
   #applyPeerRecord(): void {
     const peer = decodeRecord(this.#conn.privateData);
     this.#messages.littleEndian = peer.littleEndian;
-    this.#outbound = new Outbound(this.#messages, this.#sendGrowth, this.#inbound.table, peer);
+    const growthOf = this.#growthUnless(this.#settings.sendBufferSize);
+    this.#outbound = new Outbound(this.#messages, growthOf, this.#inbound.table, peer);
     this.#peerTable = peer.table;
     if (this.#earlyGrant !== undefined) this.#outbound.onGrant(this.#earlyGrant);
-  }
-
-  get sendBufferSize(): number {
-    return this.#sendGrowth.firstBytes;
   }
 
   get unread(): number {
@@ -97,6 +103,10 @@ export class RsocketWire implements StreamWire, MessageListener {
 
   grant(): void {
     this.#inbound.grant(this.#messages, this.#peerTable!);
+  }
+
+  spill(): void {
+    this.#inbound.spill();
   }
 
   get gathered(): number {
@@ -143,6 +153,11 @@ export class RsocketWire implements StreamWire, MessageListener {
 
   onSent(bytes: number): void {
     this.#outbound.onSent(bytes);
+    try {
+      this.#outbound.answerRecall();
+    } catch (error) {
+      this.#owner.onFault(error as Error);
+    }
     this.#owner.onSent();
   }
 
@@ -158,9 +173,16 @@ export class RsocketWire implements StreamWire, MessageListener {
       else this.#outbound.onGrant(value);
     } else if (kind === Kind.CONTROL && value === Control.SHUTDOWN) {
       this.#peerHasEnded = true;
+      this.#inbound.endOffers();
       this.#owner.onPeerEnding('shutdown');
     } else if (kind === Kind.CONTROL && value === Control.DISCONNECT) {
       this.#owner.onPeerEnding('disconnect');
+    } else if (kind === Kind.MAPPING && (value & ~SEQUENCE_MASK) === Shrink.RETURN) {
+      this.#inbound.onReturn(value & SEQUENCE_MASK);
+    } else if (kind === Kind.MAPPING && (value & ~SEQUENCE_MASK) === Shrink.RECALL) {
+      if (this.#peerTable === undefined) throw protocolError('it recalled buffers before any data');
+      this.#outbound.onRecall(value & SEQUENCE_MASK);
+      this.#outbound.answerRecall();
     } else if (kind !== Kind.MAPPING && !(kind === Kind.CONTROL && value === Control.KEEP_ALIVE)) {
       throw protocolError(`it sent the unknown word 0x${wordOf(kind, value).toString(16)}`);
     }

@@ -3,7 +3,8 @@ import type { RdmaError } from '../..';
 import { tcpBytes } from '../../core/diagnostics';
 import { addressInfo } from '../../core/ip';
 import { queueMicrotask } from '../../core/realm';
-import { readNow } from '../../transport/tcp';
+import { readNow } from '../../internals/descriptor';
+import { writeAll } from '../../internals/stream-handle';
 import type { StreamCarrier, Done, Reader } from '../carrier';
 
 /** A longer write goes in parts of this size, each of which counts as activity. */
@@ -73,21 +74,11 @@ export class TcpCarrier implements StreamCarrier {
   }
 
   write(chunks: Buffer[], done: Done): void {
-    const socket = this.#socket;
     const [part, rest] = split(chunks, PART_BYTES);
     if (rest.length > 0) return this.#writeInParts(part, rest, done);
-    let pending = true;
-    const finish: Done = (error) => {
-      if (!pending || this.#reader === undefined) return;
-      pending = false;
-      done(error);
-    };
     for (const { length } of chunks) tcpBytes.sent += length;
-    socket.cork();
-    chunks.forEach((chunk, i) => socket.write(chunk, i === chunks.length - 1 ? finish : undefined));
-    socket.uncork();
-    // The kernel has it. Waiting a tick would lose the next write to a destroy() that follows it.
-    if (socket.writableLength === 0 && socket.writable) finish();
+    // Waiting a tick for the callback would lose the next write to a destroy() that follows it.
+    writeAll(this.#socket, chunks, (error) => this.#reader !== undefined && done(error));
   }
 
   #writeInParts(part: Buffer[], rest: Buffer[], done: Done): void {

@@ -17,6 +17,7 @@ interface ClientOptions {
   host?: string;
   port?: number;
   family?: number;
+  connectTimeout?: number;
   disconnectTimeout?: number;
   tls?: object;
   path?: string;
@@ -47,8 +48,11 @@ function connectorWith(settings: RdmaOptions): ConnectorClass {
 
     connect(): Promise<Socket> {
       return new Promise((resolve) => {
-        const { host, port, family } = this.#options;
-        this.#socket = connect({ ...settings, host, port, family });
+        const { host, port, family, connectTimeout: patience } = this.#options;
+        // The client destroys the socket at its own timeout, and TCP must have its turn before that.
+        const share = settings.fallback && patience ? patience / 2 : undefined;
+        const connectTimeout = settings.connectTimeout ?? share;
+        this.#socket = connect({ ...settings, connectTimeout, host, port, family });
         resolve(this.#socket.once('error', (error) => (this.firstError = error)));
       });
     }

@@ -15,7 +15,8 @@ import { Quit } from './quit';
 
 const DEFAULT_RECEIVE_BYTES = 1 << 20;
 const DEFAULT_SEND_BYTES = 256 << 10;
-const RECEIVES = 255;
+/** Each of the server's writes takes one, and the server ends a connection that has none left. */
+const RECEIVES = 1023;
 const SENDS = 63;
 /** The rest of the send queue is for commands. */
 const MAX_WRITES_IN_FLIGHT = 48;
@@ -29,7 +30,7 @@ const MAX_QUESTIONS = 2;
 
 const QUESTION_AT = RECEIVES * COMMAND_BYTES;
 const OFFER_AT = QUESTION_AT + COMMAND_BYTES;
-const RING_AT = 12 << 10;
+const RING_AT = 36 << 10;
 
 export function queuePairFor({ spin }: RdmaSettings): QueuePairOptions {
   return { maxSendWr: SENDS, maxRecvWr: RECEIVES, spin };
@@ -96,10 +97,6 @@ export class ValkeyWire extends Gatherer implements StreamWire {
   async shakeHands(signal: AbortSignal | undefined): Promise<void> {
     await this.#conn.connect({ signal, responderResources: 1, initiatorDepth: 1 });
     this.grant();
-  }
-
-  get sendBufferSize(): number {
-    return this.ring.length;
   }
 
   get unread(): number {
