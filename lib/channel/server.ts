@@ -251,7 +251,9 @@ function addStats(totals: api.ChannelStats, more: api.ChannelStats): void {
   for (const key of Object.keys(totals) as (keyof api.ChannelStats)[]) totals[key] += more[key];
 }
 
-/** Serves the clients of `connectChannel`. */
+/**
+ * Starts a server for the clients of `connectChannel`, and resolves once the server is listening.
+ */
 export async function listenChannels(
   listenOptions: api.ListenChannelsOptions,
 ): Promise<api.ChannelServer> {

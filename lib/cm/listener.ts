@@ -48,17 +48,25 @@ import type { PortShare } from './port-share';
  * `listen` itself. `timeout` also limits each call of `admit`, and of a `queuePair` function.
  */
 export interface ListenOptions extends HandshakeOptions {
-  /** Default: every device, for both IPv4 and IPv6. */
+  /** The local address to listen on. Default: every device, for both IPv4 and IPv6. */
   host?: string;
-  /** 0 picks a free port. */
+  /** The port to listen on. 0 picks a free port. */
   port: number;
   /** The options of each connection's queue pair, or a function of the request that gives them. */
   queuePair?: QueuePairChoice;
-  /** Decides before any queue pair exists. Anything falsy rejects the request. */
+  /**
+   * Decides whether a client may connect, before any queue pair exists for it. A falsy result
+   * rejects the client.
+   */
   admit?: (request: ConnectionRequest) => boolean | Promise<boolean>;
-  /** The IP type-of-service byte of what an iWARP server sends. On RoCE the client's applies both ways. */
+  /**
+   * The IP type-of-service byte of the packets that an iWARP server sends. On RoCE the client's
+   * value applies in both directions.
+   */
   typeOfService?: number;
-  /** Requests that may wait to be taken. Further ones are rejected. Default 1024. */
+  /**
+   * How many connection requests may wait to be taken. Further clients are rejected. Default 1024.
+   */
   maxPending?: number;
   /** Threads that listen on the same host and port with this option take its requests in rotation. */
   shared?: boolean;
@@ -138,7 +146,10 @@ export class Listener extends RefCounted<ListenerEvents> implements AsyncIterabl
     return this.#pending.size;
   }
 
-  /** The next request, with its queue pair. Post receives, then `accept()` or `reject()` it. */
+  /**
+   * Waits for the next client, and resolves with its connection. Post the connection's receives,
+   * and then call `accept()` or `reject()`.
+   */
   async getRequest(waitOptions?: WaitOptions): Promise<Connection> {
     const signal = signalOf(waitOptions);
     this.assertUsable();
@@ -310,7 +321,7 @@ function tooManyPending({ remoteAddress }: ConnectionRequest, maxPending: number
 
 serveWorkers((socket) => new ServedWorker(socket));
 
-/** Listens for connections. */
+/** Listens for RDMA connections, and resolves with a listener from which you take them. */
 export async function listen(listenOptions: ListenOptions): Promise<Listener> {
   const given = options('options', listenOptions, [
     ...([

@@ -35,7 +35,7 @@ export type Connector = (
   done: (...result: [error: null, socket: net.Socket] | [error: Error, socket: null]) => void,
 ) => void;
 
-/** For the option `connect` of undici's agents, pools and clients. */
+/** Returns a function that opens this module's sockets, for the option `connect` of undici's agents, pools and clients. */
 export function connector(options: ConnectorOptions = {}): Connector {
   const settings = checkRdmaOptions(knownOptions('options', options, KEYS));
   const given = { ...options };

@@ -15,13 +15,13 @@ import { checkPath, type PathOptions } from '../transport/protocol';
 
 /** What this module adds to the options of `node:net`. */
 export interface RdmaOptions extends PathOptions {
-  /** Use TCP where RDMA cannot reach. Default: fail. */
+  /** With 'tcp', uses TCP where RDMA cannot reach. By default the connection fails there. */
   fallback?: 'tcp';
   /** Pinned bytes for outgoing data, from 4 KiB to 256 MiB. Default: from 16 KiB to 2 MiB, following the traffic. */
   sendBufferSize?: number;
   /** Pinned bytes for incoming data, from 4 KiB to 256 MiB. Default: from 16 KiB to 2 MiB, following the traffic. */
   receiveBufferSize?: number;
-  /** Milliseconds for an RDMA handshake. Default 10,000. */
+  /** How many milliseconds an RDMA handshake may take. Default: 10,000. */
   connectTimeout?: number;
   /** Microseconds to keep polling after activity before sleeping. Default 0. */
   spin?: number;
@@ -88,19 +88,19 @@ export interface ServerOptions extends RdmaOptions, TuningOptions {
 }
 
 export interface ListenOptions extends Pick<RdmaOptions, 'fallback'> {
-  /** Default: a free one. */
+  /** The port to listen on. Default: a free port. */
   port?: number | string;
-  /** Default: every address. */
+  /** The address or host name to listen on. Default: every address. */
   host?: string;
-  /** Requests that may wait to be accepted. Over RDMA it is at least 4,096. */
+  /** How many clients may wait to be accepted. Over RDMA, at least 4,096 may. */
   backlog?: number;
   /** Threads, or a cluster's workers, that listen on one port with this option take its clients in rotation. */
   reusePort?: boolean;
-  /** In a cluster's worker, listens alone. */
+  /** Makes a cluster's worker listen alone, without sharing the port. */
   exclusive?: boolean;
   /** Refuses IPv4 clients on an IPv6 wildcard. */
   ipv6Only?: boolean;
-  /** Closes the server. */
+  /** Closes the server when the signal aborts. */
   signal?: AbortSignal;
 }
 

@@ -1,7 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { channel } from 'node:diagnostics_channel';
-import type { EventEmitter } from 'node:events';
-import { isIP, type SocketConnectOpts } from 'node:net';
+import { isIP, type Server as NodeServer, type SocketConnectOpts } from 'node:net';
 import { addAbortSignal, Duplex } from 'node:stream';
 import type { AddressInfo, RdmaError } from '..';
 import {
@@ -73,7 +72,7 @@ export class Socket extends Stream {
   #carrier: StreamCarrier | undefined;
   /** The async context of its events. */
   #scope: AsyncResource | undefined;
-  #server: EventEmitter | null = null;
+  #server: NodeServer | null = null;
   #attempted: string[] = [];
   /** What the next connection asks for, or this one did. */
   #path: PathOptions;
@@ -127,11 +126,11 @@ export class Socket extends Stream {
   }
 
   /** The server that accepted it. */
-  get server(): EventEmitter | null {
+  get server(): NodeServer | null {
     return this.#server;
   }
 
-  set server(server: EventEmitter | null) {
+  set server(server: NodeServer | null) {
     this.#server = server;
   }
 
@@ -188,7 +187,7 @@ export class Socket extends Stream {
     return { ...this.#open?.local } as AddressInfo;
   }
 
-  /** Its counts. */
+  /** Returns the socket's counts of bytes and operations. */
   stats(): SocketStats {
     return statsOf(this, this.#carrier);
   }

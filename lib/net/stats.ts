@@ -4,13 +4,13 @@ import type { StreamCarrier } from './carrier';
 
 /** The counts of `Stats` are those of the RDMA connection beneath, and 0 on TCP. */
 export interface SocketStats extends Stats {
-  /** As the property of the socket. */
+  /** The same as `socket.bytesRead`. */
   bytesRead: number;
-  /** As the property of the socket. */
+  /** The same as `socket.bytesWritten`. */
   bytesWritten: number;
-  /** They have arrived, and wait for the program. */
+  /** Bytes that have arrived, and that the program has not read. */
   unreadBytes: number;
-  /** They were written, and wait for room at the peer. */
+  /** Bytes that were written, and wait for room at the peer. */
   unsentBytes: number;
 }
 

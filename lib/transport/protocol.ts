@@ -6,10 +6,14 @@ import { optionalInteger } from '../core/arguments';
 export interface PathOptions {
   /**
    * The IP type-of-service byte, which picks a RoCE network's traffic class. On RoCE the client's
-   * applies both ways, and on iWARP each side gives its own. Default: the host's.
+   * value applies in both directions, and on iWARP each side gives its own. Default: the host's
+   * setting.
    */
   typeOfService?: number;
-  /** The exponent n of a wait of 4.096 µs × 2^n before RDMA resends. Default: the route's. */
+  /**
+   * Sets the wait before RDMA resends a packet to 4.096 µs × 2^`ackTimeout`. Default: the value of
+   * the route.
+   */
   ackTimeout?: number;
 }
 

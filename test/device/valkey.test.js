@@ -1,8 +1,8 @@
 /** Against a scripted server, for what the real one never does. test/interop has that. */
 const { once } = require('node:events');
 const { connect, Connector } = require('../../dist/lib/net/valkey');
-const { eachDevice, eventually, own, patternOf, rdma } = require('../support');
 const { errorOf, historyOf, readAll, track } = require('../support/streams');
+const { eachDevice, eventually, own, patternOf, rdma, testLogic } = require('../support');
 const { onlyIf } = require('../support/only-if');
 
 function command(code, { address = 0n, length = 0, rkey = 0 } = {}) {
@@ -138,5 +138,25 @@ eachDevice(({ host, capabilities }) => {
       connector.disconnect();
       expect(await once(socket, 'close')).toEqual([false]);
     });
+
+    testLogic(
+      "with a fallback, a silent RDMA port leads to TCP within the client's own timeout",
+      async () => {
+        const { Redis } = require('ioredis');
+        const silent = own(
+          await rdma.listen({ host, port: 0, admit: () => new Promise(() => {}) }),
+        );
+        const { port } = silent.address();
+        const server = require('node:net').createServer(track).listen(port, host);
+        const client = new Redis({
+          ...{ host, port, connectTimeout: 6000, retryStrategy: null },
+          Connector: Connector.with({ fallback: 'tcp' }),
+        });
+        await once(client, 'connect');
+        expect(client.stream.transport).toBe('tcp');
+        client.on('error', () => {}).disconnect();
+        server.close();
+      },
+    );
   });
 });

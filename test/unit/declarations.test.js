@@ -26,3 +26,19 @@ test('the published declarations compile by themselves, and have no any and no i
   const internal = /\/(binding|cli|verbs\/(engine|memory|queues))\/|device\/context|quirks/;
   expect(ours.map(({ fileName }) => fileName).filter((name) => internal.test(name))).toEqual([]);
 });
+
+test("sockets, servers and agents are assignable to those of the newest Node's types", () => {
+  const program = ts.createProgram(
+    [require.resolve('../fixtures/assignable.ts'), require.resolve('newest-node-types/index.d.ts')],
+    {
+      strict: true,
+      skipLibCheck: true,
+      module: ts.ModuleKind.Node16,
+      target: ts.ScriptTarget.ES2022,
+      types: [],
+    },
+  );
+  const fixture = program.getSourceFile(require.resolve('../fixtures/assignable.ts'));
+  const faults = program.getSemanticDiagnostics(fixture);
+  expect(faults.map(({ messageText }) => ts.flattenDiagnosticMessageText(messageText))).toEqual([]);
+});

@@ -22,6 +22,18 @@ test('on the fallback, a long write that makes progress does not time out', asyn
   expect(restarts).toBeGreaterThanOrEqual(16);
 });
 
+test("setKeepAlive() takes Node 24's object, and does not mistake it for true", async () => {
+  const { client } = await streamKit(rdmaNet, '127.0.0.1', { fallback: 'tcp' }).pair();
+  const setKeepAlive = jest.spyOn(require('node:net').Socket.prototype, 'setKeepAlive');
+  client.setKeepAlive({ enable: true, initialDelay: 3000 }).setKeepAlive({ enable: false });
+  const { calls } = setKeepAlive.mock;
+  setKeepAlive.mockRestore();
+  expect(calls).toEqual([
+    [true, 3000],
+    [false, 3000],
+  ]);
+});
+
 test('servers that listen in one tick are never promised the same port', async () => {
   const { createServer } = streamKit(rdmaNet, '127.0.0.1', { fallback: 'tcp' });
   const servers = Array.from({ length: 400 }, () => createServer().listen(0));

@@ -8,7 +8,7 @@ import { connect } from './socket';
 export interface ConnectorClass {
   /** Their type for an instance has private members, and only `never` fits that. */
   new (clientOptions: unknown): never;
-  /** A connector whose sockets have these options. */
+  /** Returns a connector whose sockets have these options. */
   with(options: RdmaOptions): ConnectorClass;
 }
 

@@ -68,8 +68,8 @@ function portsOf(device: NativeDevice): PortInfo[] {
 }
 
 /**
- * The machine's RDMA devices. It never throws: the list is empty where there are none, and while
- * rdma-core cannot be loaded or asked. `openDevice` then says why.
+ * Returns the machine's RDMA devices, and never throws. The list is empty if there is no device, or
+ * if rdma-core cannot be loaded or queried. `openDevice` then says why.
  */
 export function listDevices(): DeviceInfo[] {
   return nativeDevices().map((device) => describeDevice(device, portsOf(device)));
