@@ -48,11 +48,11 @@ let HandleClass: (new () => StreamHandle) | undefined;
 /** Node does not export the class, but a TLS socket over any stream has an instance. */
 function newStreamHandle(): StreamHandle {
   if (HandleClass === undefined) {
-    const sample = new TLSSocket(new Duplex({ read() {} }) as Socket);
+    const sample = new TLSSocket(new Duplex({ read() {} }));
     HandleClass = (sample as Socket as NodeSocket)._handle!._parent!.constructor as never;
     sample.destroy();
   }
-  return new HandleClass!();
+  return new HandleClass();
 }
 
 /** Whether a TLS socket has been built on this socket's handle, which must then stay. */

@@ -37,7 +37,8 @@ async function bytesCopied(run: () => Promise<unknown>): Promise<number> {
     return ((total += count), count);
   };
   await run();
-  [bytes.set, buffers.copy] = [set, copy];
+  bytes.set = set;
+  buffers.copy = copy;
   return total;
 }
 

@@ -38,7 +38,7 @@ async function readWithStalls(socket, random) {
   return hash.digest('hex');
 }
 
-eachDevice(({ device, host, host6, iwarp, testOnce }) => {
+eachDevice(({ host, host6, iwarp, testOnce }) => {
   const { connect, createServer, pair, serve, unusedPort } = streamKit(rdmaNet, host);
 
   test.each([

@@ -171,7 +171,7 @@ module.exports = function adapterSuite(host, common, transport, testLogic = test
   });
 
   testLogic('undici and fetch reach http and https origins', async () => {
-    const { Agent } = require('undici');
+    const { Agent, fetch } = require('undici');
     const pem = selfSigned();
     const greet = (_, response) => response.end('hello');
     const servers = [http.createServer(greet), https.createServer({ key: pem, cert: pem }, greet)];

@@ -41,6 +41,9 @@ module.exports = function secureSuite(host, way, test = global.test) {
       once(server, 'secureConnection'),
       once(client, 'secureConnect'),
     ]);
+    // TCP resets a connection that closes with unread data, such as the server's session tickets.
+    await once((peer.write('.'), client), 'readable');
+    client.read();
     return { client, peer: track(peer), raw };
   }
 
@@ -81,8 +84,7 @@ module.exports = function secureSuite(host, way, test = global.test) {
   });
 
   test('under TLS, a reset destroys the socket with one error', async () => {
-    const { client, peer, raw } = await securePair();
-    await once((peer.write('after the tickets'), client), 'data');
+    const { client, raw } = await securePair();
     const history = historyOf(client.resume());
     raw.resetAndDestroy();
     expect([await history, client.errored.code]).toEqual([
