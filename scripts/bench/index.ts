@@ -11,6 +11,7 @@ import { parseArgs } from 'node:util';
 import { runInLab } from '../../lib/lab';
 import { exitWith, rdmaAddresses } from '../devices';
 import { buildHelperAddon, ROOT } from '../helper-addon';
+import { condaEnvironment } from '../prebuilds/conda';
 import { simulatorEnvironment } from '../simulator';
 import { render, type Table } from './report';
 
@@ -62,7 +63,11 @@ const BENCHMARKS: Record<string, () => string | Promise<string>> = {
   D: () => runOnDevice('beside-rstream.js'),
   E: () => runOnDevice('beside-cmtime.js'),
   F: () => runSimulated([...argumentsFor('channel-calls.js'), buildHelperAddon(STAND_IN)]),
-  G: () => runOnDevice('channel-bulk.js'),
+  G() {
+    // Debian 12's UCX 1.13 times out on rxe.
+    process.env.RDMA_BENCH_UCX = join(condaEnvironment(['ucx=1.22']), 'bin/ucx_perftest');
+    return runOnDevice('channel-bulk.js');
+  },
   H: () => runSimulated(argumentsFor('stream-calls.js')),
   I: () => runSimulated(argumentsFor('connection-costs.js')),
   J: () => runSimulated(argumentsFor('channel-rate.js')),

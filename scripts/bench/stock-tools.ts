@@ -82,7 +82,8 @@ export async function measureUcx(path: Path, size: number, messages: number): Pr
     `UCX_NET_DEVICES=${path.device}:1`,
     `UCX_IB_GID_INDEX=${path.gidIndex}`,
   ];
-  const test = ['ucx_perftest', '-t', 'ucp_am_bw', '-s', size, '-n', messages, '-w', 2, '-f'];
+  const program = process.env.RDMA_BENCH_UCX!;
+  const test = [program, '-t', 'ucp_am_bw', '-s', size, '-n', messages, '-w', 2, '-f'];
   const output = await clientOutput(path, 'env', [...settings, ...test]);
   const columns = /^(?:Final:)? +\d+ .*/m
     .exec(output)?.[0]

@@ -36,7 +36,6 @@ const targets = {
     ...targets.start(host),
     ...testTools,
     { debian: 'perftest', fedora: 'perftest', program: 'ib_write_bw' },
-    { debian: 'ucx-utils', fedora: 'ucx', program: 'ucx_perftest' },
     { debian: 'python3-pyverbs', file: '/usr/lib/python3/dist-packages/pyverbs' },
   ],
 };
