@@ -32,14 +32,18 @@ function runAsRoot({ report, signal }: Task, [program, ...args]: string[], hint 
   if (status !== 0) throw new Error(`\`${text}\` failed. ${error?.message ?? hint}`.trim());
 }
 
+const isLoaded = (module: string): boolean => existsSync(`/sys/module/${module}`);
+
+function hasRxeModule(): boolean {
+  return isLoaded('rdma_rxe') || spawnSync(programPath('modinfo'), ['rdma_rxe']).status === 0;
+}
+
 function installPackages(task: Task): void {
   const missing = packagesForSoftRoce.filter((entry) => !isInstalled(entry));
   const names = missing.map(({ debian }) => debian);
   const isUbuntu = /^ID="?ubuntu/m.test(readText('/etc/os-release') ?? '');
   // Ubuntu's cloud images leave rxe to a package that they do not install.
-  if (isUbuntu && spawnSync(programPath('modinfo'), ['rdma_rxe']).status !== 0) {
-    if (!existsSync('/sys/module/rdma_rxe')) names.push(`linux-modules-extra-${release()}`);
-  }
+  if (isUbuntu && !hasRxeModule()) names.push(`linux-modules-extra-${release()}`);
   if (names.length === 0) return;
   if (findProgram('apt-get') === undefined) {
     const fedora = missing.map((entry) => entry.fedora).join(' ');
@@ -68,7 +72,7 @@ export async function addSoftRoce(task: Task): Promise<void> {
     );
   }
   installPackages(task);
-  const unloaded = MODULES.filter((name) => !existsSync(`/sys/module/${name}`));
+  const unloaded = MODULES.filter((name) => !isLoaded(name));
   if (unloaded.length > 0) runAsRoot(task, ['modprobe', '-a', ...unloaded], ELSEWHERE);
 
   // A dummy link has no wire, so no packet leaves the machine.
