@@ -28,42 +28,37 @@ jobs:
       - uses: actions/checkout@v4
       - run: .ci/run
 
-  full:
+  # The stages that boot no guest, whole, on each major of Node.
+  host:
+    strategy:
+      fail-fast: false
+      matrix:
+        node: [20, 22, 24, 26]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    container:
+      image: node:${{ matrix.node }}-bookworm
+      options: --init
+    steps:
+      - uses: actions/checkout@v4
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: mamba-org/setup-micromamba@v2
+      - run: npm run test:full -- unit simulator profiles model sanitizers package
+
+  guests:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
     container:
       image: node:20-bookworm
       options: --init --device /dev/kvm
     steps:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: npm run test:full
-
-  prebuild:
-    strategy:
-      matrix:
-        include:
-          - { arch: x64, runner: ubuntu-24.04 }
-          - { arch: arm64, runner: ubuntu-24.04-arm }
-    runs-on: ${{ matrix.runner }}
-    timeout-minutes: 20
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-node@v4
-        with:
-          node-version: 20
       - uses: mamba-org/setup-micromamba@v2
-      - run: npm run prebuilds
-      - name: Load the prebuild
-        run: node -e 'require("./prebuilds/linux-${{ matrix.arch }}/rdma.glibc.node")'
-      - uses: actions/upload-artifact@v4
-        with:
-          name: linux-${{ matrix.arch }}
-          path: prebuilds/linux-${{ matrix.arch }}
-          if-no-files-found: error
+      - run: npm run test:full -- kernel lab kernel-6.1 latest arm64 fabric hosts
 
   package:
-    needs: [test, full, prebuild]
+    needs: [test, host, guests]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     container:
@@ -76,11 +71,7 @@ jobs:
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
           git config --global --add safe.directory "$GITHUB_WORKSPACE/.git"
       - uses: mamba-org/setup-micromamba@v2
-      # Packing compiles the x64 prebuild afresh.
-      - uses: actions/download-artifact@v4
-        with:
-          name: linux-arm64
-          path: prebuilds/linux-arm64
+      # Packing compiles the prebuilds for x64 and arm64.
       - run: npm run check:release
       - uses: actions/upload-artifact@v4
         with:

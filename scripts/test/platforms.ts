@@ -10,9 +10,9 @@ import { IN_PARALLEL, jest, script, simulated } from './steps';
 
 const NEWEST_RDMA_CORE = 65;
 
-/** These test the project's own tools and the simulator, which no release of Node affects. */
+/** These test the project's own tools and C++, which no release of Node affects. */
 const UNIT_FILES_FOR_ONE_NODE =
-  'unit/(bench|bundles|declarations|lab-|manual|portability|setup|simulator-|vendor-)';
+  'unit/(bench|bundles|declarations|huge-pages|lab-|manual|portability|setup|simulator-|vendor-)';
 /** These spend their time on bulk data and on waiting. `unit` has the same channel suite on TCP. */
 const DEVICE_FILES_FOR_ONE_NODE = '\\.lab\\.|device/(channel\\.|cli-(bench|thorough))';
 

@@ -3,7 +3,7 @@ import { randomInt } from 'node:crypto';
 import { FABRICS } from '../../lib/lab/options';
 import { NIC_PROFILES } from '../profiles';
 import { simulatorEnvironment } from '../simulator';
-import { onArm64, onLatest } from './platforms';
+import { onArm64, onLatest, onOtherNodes } from './platforms';
 import { sanitizedAddonEnvironment } from './sanitized-addon';
 import type { Stage, Step } from './stage';
 import {
@@ -145,6 +145,7 @@ function fullHostStages(seed: number): Stage[] {
   return [
     unit,
     { name: 'simulator', steps: simulator },
+    { name: 'nodes', steps: () => onOtherNodes(seeded(seed, LAB_PROFILE)) },
     { name: 'profiles', steps: () => NIC_PROFILES.map((profile) => onProfile(seed, profile)) },
     { name: 'model', steps: () => [{ args: model }] },
     { name: 'sanitizers', steps: sanitizers },
