@@ -241,7 +241,8 @@ export interface ChannelOptions extends PathOptions {
   timeout?: number;
   /**
    * Milliseconds between checks that the peer is still reachable. `false` turns the checks off.
-   * Default 5,000.
+   * On RDMA, the channel fails with ERR_RDMA_DISCONNECTED after three intervals with no answer, or
+   * after 3 s if that is longer. Default 5,000.
    */
   keepAlive?: number | boolean;
   /**

@@ -37,6 +37,8 @@ export class Exchange implements Linked<Exchange> {
   /** The next two fields are for a stream. */
   flow: StreamFlow | undefined;
   stream: HandlerStream | undefined;
+  /** Set while a failed stream waits for its handler's error. The default is the stream's own error. */
+  failStream: ((reason?: Error) => void) | undefined;
 
   constructor(
     readonly id: number,

@@ -2,7 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import { isUint8Array } from 'node:util/types';
 import { type MemoryPool, RdmaError } from '..';
 import { LinkedList } from '../core/linked-list';
-import { now } from '../core/realm';
+import { clearTimeout, now, setTimeout } from '../core/realm';
 import { asError } from '../core/thrown';
 import type { Channel, RequestHandler, StreamHandler } from './api';
 import type { Incoming } from './decoder';
@@ -21,6 +21,12 @@ import { CUT_SHORT, HandlerStream } from './stream';
 import { StreamFlow } from './stream-flow';
 import { isTraced, traceEnd, traceStart } from './tracing';
 import { costOf, Flag, Frame, MAX_REQUESTS, MIN_WINDOW, protocolError } from './wire';
+
+/**
+ * `pipeline()` and `for await` destroy a stream before its handler throws. So a failed stream waits
+ * this long for the handler's own error, which may be meant for the caller.
+ */
+const EXPLAIN_MS = 1000;
 
 /**
  * The most credit for requests whose handlers have not started. With a round trip of 1 ms, this
@@ -150,8 +156,13 @@ export class Responder implements Awaiter<Exchange> {
 
   onResolved(exchange: Exchange, value: unknown): void {
     this.#onHandlerSettled(exchange);
-    if (exchange.stream !== undefined) HandlerStream.onHandlerDone(exchange.stream, true);
+    if (exchange.stream !== undefined) this.#onStreamHandlerDone(exchange, true);
     else this.#reply(exchange, value, true);
+  }
+
+  #onStreamHandlerDone(exchange: Exchange, isResolved: boolean): void {
+    exchange.failStream?.();
+    HandlerStream.onHandlerDone(exchange.stream!, isResolved);
   }
 
   onRejected(exchange: Exchange, thrown: unknown): void {
@@ -234,7 +245,7 @@ export class Responder implements Awaiter<Exchange> {
       exchange.guess = share.addGuess(exchange.stream !== undefined);
       void awaitChannelHandler(result, this, exchange);
     } else if (exchange.stream !== undefined) {
-      HandlerStream.onHandlerDone(exchange.stream, false);
+      this.#onStreamHandlerDone(exchange, false);
     } else {
       this.#reply(exchange, result, false);
     }
@@ -249,13 +260,21 @@ export class Responder implements Awaiter<Exchange> {
       share.limits.running--;
       share.hold(-exchange.cost);
       if (error === null) return this.#reply(exchange, NO_BYTES, false);
-      const isCutShort = error instanceof RdmaError && error.message === CUT_SHORT;
-      this.#reject(
-        exchange,
-        isCutShort ? failureOf(CUT_SHORT) : this.#failureFor(exchange, error),
-        error,
-      );
+      const mayExplain = HandlerStream.isHandlerRunning(exchange.stream!) && !exchange.refusal;
+      if (!mayExplain || failureMeantForPeer(error)) return this.#failStream(exchange, error);
+      const timer = setTimeout(() => exchange.failStream!(error), EXPLAIN_MS).unref();
+      exchange.failStream = (reason = error) => {
+        clearTimeout(timer);
+        exchange.failStream = undefined;
+        this.#failStream(exchange, reason);
+      };
     }));
+  }
+
+  #failStream(exchange: Exchange, error: Error): void {
+    const isCutShort = error instanceof RdmaError && error.message === CUT_SHORT;
+    const failure = isCutShort ? failureOf(CUT_SHORT) : this.#failureFor(exchange, error);
+    this.#reject(exchange, failure, error);
   }
 
   #count(exchange: Exchange, sign: 1 | -1): void {
@@ -276,6 +295,9 @@ export class Responder implements Awaiter<Exchange> {
       this.#reject(exchange, this.#failureFor(exchange, thrown), error);
     } else if (!stream.destroyed) {
       stream.destroy(asError(thrown, 'The handler'));
+      exchange.failStream?.();
+    } else if (exchange.failStream !== undefined) {
+      exchange.failStream(asError(thrown, 'The handler'));
     } else if (thrown !== stream.errored && exchange.refusal === undefined) {
       this.#failureFor(exchange, thrown);
     }

@@ -149,6 +149,10 @@ export class HandlerStream extends ChannelStream {
     stream.#closeIfDone();
   }
 
+  static isHandlerRunning(stream: HandlerStream): boolean {
+    return stream.#handler === 'running';
+  }
+
   protected onDestroyed(error: Error | null): void {
     this.#onEnd(error ?? (this.#flow.hasEnded ? null : cutShortError()));
   }

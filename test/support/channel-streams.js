@@ -12,6 +12,27 @@ const sinkInto = (chunks) =>
   new Writable({ write: (chunk, _, done) => done(void chunks.push(chunk)) });
 
 function streams(kit, testOnce) {
+  testOnce(
+    'a ReplyError reaches the caller although a loop or a pipeline has destroyed the stream',
+    async () => {
+      const refuse = (code) => Promise.reject(new rdmaChannel.ReplyError('no', { code }));
+      const onStream = {
+        async loop(stream) {
+          for await (const { length } of stream) await refuse(`HAS_${length}`);
+        },
+        pipe: (stream) =>
+          pipeline(require('node:fs').createReadStream('/no/such/file'), stream).catch(({ code }) =>
+            refuse(code),
+          ),
+      };
+      const { client, server } = await kit.pair({ onStream });
+      const codeFor = async (method) =>
+        (await failureOf(textOf(client.openStream({ method }).end('?')))).remoteCode;
+      expect([await codeFor('loop'), await codeFor('pipe')]).toEqual(['HAS_1', 'ENOENT']);
+      expect(server.stats()).toMatchObject({ handlerErrors: 0, unanswered: 0 });
+    },
+  );
+
   testOnce('a stream ends with its handler, after pipelines that have left it open', async () => {
     async function onStream(stream) {
       await textOf(stream);
