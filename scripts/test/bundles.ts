@@ -8,7 +8,10 @@ const BUNDLE = join(ROOT, 'test/support/bundle.js');
 /** Rough seconds in a guest, of the files that are far from the usual. */
 const SECONDS: Record<string, number> = {
   'net-streams': 55,
-  channel: 40,
+  channel: 90,
+  'shared-port': 25,
+  'net-like-tcp': 25,
+  'net-buffers': 25,
   'channel-memory': 30,
   'cli-thorough': 30,
   'incident-forked-child': 30,

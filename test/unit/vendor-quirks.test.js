@@ -86,7 +86,7 @@ test.each([
   expect(await asDriver('mana', scenario, { release })).toEqual([transport, reason]);
 });
 
-test("Azure's device for raw Ethernet is unsupported, and its RoCE device is not", () => {
+test("Azure's device for raw Ethernet is told from its RoCE device", () => {
   const sysfs = mkdtempSync(join(tmpdir(), 'sysfs-'));
   const reasons = ['manae_0', 'mana_0'].map((name) => {
     mkdirSync(join(sysfs, 'class/infiniband', name, 'device'), { recursive: true });
@@ -94,7 +94,8 @@ test("Azure's device for raw Ethernet is unsupported, and its RoCE device is not
     return whyUnsupported(name, sysfs);
   });
   rmSync(sysfs, { recursive: true });
-  expect(reasons).toEqual([expect.stringContaining('only raw Ethernet'), undefined]);
+  // The RoCE device has another reason on a host whose rdma-core is old.
+  expect(reasons.map((reason) => /only raw Ethernet/.test(reason))).toEqual([true, false]);
 });
 
 test.each([
