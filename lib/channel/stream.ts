@@ -9,6 +9,7 @@ import { nextTick } from '../core/realm';
 import { AbortError, checkSignal } from '../core/waiting';
 import type { StreamOptions } from './api';
 import { fieldsOf, STREAM_KEYS } from './call-options';
+import { warnOf } from './errors';
 import { NO_BYTES, Operation } from './operation';
 import { StreamFlow } from './stream-flow';
 
@@ -83,7 +84,7 @@ class CallerStream extends ChannelStream {
     this.on('end', () => this.#closeIfDone()).on('finish', () => this.#closeIfDone());
     call.promise.then(
       () => this.#onAnswered(),
-      (error: Error) => this.destroy(error),
+      (error: Error) => this.#onFailed(error),
     );
   }
 
@@ -100,6 +101,15 @@ class CallerStream extends ChannelStream {
 
   protected onDestroyed(error: Error | null): void {
     if (!this.#call.isOver) this.#call.onAbort(error ?? destroyedError());
+  }
+
+  /** A loop that has read to the end no longer listens for errors, and must not be left to crash. */
+  #onFailed(error: Error): void {
+    if (this.readableEnded && this.writableEnded && this.listenerCount('error') === 0) {
+      const isRemote = (error as RdmaError).code === 'ERR_RDMA_REMOTE';
+      this.on('error', () => isRemote && warnOf("A stream's handler", error));
+    }
+    this.destroy(error);
   }
 
   #onAnswered(): void {

@@ -18,16 +18,16 @@ export interface Reader {
 }
 
 export interface StreamCarrier extends Carrier {
-  /** Bytes that have arrived, and that it has not handed over. */
+  /** Bytes that have arrived, and that the carrier has not handed over. */
   readonly unread: number;
-  /** Those of its RDMA connection. */
+  /** Returns the counts of the RDMA connection, if there is one. */
   stats(): Stats | undefined;
   attach(reader: Reader): void;
   resume(): void;
   pause(): void;
-  /** Whether data or an end has come. It looks without the event loop, and may lose that data. */
+  /** Whether data or an end has come. The check bypasses the event loop, and may lose that data. */
   pollForInput(): boolean;
-  /** One at a time. `done` may be called at once, and is not called after `close` or `reset`. */
+  /** Takes one write at a time. `done` may be called at once, and never after `close` or `reset`. */
   write(chunks: Buffer[], done: Done): void;
   /** Ends the outgoing direction. */
   shutdown(done: Done): void;

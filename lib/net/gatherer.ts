@@ -10,13 +10,13 @@ export abstract class Gatherer {
 
   constructor(protected ring: MemorySlice) {}
 
-  /** False if nothing is gathered, or there is no room for it yet. */
+  /** Posts the gathered message. Returns false if there is none, or no room for it yet. */
   abstract post(): boolean;
 
-  /** The most that the peer lets the message have, with what is gathered. */
+  /** The largest message that the peer has room for, counting the bytes already gathered. */
   protected abstract peerRoom(): number;
 
-  /** Whether any of what it has taken is not yet sent. */
+  /** Whether the ring holds bytes that are not yet sent. */
   get busy(): boolean {
     return this.gathered + this.bytesInFlight > 0;
   }

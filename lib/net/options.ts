@@ -1,4 +1,4 @@
-/** The options and overloads of `node:net`. Its own calls ignore unknown options, as they do there. */
+/** The options and overloads of `node:net`. The calls that Node has too ignore unknown options. */
 import type { BlockList, LookupFunction } from 'node:net';
 import {
   codedError,
@@ -137,7 +137,7 @@ export function checkRdmaOptions(given: RdmaOptions, defaults = DEFAULTS): RdmaS
   };
 }
 
-/** Ignoring one of these would change what the program does. */
+/** Refuses the options that RDMA cannot honour. Ignoring one would change what the program does. */
 export function refuseUnsupported(given: object): void {
   const values = given as Record<string, unknown>;
   for (const name of ['path', 'fd', 'handle', '_handle']) {

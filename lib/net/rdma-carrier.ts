@@ -12,7 +12,7 @@ import type { Ending, OpenWire, StreamWire, WireOwner } from './wire';
 const SMALL_MESSAGE_BYTES = 2048;
 /** How long a closed socket may go on delivering what was written to it. */
 const LINGER_MS = 5000;
-/** How much of that its 'close' event waits for. */
+/** How long the socket's 'close' event waits for that delivery. */
 const CLOSE_WAIT_MS = 500;
 const MIN_KEEP_ALIVE_MS = 1000;
 /** Programs count on a kernel to take this much at once, whatever the peer is doing. */
@@ -50,7 +50,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
   #referenced = true;
   #postedThisTick = false;
   #isDelivering = false;
-  /** They follow the data. */
+  /** The endings that wait to be sent after the data. */
   readonly #endings: Ending[] = [];
   #onIdle: Done | undefined;
   #peer: 'open' | 'ended' | 'closed' = 'open';
@@ -206,7 +206,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     this.#schedule();
   }
 
-  /** Mostly nothing waits for that room, and a tick can be spared. */
+  /** Usually nothing waits for the room that a completion makes, and then no task is needed. */
   onSent(): void {
     const isWaiting = this.#write !== undefined || this.#onIdle !== undefined;
     if (isWaiting || this.#wire.gathered > 0 || this.#reader === undefined) return this.#schedule();
@@ -228,7 +228,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     this.#schedule();
   }
 
-  /** The ring stays readable. */
+  /** Closes the connection if the stream is over. Unread bytes stay readable in the ring. */
   #closeIfOver(): void {
     if (!this.#hasShakenHands) return;
     if (this.#failure !== undefined) this.#conn.destroy(this.#failure);
@@ -237,7 +237,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
 
   #onClosed(error: Error | undefined): void {
     const peerLeft = error === undefined || (error as RdmaError).code === 'ERR_RDMA_DISCONNECTED';
-    // A peer that had ended its side may leave, if it has all that was written. Later writes fail.
+    // A peer that has ended its side, and has received every write, may leave. Later writes fail.
     const nothingLost = peerLeft && !this.#wire.busy;
     const hasEnded = this.#peer === 'ended' || (this.#peer === 'open' && !this.#wire.announcesEnd);
     if (hasEnded ? !nothingLost : this.#peer === 'open') {
@@ -310,7 +310,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     if (this.#peer === 'open' && !this.#closing) this.#wire.grant();
   }
 
-  /** Callbacks come last, since they may write again. */
+  /** Sends what there is room for. Callbacks come last, since they may write again. */
   #pump(mayPost: boolean): void {
     if (this.#failure !== undefined && !this.#closing) return;
     if (this.#peer === 'closed') return this.#writeToClosedPeer();
@@ -331,7 +331,7 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     if (wire.inFlight === 0 && this.#endings.length === 0) this.#reportIdle();
   }
 
-  /** True once all of it is taken. */
+  /** Copies the write into the ring. Returns true once all of the write is there. */
   #gather(write: Write): boolean {
     const { chunks, index, offset } = write;
     try {

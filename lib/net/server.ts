@@ -50,7 +50,7 @@ export interface ServerEvents {
 export type ConnectionListener = (socket: Socket) => void;
 
 interface Attempt {
-  /** Known before the port is open, where there is no host. */
+  /** If no host was given, the address is known before the port is open. */
   address: AddressInfo | undefined;
   acceptor?: Acceptor<StreamCarrier>;
   unwatch(): void;
@@ -60,18 +60,18 @@ const serverSockets = channel('net.server.socket');
 
 const Emitter: typeof EventEmitter = reusingThis(EventEmitter);
 
-/** Used as a `net.Server` is. */
+/** A server of sockets, with the methods and events of `net.Server`. */
 export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
   readonly #options: ServerOptions;
   readonly #settings: RdmaSettings;
   /** From `listen()` until `close()`, or until listening fails. */
   #attempt: Attempt | undefined;
-  /** Opening the port waits for this, so that it never overlaps with closing it. */
+  /** Opening the port waits for this promise, so that opening never overlaps with closing. */
   #portSettled: Promise<void> = Promise.resolve();
   #connections = 0;
   #maxConnections: number | undefined;
   #dropMaxConnection: boolean | undefined;
-  /** Those too that are destroyed but still pin memory. */
+  /** Counts the open sockets, and those that are destroyed but still pin memory. */
   #unreleased = 0;
   #owesClose = false;
   #referenced = true;
@@ -91,7 +91,7 @@ export class Server extends Emitter<ServerEvents> implements AsyncDisposable {
     if (optionalFunction('connectionListener', onConnection)) this.on('connection', onConnection!);
   }
 
-  /** Undefined until it is set, though Node's type says otherwise. */
+  /** The most clients at a time. Undefined until the program sets it, though Node's type says otherwise. */
   get maxConnections(): number {
     return this.#maxConnections!;
   }

@@ -56,25 +56,25 @@ const clientSockets = channel('net.client.socket');
 
 const Stream: typeof Duplex = reusingThis(Duplex);
 
-/** Used as a `net.Socket` is. */
+/** A stream of bytes to one peer, with the methods and events of `net.Socket`. */
 export class Socket extends Stream {
-  /** From `connect()` until it has succeeded or failed. */
+  /** True from `connect()` until the connection has succeeded or failed. */
   connecting = false;
   bytesRead = 0;
-  /** As last given to `setTimeout()`. */
+  /** The milliseconds that were last given to `setTimeout()`. */
   timeout: number | undefined;
 
   readonly #settings: RdmaSettings;
   readonly #blockList: SocketOptions['blockList'];
   readonly #signal: AbortSignal | undefined;
   readonly #memory: UserMemory | undefined;
-  /** Stays after the close, for its addresses. */
+  /** The carrier stays after the close, so that the addresses can still be read. */
   #carrier: StreamCarrier | undefined;
-  /** The async context of its events. */
+  /** The async context of the socket's events. */
   #scope: AsyncResource | undefined;
   #server: NodeServer | null = null;
   #attempted: string[] = [];
-  /** What the next connection asks for, or this one did. */
+  /** The path options of this connection, or of the next one. */
   #path: PathOptions;
   #dialling: AbortController | undefined;
   #unfinished: Step | undefined;
@@ -103,7 +103,7 @@ export class Socket extends Stream {
       highWaterMark,
       readableHighWaterMark,
       writableHighWaterMark,
-      emitClose: false, // Its 'close' carries hadError.
+      emitClose: false, // The socket emits 'close' itself, with hadError.
     });
     this.#settings = settings;
     this.#path = { typeOfService: settings.typeOfService };
@@ -111,21 +111,21 @@ export class Socket extends Stream {
     this.#signal = options.signal;
     this.#memory = memory;
     this.#tune(options);
-    // Not through super(), which would destroy it before its fields exist.
+    // Not through super(), which could destroy the socket before its fields exist.
     if (options.signal !== undefined) addAbortSignal(options.signal, this);
   }
 
-  /** Undefined until it is connected. */
+  /** Whether RDMA or TCP carries the bytes. Undefined until the socket is connected. */
   get transport(): StreamTransport | undefined {
     return this.#carrier?.transport;
   }
 
-  /** Why it is on TCP. */
+  /** Why the socket is on TCP. */
   get fallbackReason(): RdmaError | undefined {
     return this.#carrier?.fallbackReason;
   }
 
-  /** The server that accepted it. */
+  /** The server that accepted the socket. */
   get server(): NodeServer | null {
     return this.#server;
   }
@@ -134,7 +134,7 @@ export class Socket extends Stream {
     this.#server = server;
   }
 
-  /** The addresses that it has tried, as `address:port`. */
+  /** The addresses that the socket has tried, as `address:port`. */
   get autoSelectFamilyAttemptedAddresses(): string[] {
     return this.#attempted;
   }
@@ -149,7 +149,7 @@ export class Socket extends Stream {
     return this.writable ? 'writeOnly' : 'closed';
   }
 
-  /** It counts what is still buffered too. */
+  /** The count includes bytes that are still buffered. */
   get bytesWritten(): number {
     // Some libraries read every property of the prototype.
     return #written in this ? this.#written + this.writableLength : undefined!;
@@ -353,7 +353,8 @@ export class Socket extends Stream {
 
   override resume(): this {
     if (this.#memory !== undefined) this.#open?.resume();
-    // A wrapper pauses it, listens and resumes. Looking for one slows Node's callbacks, so it is rare.
+    // Node's wrapper pauses the socket, adds a listener and resumes. Looking for the wrapper slows
+    // Node's callbacks, so only that sequence triggers the search.
     if (this.listenerCount('data') > this.#readersAtPause) completeWrapper(this);
     return super.resume();
   }
@@ -381,14 +382,14 @@ export class Socket extends Stream {
     this.#timer?.refresh();
   }
 
-  /** Without it, a small write waits until the peer's device has acknowledged earlier ones. */
+  /** Sends small writes at once. Otherwise a small write waits until the peer's device has acknowledged earlier ones. */
   setNoDelay(noDelay = true): this {
     this.#noDelay = Boolean(noDelay);
     this.#open?.setNoDelay(this.#noDelay);
     return this;
   }
 
-  /** Over RDMA, it probes every `initialDelay` milliseconds: at least 1,000, by default 5,000. */
+  /** Turns probing on or off. Over RDMA, the socket probes every `initialDelay` milliseconds: at least 1,000, by default 5,000. */
   setKeepAlive(enable?: boolean, initialDelay?: number, interval?: number, count?: number): this;
   /** `interval` and `count` are TCP's, and are ignored. */
   setKeepAlive(options: KeepAliveOptions): this;
@@ -401,7 +402,7 @@ export class Socket extends Stream {
     return this;
   }
 
-  /** An RDMA path is fixed once it is resolved, so from the first attempt on this changes nothing. */
+  /** Sets the traffic class. An RDMA path is fixed, so this has no effect after the first attempt. */
   setTypeOfService(typeOfService: number): this {
     const checked = integer('typeOfService', typeOfService, 0, 255);
     const isFixed = this.connecting ? this.#attempted.length > 0 : this.#open !== undefined;
@@ -426,14 +427,14 @@ export class Socket extends Stream {
     return this;
   }
 
-  /** Ends it, and destroys it once all is written. */
+  /** Ends the socket, and destroys it once everything is written. */
   destroySoon(): void {
     if (this.writable) this.end();
     if (this.writableFinished) this.destroy();
     else this.once('finish', () => this.destroy());
   }
 
-  /** Destroys it so that the peer gets ECONNRESET. */
+  /** Destroys the socket so that the peer gets ECONNRESET. */
   resetAndDestroy(): this {
     if (this.connecting) return this.once('connect', () => this.resetAndDestroy());
     this.#resets = true;
@@ -477,13 +478,13 @@ export class Socket extends Stream {
     this.#begin(undefined, 0, done);
   }
 
-  /** A write, or without chunks the shutdown. */
+  /** Begins a write, or the shutdown if there are no chunks. */
   #begin(chunks: Buffer[] | undefined, bytes: number, done: Done): void {
     const step: Step = { chunks, bytes, done, scope: undefined };
     this.#unfinished = step;
     if (this.connecting) this.#startOnConnect(step);
     else this.#start(step);
-    // One that has to wait calls back in the context in which it began.
+    // A step that has to wait calls back in the context in which it began.
     if (this.#unfinished === step) step.scope = new AsyncResource('RDMA_WRITE');
   }
 

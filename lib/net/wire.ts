@@ -1,6 +1,6 @@
 /** What an RDMA carrier needs of the protocol that it speaks. */
 
-/** Of one direction, or of both. */
+/** A shutdown ends one direction, and a disconnect ends both. */
 export type Ending = 'shutdown' | 'disconnect';
 
 export interface WireOwner {
@@ -35,19 +35,19 @@ export interface StreamWire {
   readonly gathered: number;
   /** Messages that have not completed. */
   readonly inFlight: number;
-  /** Whether any of what it has taken is not yet sent. */
+  /** Whether the wire holds bytes that are not yet sent. */
   readonly busy: boolean;
   /** Gives what to send in place of a chunk that was written. */
   rewrite?(chunk: Buffer): Buffer;
   /** Copies from `offset` on, posts each message that fills, and returns the offset reached. */
   gather(chunk: Buffer, offset: number): number;
-  /** False if nothing is gathered, or there is no room for it yet. */
+  /** Posts the gathered message. Returns false if there is none, or no room for it yet. */
   post(): boolean;
-  /** False if it must be called again after more activity. */
+  /** Tells the peer of the ending. Returns false if the call must be repeated later. */
   sendEnding(ending: Ending): boolean;
 }
 
-/** Posts its receives. */
+/** Creates a wire, which posts its receives. */
 export type OpenWire = (owner: WireOwner) => StreamWire;
 
 const MAX_CHUNK_BYTES = 512 << 10;

@@ -28,16 +28,16 @@ export interface AcceptorOptions {
   port: number;
   backlog?: number;
   ipv6Only?: boolean;
-  /** With the other threads that listen there. */
+  /** Shares the port with the other threads that listen there. */
   shared?: boolean;
-  /** With the other workers of a cluster, whose primary listens for them. */
+  /** Shares the port with the other workers of a cluster, whose primary listens for them. */
   cluster?: boolean;
 }
 
 export interface AcceptorOwner<T> {
-  /** Asked before the client has cost a queue pair. */
+  /** Decides whether to serve a client, before a queue pair is created for it. */
   admits(remote: AddressInfo): boolean;
-  /** How many more clients it could serve. On a shared port, further ones go to the other servers. */
+  /** How many more clients the owner could serve. On a shared port, further ones go to the other servers. */
   vacancies(): number;
   /** Whether a cluster's clients wait while every worker is full. If not, one must refuse them. */
   readonly makesClientsWait: boolean;
@@ -73,7 +73,7 @@ export class Acceptor<T extends Carrier> {
   #handshakes = 0;
   #hasStarted = false;
   #unwatchCluster: (() => void) | undefined;
-  /** Why a client is on TCP, unless it was sent there. */
+  /** Why a client is on TCP, for every client that this server did not send there. */
   #usualReason: RdmaError | undefined;
   /** By address, the clients that were sent to TCP and have not come by RDMA since. */
   readonly #redirected = new Map<string, RdmaError>();

@@ -14,7 +14,7 @@ import { abandon, isOutOfRoom, loopbackReason, serverWasFull } from './fallback'
 import { facesLocalTcpServer, wasToldToUseTcp } from './iwarp-guard';
 import type { Carrier, Protocol } from './protocol';
 
-/** The optional ones are as in `node:net`. */
+/** The optional fields have the same meaning as in `node:net`. */
 export interface DialOptions {
   host: string;
   port: number;
@@ -32,7 +32,7 @@ export interface DialOptions {
   onLookup?(error: Error | null, address?: string, family?: number): void;
 }
 
-/** For a host that was silent by RDMA, and has then answered by TCP. */
+/** The timeout of the second RDMA attempt, on a host that was silent by RDMA and answered by TCP. */
 const SECOND_TRY_MS = 1000;
 
 async function lookUp(to: DialOptions): Promise<string[]> {
@@ -69,7 +69,7 @@ function blockedError(address: string, { blockList }: DialOptions): Error | unde
   return codedError('ERR_IP_BLOCKED', `The address ${address} is in the blockList.`);
 }
 
-/** No device carries a loopback address, so the first of its family that one does stands in. */
+/** No device carries a loopback address, so this machine's other addresses are tried in its place. */
 function standInsFor(loopback: string): string[] {
   return outwardAddresses().filter((address) => familyOf(address) === familyOf(loopback));
 }

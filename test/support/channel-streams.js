@@ -13,6 +13,19 @@ const sinkInto = (chunks) =>
 
 function streams(kit, testOnce) {
   testOnce(
+    'a stream that was read to its end throws nothing when its channel then fails',
+    async () => {
+      const onStream = (stream) => (stream.end('all'), new Promise(() => {}));
+      const { client } = await kit.pair({ onStream });
+      const stream = client.openStream().end();
+      expect(await textOf(stream)).toBe('all');
+      client.destroy();
+      await eventually(() => stream.closed);
+      expect(stream.errored.code).toBe('ERR_RDMA_CLOSED');
+    },
+  );
+
+  testOnce(
     'a ReplyError reaches the caller although a loop or a pipeline has destroyed the stream',
     async () => {
       const refuse = (code) => Promise.reject(new rdmaChannel.ReplyError('no', { code }));

@@ -75,7 +75,7 @@ export class ClusterListener extends Resource {
     this.#full.set(member, makesClientsWait);
   }
 
-  /** For a request whose worker is full, or has closed or died without taking it. */
+  /** Takes back a request whose worker is full, or has closed or died without taking it. */
   giveBack(request: Request): void {
     if (!this.isOpen) return request.id.destroy();
     this.#waiting.unshift(request);

@@ -112,7 +112,7 @@ export class ServedWorker implements Answers {
     }
   }
 
-  /** Rejects with the native error, which the worker words. */
+  /** Rejects with the native error, for which the worker writes the message. */
   async #run<T>(
     number: number,
     syscall: string,
@@ -169,7 +169,7 @@ export class ServedWorker implements Answers {
     return id;
   }
 
-  /** Its queue pairs have gone with it, and their peers are told. */
+  /** The worker's queue pairs have gone with the worker. Destroying their ids tells the peers. */
   #onEnded(): void {
     this.#hasEnded = true;
     for (const number of this.#sources.keys()) void this.leave(number);

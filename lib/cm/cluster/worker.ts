@@ -1,4 +1,4 @@
-/** A worker's side: what stands for the primary's ids and ports. */
+/** A worker's stand-ins for the ids and ports that the primary holds. */
 import { Socket } from 'node:net';
 import type { CmEvent, Handle } from '../../binding';
 import { sendToPrimary } from '../../core/cluster';
@@ -24,7 +24,7 @@ import {
 let current: Primary | undefined;
 let lastSource = 0;
 
-/** In the place of an event channel. It closes with the last of its ids and sources. */
+/** The link to the primary, which replaces an event channel. It closes with its last id or source. */
 class Primary extends Resource {
   readonly ids = new Map<Handle, CmId>();
   readonly sources = new Map<number, ClusterSource>();
@@ -155,7 +155,7 @@ class ClusterSource extends Resource implements RequestSource {
     this.#primary.ask('askForMore', this.#number, taken).catch(ignore);
   }
 
-  /** Answers the offer. One to a source that is leaving goes to another worker when that has left. */
+  /** Answers an offer. If this source is leaving, the primary gives the request to another worker. */
   takes({ id, isLastResort }: Offer): boolean {
     if (!this.isOpen || this.share.hasLeft) return false;
     const takes = isLastResort || !this.share.isFull();
@@ -180,7 +180,7 @@ function primary(): Primary {
   }
 }
 
-/** As `bindIds`, for a port that the primary binds. */
+/** Does what `bindIds` does, for a port that the primary binds. */
 export async function joinClusterPort<T>(
   { signal, ...where }: BindOptions,
   adopt: (sources: RequestSource[]) => T,

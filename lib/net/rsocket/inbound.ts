@@ -79,7 +79,7 @@ export class Inbound implements RingOwner {
     };
   }
 
-  /** Throws if the peer had no right to send it. */
+  /** Counts a data message. Throws if the peer had no credit or no room for that message. */
   onData(length: number): void {
     if (this.#received++ === this.#messageLimit) throw protocolError('it sent without a credit');
     const offer = this.#offers.find((each) => each.arrived < each.length);

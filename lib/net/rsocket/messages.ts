@@ -14,7 +14,7 @@ export const QUEUE_DEPTH = 127;
 
 /** A message takes two send slots on iWARP. Those left over serve the keep-alive probe. */
 const MAX_IN_FLIGHT = 60;
-/** Data and grants each leave room for what must be able to follow them. */
+/** Data leaves send slots free for grants, and grants leave slots free for the endings. */
 const [DATA_LIMIT, GRANT_LIMIT] = [MAX_IN_FLIGHT - 12, MAX_IN_FLIGHT - 2];
 
 const WORD_BYTES = 4;
@@ -39,7 +39,7 @@ export interface MessageListener {
  * on iWARP, which has none, a send of its own.
  */
 export class Messages {
-  /** For the first ring of outgoing data, which shares a region with the words. */
+  /** The first ring of outgoing data, which shares a region with the words. */
   readonly data: MemorySlice;
   /** The byte order of the peer. */
   littleEndian = true;

@@ -18,8 +18,8 @@ const MAX_MESSAGE_BYTES = 512 << 10;
 const MAX_SPARE_CREDITS = 8;
 
 /**
- * It takes only what the peer has room and credit for, so nothing that it has taken waits for the
- * peer's program.
+ * The outgoing direction. It accepts only bytes that the peer has room and credit for, so no
+ * accepted byte waits for the peer's program.
  */
 export class Outbound extends Gatherer implements RingOwner {
   readonly #messages: Messages;
