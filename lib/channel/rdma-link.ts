@@ -95,6 +95,7 @@ export class RdmaLink implements Link {
 
   /** Connects or accepts the connection of `path`. */
   static async open(path: RdmaPath, signal?: AbortSignal): Promise<RdmaLink> {
+    Staging.makeRoom();
     const { conn, options } = path;
     const link = new RdmaLink(path, await conn.pd.allocateAsync((RECEIVES + SENDS) * SMALL_BYTES));
     const privateData = Buffer.from([...Buffer.from(MAGIC), VERSION]);

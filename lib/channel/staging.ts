@@ -47,7 +47,16 @@ export function cutIntoBuffers(
   }));
 }
 
+/** This thread's instances that hold regions. */
+const holders = new Set<Staging>();
+
 export class Staging {
+  /** Gives up every region once pinned memory gets scarce, because new channels need it more. */
+  static makeRoom(): void {
+    if (holders.size === 0 || hasHeadroom(0)) return;
+    for (const staging of holders) staging.#keepOnly(0);
+  }
+
   /**
    * The bytes moved since the last sweep, with or without these buffers. The owner adds to this
    * count.
@@ -64,6 +73,7 @@ export class Staging {
   #refusedAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
   #hasGrown = false;
+  #isOver = false;
 
   /**
    * `onRetired` is called when a region that is to be freed still has buffers in use. The regions
@@ -73,7 +83,10 @@ export class Staging {
     this.#pd = pd;
     this.#shape = shape;
     this.#onRetired = onRetired;
-    void pd.closed.then(() => clearInterval(this.#timer));
+    void pd.closed.then(() => {
+      this.#isOver = true;
+      this.#stopSweeping();
+    });
   }
 
   get available(): number {
@@ -115,6 +128,8 @@ export class Staging {
     this.#blocks.push(block);
     this.#free.push(...cutIntoBuffers(region, this.#shape.bufferBytes, block));
     this.#hasGrown = true;
+    if (this.#isOver) return;
+    holders.add(this);
     this.#timer ??= setInterval(() => this.#sweep(), SWEEP_MS).unref();
   }
 
@@ -122,10 +137,20 @@ export class Staging {
     const { bufferBytes, buffersPerRegion } = this.#shape;
     const earned = Math.floor(this.traffic / (FILLS_TO_KEEP * bufferBytes * buffersPerRegion));
     // The newest region has not had a whole sweep in which to earn its place.
-    const retired = this.#blocks.splice(earned + Number(this.#hasGrown));
+    const count = earned + Number(this.#hasGrown);
     this.traffic = 0;
     this.#hasGrown = false;
-    if (this.#blocks.length === 0) this.#timer = void clearInterval(this.#timer);
+    this.#keepOnly(count);
+  }
+
+  #stopSweeping(): void {
+    this.#timer = void clearInterval(this.#timer);
+    holders.delete(this);
+  }
+
+  #keepOnly(count: number): void {
+    const retired = this.#blocks.splice(count);
+    if (this.#blocks.length === 0) this.#stopSweeping();
     for (const block of retired) {
       block.isRetired = true;
       if (block.taken === 0) void block.region.close();
