@@ -355,7 +355,7 @@ eachDevice(({ host, host6, iwarp, testOnce }) => {
             ]);
           };
           expect(
-            await inChild(scenario, host, { prefix: ['prlimit', '--memlock=950000'] }),
+            await inChild(scenario, host, { prefix: ['prlimit', '--memlock=110000'] }),
           ).toEqual([
             ['rdma', false],
             ['tcp', true],
