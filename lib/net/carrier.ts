@@ -37,3 +37,7 @@ export interface StreamCarrier extends Carrier {
   setKeepAlive(enable: boolean, delay: number): void;
   setRef(referenced: boolean): void;
 }
+
+/** @internal */
+export const bytesIn = (chunks: Buffer[]): number =>
+  chunks.reduce((sum, { length }) => sum + length, 0);

@@ -4,7 +4,7 @@ import { type Deliverer, deliverBeforeExit } from '../core/exit';
 import { addressInfo } from '../core/ip';
 import { now, setImmediate, setTimeout } from '../core/realm';
 import { Deferred, within } from '../core/waiting';
-import type { Done, Reader, StreamCarrier } from './carrier';
+import { bytesIn, type Done, type Reader, type StreamCarrier } from './carrier';
 import { streamError } from './errors';
 import type { Ending, OpenWire, StreamWire, WireOwner } from './wire';
 
@@ -26,8 +26,6 @@ interface Write {
   offset: number;
   done: Done;
 }
-
-const bytesIn = (chunks: Buffer[]): number => chunks.reduce((sum, { length }) => sum + length, 0);
 
 /**
  * A byte stream over a connection. Completions only update the counts of its wire. What follows
@@ -319,12 +317,10 @@ export class RdmaCarrier implements StreamCarrier, WireOwner, Deliverer {
     const written = write !== undefined && this.#gather(write);
     if (written) this.#write = undefined;
 
-    const ending = this.#endings.length > 0 && this.#write === undefined;
     const small = !this.#noDelay && wire.inFlight > 0 && wire.gathered < SMALL_MESSAGE_BYTES;
     if (this.#endings.length > 0 || (mayPost && !small)) wire.post();
-    while (ending && wire.gathered === 0 && wire.sendEnding(this.#endings[0])) {
-      this.#endings.shift();
-      if (this.#endings.length === 0) break;
+    if (this.#write === undefined && wire.gathered === 0) {
+      while (this.#endings.length > 0 && wire.sendEnding(this.#endings[0])) this.#endings.shift();
     }
 
     if (written) write.done();

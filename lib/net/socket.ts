@@ -20,7 +20,7 @@ import { completeWrapper } from '../internals/wrapper';
 import { dial } from '../transport/dial';
 import type { PathOptions, Protocol } from '../transport/protocol';
 import { reusingThis } from './callable';
-import type { StreamCarrier, Done, StreamTransport } from './carrier';
+import { bytesIn, type Done, type StreamCarrier, type StreamTransport } from './carrier';
 import { streamProtocol } from './protocol';
 import { UserMemory } from './onread';
 import {
@@ -469,8 +469,7 @@ export class Socket extends Stream {
   /** @internal */
   override _writev(writes: { chunk: Buffer }[], done: Done): void {
     const chunks = writes.map(({ chunk }) => chunk);
-    const bytes = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
-    this.#begin(chunks, bytes, done);
+    this.#begin(chunks, bytesIn(chunks), done);
   }
 
   /** @internal */

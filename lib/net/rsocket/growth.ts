@@ -31,7 +31,7 @@ export class Growth {
   readonly #owner: RingOwner;
   readonly #access: Access | undefined;
   #ring: MemoryRegion | undefined;
-  #retired: MemoryRegion[] = [];
+  readonly #retired: MemoryRegion[] = [];
   #step = 0;
   #carried = 0;
   /** When the present count towards the next step began, and what had been carried by then. */
@@ -85,16 +85,19 @@ export class Growth {
 
   #review(): void {
     // A connection that closes takes its memory with it.
-    const isOver = this.#conn.state !== 'connected';
+    if (this.#conn.state !== 'connected') return this.#stopReviewing();
     const carried = this.#carried - this.#carriedAtReview;
     this.#carriedAtReview = this.#carried;
-    if (!isOver && carried < (this.#ring?.length ?? 0) * IDLE_PART) this.#use(undefined, 0);
-    this.#retired = this.#retired.filter((ring) => {
-      if (isOver || !this.#owner.letGo(ring)) return !isOver;
-      void ring.close();
-      return false;
-    });
-    if (!isOver && (this.#ring !== undefined || this.#retired.length > 0)) return;
+    if (carried < (this.#ring?.length ?? 0) * IDLE_PART) this.#use(undefined, 0);
+    for (const ring of this.#retired.splice(0)) {
+      if (this.#owner.letGo(ring)) void ring.close();
+      else this.#retired.push(ring);
+    }
+    if (this.#ring === undefined && this.#retired.length === 0) this.#stopReviewing();
+  }
+
+  #stopReviewing(): void {
+    this.#retired.length = 0;
     clearInterval(this.#timer);
     this.#timer = undefined;
   }

@@ -5,7 +5,7 @@ import { addressInfo } from '../../core/ip';
 import { queueMicrotask } from '../../core/realm';
 import { readNow } from '../../internals/descriptor';
 import { writeAll } from '../../internals/stream-handle';
-import type { StreamCarrier, Done, Reader } from '../carrier';
+import { bytesIn, type Done, type Reader, type StreamCarrier } from '../carrier';
 
 /** A longer write goes in parts of this size, each of which counts as activity. */
 const PART_BYTES = 256 << 10;
@@ -76,7 +76,7 @@ export class TcpCarrier implements StreamCarrier {
   write(chunks: Buffer[], done: Done): void {
     const [part, rest] = split(chunks, PART_BYTES);
     if (rest.length > 0) return this.#writeInParts(part, rest, done);
-    for (const { length } of chunks) tcpBytes.sent += length;
+    tcpBytes.sent += bytesIn(chunks);
     // Waiting a tick for the callback would lose the next write to a destroy() that follows it.
     writeAll(this.#socket, chunks, (error) => this.#reader !== undefined && done(error));
   }
