@@ -1,8 +1,10 @@
 // Installs what is missing and builds. It runs straight after cloning, so it has no dependencies.
+const fs = require('node:fs');
 const path = require('node:path');
 const { parseArgs } = require('node:util');
 const { buildAddon, compileTypeScript } = require('./setup/build');
 const { installNpmPackages } = require('./setup/npm');
+const { run } = require('./setup/step');
 const { installSystemPackages } = require('./setup/system');
 const { packagesFor, targets } = require('./setup/targets');
 
@@ -12,9 +14,17 @@ const { packagesFor, targets } = require('./setup/targets');
  */
 function setUp(root, target) {
   installSystemPackages(packagesFor(target));
-  installNpmPackages(root);
-  buildAddon(root);
-  compileTypeScript(root);
+  // Two runs of npm, node-gyp or tsc in one folder delete each other's files, so set-ups take turns.
+  // The lock belongs to this descriptor, and so outlives the program that takes it.
+  const lock = fs.openSync(root, 'r');
+  try {
+    run(['flock', '0'], { stdio: [lock, 2, 2] });
+    installNpmPackages(root);
+    buildAddon(root);
+    compileTypeScript(root);
+  } finally {
+    fs.closeSync(lock);
+  }
 }
 
 if (require.main === module) {

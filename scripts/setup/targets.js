@@ -5,7 +5,8 @@ const { buildPackages } = require('../install/build-packages');
 /** @typedef {import('../../lib/lab/packages').SystemPackage} SystemPackage */
 /** @typedef {{ hasDevice: boolean, hasTestAddress: boolean }} Host */
 
-const build = Object.values(buildPackages);
+const flock = { debian: 'util-linux', fedora: 'util-linux', program: 'flock' };
+const build = [...Object.values(buildPackages), flock];
 const providers = { debian: 'ibverbs-providers', fedora: 'libibverbs', library: 'libibverbs' };
 const lab = [...packagesToBoot, ...packagesToBuildImage];
 const sudo = { debian: 'sudo', program: 'sudo' };

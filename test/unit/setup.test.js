@@ -1,7 +1,8 @@
-const { spawnSync } = require('node:child_process');
+const { execFile, spawnSync } = require('node:child_process');
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
+const { promisify } = require('node:util');
 const { installSystemPackages, packagesFor } = require('../../scripts/setup');
 const { configureArguments } = require('../../scripts/install/configure');
 const { matchesLockFile } = require('../../scripts/setup/npm');
@@ -28,8 +29,15 @@ afterEach(() => {
 describe('targets', () => {
   const names = (target, host = {}) => packagesFor(target, host).map((entry) => entry.debian);
 
-  test('a build needs only the compiler and the headers', () => {
-    expect(names('build')).toEqual(['g++', 'make', 'python3', 'libibverbs-dev', 'librdmacm-dev']);
+  test('a build needs only the compiler, the headers and flock', () => {
+    expect(names('build')).toEqual([
+      'g++',
+      'make',
+      'python3',
+      'libibverbs-dev',
+      'librdmacm-dev',
+      'util-linux',
+    ]);
   });
 
   test('start needs the lab only without a device', () => {
@@ -181,6 +189,31 @@ describe('building', () => {
       expect(step('buildAddon', strict).status).toBe(1);
       write({ 'native/sample.c': 'int answer = 42;\n' });
       expect(step('buildAddon', strict).status).toBe(0);
+    },
+    SLOW,
+  );
+
+  test(
+    'set-ups that start together take turns',
+    async () => {
+      // In place of node-gyp and tsc, a program that notes when it begins and ends.
+      const tool = `const fs = require('node:fs');
+      fs.mkdirSync('dist', { recursive: true });
+      fs.appendFileSync('turns', process.ppid + '\\n');
+      setTimeout(() => fs.appendFileSync('turns', process.ppid + '\\n'), 300);`;
+      fs.unlinkSync(path.join(root, 'node_modules'));
+      write({
+        'package-lock.json': { packages: {} },
+        'node_modules/.package-lock.json': { packages: {} },
+        'node_modules/node-gyp/bin/node-gyp.js': tool,
+        'node_modules/typescript/bin/tsc': tool,
+      });
+      const code = `require(${JSON.stringify(path.join(checkout, 'scripts/setup'))}).setUp(process.cwd(), 'build')`;
+      const setUp = () => promisify(execFile)(process.execPath, ['-e', code], { cwd: root });
+      await Promise.all([setUp(), setUp()]);
+
+      const turns = fs.readFileSync(path.join(root, 'turns'), 'utf8').trim().split('\n');
+      expect(turns.map((pid) => (pid === turns[0] ? 'a' : 'b')).join('')).toBe('aaaaaabbbbbb');
     },
     SLOW,
   );
