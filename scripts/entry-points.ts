@@ -1,4 +1,4 @@
-/** The declarations of each entry point, by the name of its report in api/. */
+/** The file that declares each entry point's types. */
 export const ENTRY_POINTS = {
   'node-rdma': 'dist/lib/index.d.ts',
   'node-rdma-channel': 'dist/lib/channel/index.d.ts',

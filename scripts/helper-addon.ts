@@ -4,7 +4,7 @@ import { join, parse } from 'node:path';
 
 export const ROOT = join(__dirname, '../..');
 
-/** What g++ needs for an addon that only tests or benchmarks use. */
+/** The flags that g++ needs for an addon that only tests or benchmarks use. */
 export function helperAddonFlags(): string[] {
   const configuration = readFileSync(join(ROOT, 'build/config.gypi'), 'utf8');
   const headers = `${/"nodedir": "(.*)"/.exec(configuration)![1]}/include/node`;

@@ -29,7 +29,7 @@ interface Batch {
 
 interface Failure extends Pick<Batch, 'first' | 'count'> {
   faults: [rule: string, text: string][];
-  /** Missing where the fault is the whole process's. */
+  /** The programs that failed. A fault of the whole process has none. */
   programs?: string;
 }
 
@@ -37,7 +37,7 @@ type Totals = Record<'scenarios' | 'programs' | 'connections' | 'operations' | '
 
 const PROFILES = ['default', 'rxe,siw', ...NIC_PROFILES];
 const LARGEST_BATCH = 4096;
-/** A little under the average, so that a last, small batch is seldom needed. */
+/** This number is a little under the average, so that a last, small batch is seldom needed. */
 const PROGRAMS_PER_SCENARIO = 30;
 /** A seed fixes the programs but not the timing of threads, so a replay makes this many runs. */
 const REPLAY_RUNS = 200;

@@ -27,7 +27,7 @@ interface Message {
   ending?: Ending;
 }
 
-/** As much of a ChildProcess as a program on the other host offers. */
+/** The part of a ChildProcess that works for a program on the other host. */
 export interface Child extends EventEmitter {
   stdin: { end(): void };
   stdout: Readable;
@@ -113,7 +113,7 @@ export function spawnOnSecondHost(
   return child;
 }
 
-/** What ran there counts as killed. */
+/** Switches host 2 off or on. The programs that ran there count as killed. */
 export async function switchSecondHost(state: 'on' | 'off'): Promise<void> {
   const [code] = (await once(
     spawn('lab-power', [state, '2'], { stdio: 'inherit' }),

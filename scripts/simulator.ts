@@ -40,7 +40,10 @@ function withSanitizerRuntime(preload = ''): string {
   return `${runtime.trim()}:${preload}`;
 }
 
-/** The variables with which a process and its children see the simulated devices, and only loopback. */
+/**
+ * Gives the environment in which a process and its children see the simulated devices, and can
+ * reach only loopback.
+ */
 export function simulatorEnvironment(options: SimulatorOptions = {}): NodeJS.ProcessEnv {
   const { seed, profile, sanitize } = options;
   const env = { ...process.env };

@@ -10,7 +10,7 @@ import { connect, type Connection, listen } from '../lib';
 import { onEachDevice } from './devices';
 
 const SIMULTANEOUS = 1000;
-/** siw gives a handshake 10 s, and under emulation 1,000 of them take longer. */
+/** siw gives a handshake 10 s, and under emulation 1,000 handshakes at once take longer. */
 const DIALLED_AT_ONCE = 100;
 const CYCLES = 10_000;
 const SAMPLES = 5;

@@ -8,10 +8,10 @@ import { placement, serverAddress, startStockServer } from './servers';
 
 const ROUNDS = 7;
 const BURST = 200;
-/** V8 optimizes by counts. */
+/** V8 compiles a function only after many calls, so the first bursts are not measured. */
 const WARM_UP_BURSTS = 3;
 const PORT = 18800;
-/** All that `cmtime` does until it is connected. */
+/** The steps that `cmtime` times until its connections are made. */
 const STEPS = ['create id', 'resolve addr', 'resolve route', 'create qp', 'connect'];
 
 async function measureNode(peer: Peer): Promise<number> {
@@ -19,7 +19,7 @@ async function measureNode(peer: Peer): Promise<number> {
   const connections = await Promise.all(Array.from({ length: BURST }, () => peer.connect()));
   const rate = (1000 * BURST) / (performance.now() - start);
   await Promise.all(connections.map((conn) => conn.close()));
-  // The server has finished closing its own ends by the time that it has served another.
+  // Once the server has served one more connection, it has finished closing the earlier ones.
   await (await peer.connect()).close();
   return rate;
 }

@@ -10,7 +10,7 @@ const ROUNDS = 7;
 /** A run lasts about this long, whatever the device's speed. */
 const RUN_MICROSECONDS = 1.5e6;
 const WARM_UP_MICROSECONDS = 4e6;
-/** V8 optimizes by counts, which a slow device takes longer to reach. */
+/** V8 compiles a function after a number of calls, and a slow device takes longer to get there. */
 const WARM_UP_OPERATIONS = 12_000;
 
 interface Case extends Omit<Workload, 'operations'>, Omit<Target, 'value'> {

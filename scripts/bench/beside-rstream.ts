@@ -12,7 +12,7 @@ const ROUNDS = 7;
 const SIZE = 65536;
 /** A run lasts about this long, whatever the device's speed. */
 const RUN_SECONDS = 2;
-/** V8 optimizes by counts, and under emulation is still compiling after the first of these runs. */
+/** Under emulation V8 is still compiling after the cold run, so a warm-up follows that run. */
 const [COLD_WRITES, WARM_UP_WRITES] = [4096, 8192];
 const TIMEOUT_MS = 120_000;
 
@@ -24,7 +24,10 @@ async function send(socket: Socket, count: number): Promise<void> {
   for (let i = 0; i < count; i++) if (!socket.write(block)) await once(socket, 'drain');
 }
 
-/** A run begins with one byte, the base-2 logarithm of its count, and a reply. */
+/**
+ * To begin a run, the client sends one byte, the base-2 logarithm of its count of writes, and the
+ * server replies.
+ */
 function serve(socket: Socket): void {
   let [count, left] = [0, 0];
   socket.on('data', (chunk: Buffer) => {
@@ -75,7 +78,7 @@ async function runRstream(host: string, count: number, mode: string): Promise<nu
   return mibPerSecond(count, (2 * count * microsecondsEach) / 1e6);
 }
 
-/** Between two hosts on siw, it now and then fails against itself. That run measures nothing. */
+/** Between two hosts on siw, rstream now and then fails against itself. Such a run is repeated. */
 function measureRstream(host: string, count: number, mode: string): Promise<number> {
   return runRstream(host, count, mode).catch((error: Error) => {
     console.error(`Running rstream again: ${error.message}`);

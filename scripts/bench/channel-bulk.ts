@@ -7,7 +7,7 @@ import { measureUcx, pathFrom } from './stock-tools';
 
 const ROUNDS = 5;
 const SIZES = [4 << 10, 64 << 10, 256 << 10, 1 << 20, 16 << 20];
-/** As `ucx_perftest` has. */
+/** `ucx_perftest` keeps the same number of messages in flight. */
 const IN_FLIGHT = 32;
 
 async function serve(host: string): Promise<void> {

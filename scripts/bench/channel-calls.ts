@@ -19,7 +19,7 @@ const { empty } = createRequire(__filename)(process.argv[2]) as { empty: () => v
 const payload = Buffer.alloc(SIZE);
 
 interface Service {
-  /** Gives the reply's length. */
+  /** Makes one call, and resolves with its reply. */
   call(): Promise<{ length: number }>;
   close(): Promise<unknown> | void;
 }
@@ -31,7 +31,7 @@ async function overChannel(host: string, onRequest: RequestHandler): Promise<Ser
   return { call: () => channel.request(payload), close: () => server.close() };
 }
 
-/** The messages are plain bytes, so it pays for no serialisation. */
+/** The messages are plain bytes, so that gRPC pays for no serialisation. */
 async function overGrpc(): Promise<Service> {
   const same = (bytes: Buffer): Buffer => bytes;
   const path = '/bench/Echo';

@@ -13,7 +13,10 @@ import { type Cell, handOver, sampleOf, type Table } from './report';
 const HOST = '192.0.2.1';
 const [KiB, MiB] = [1 << 10, 1 << 20];
 const SIZES = [4 * KiB, 16 * KiB, 64 * KiB, 256 * KiB, MiB, 16 * MiB];
-/** Assumed, and not measured on any NIC. The latencies are one way, in microseconds. */
+/**
+ * These figures are assumed, and were not measured on any NIC. The latencies are one way, in
+ * microseconds.
+ */
 const NIC = { lineRate: 100, registerCost: 50, registerCostPerMiB: 50 };
 const [NEAR, FAR, VERY_FAR] = [5, 500, 5000];
 
@@ -22,7 +25,10 @@ const simulator = createRequire(__filename)(process.env.RDMA_SIMULATOR!) as {
 };
 const nameOf = (size: number): string => (size < MiB ? `${size / KiB} KiB` : `${size / MiB} MiB`);
 
-/** Bytes that JavaScript copies during `run`. Every copy of the library is one of these two calls. */
+/**
+ * Counts the bytes that JavaScript copies during `run`. The library copies only with `set` and
+ * `copy`.
+ */
 async function bytesCopied(run: () => Promise<unknown>): Promise<number> {
   const [bytes, buffers] = [Uint8Array.prototype, Buffer.prototype as Buffer];
   // eslint-disable-next-line @typescript-eslint/unbound-method -- both get their `this` below
@@ -42,7 +48,7 @@ async function bytesCopied(run: () => Promise<unknown>): Promise<number> {
   return total;
 }
 
-/** Gives the calls that ended in each second, with `depth` in flight. */
+/** Measures the calls a second, with `depth` calls in flight. */
 async function callsPerSecond(
   depth: number,
   milliseconds: number,

@@ -13,7 +13,9 @@ const ROUNDS = 7;
 const [KiB, MiB] = [1 << 10, 1 << 20];
 const LARGEST = 16 * MiB;
 const [PAGES, PAGE] = [1000, 16 * KiB];
-/** A size, and its targets for registered memory and for plain Buffers. */
+/**
+ * Each row has a reply's size, and the target ratios for registered memory and for plain Buffers.
+ */
 const SIZES = [
   [4 * KiB, 0.35, 0.5],
   [16 * KiB, 0.35, 0.5],
@@ -23,10 +25,13 @@ const SIZES = [
   [LARGEST, 0.85, 0.8],
 ];
 
-/** Every other page, in an order that is not that of memory. */
+/** Picks every other page, out of order, so that no two ranges merge. */
 const pageOffset = (index: number): number => ((index * 617) % PAGES) * 2 * PAGE;
 
-/** A channel server whose reply the method `set` chooses, and a verbs listener that lends memory. */
+/**
+ * Starts a channel server, whose method `set` chooses the reply, and a verbs listener that lends
+ * memory.
+ */
 async function serve(): Promise<{ port: number; close(): Promise<unknown> }> {
   const source = await createPool({ bytes: 2 * LARGEST }).take(2 * LARGEST);
   const plain = Buffer.alloc(LARGEST, 1);

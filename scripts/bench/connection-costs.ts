@@ -11,7 +11,9 @@ import { alternate, handOver, ratioOf, type Table } from './report';
 const host = '192.0.2.1';
 const [ROUNDS, CONNECTIONS] = [15, 128];
 const [CHANNELS, CHANNEL_ROUNDS] = [4000, 5];
-/** Longer than the default interval, so that every channel has begun to probe. */
+/**
+ * This wait is longer than the default keep-alive interval, so every channel has begun to probe.
+ */
 const IDLE_MS = 6000;
 
 /** Opens one connection, and closes it. */

@@ -4,7 +4,7 @@ export function ownCpu(): number {
   return (user + system) * 1000;
 }
 
-/** With a `server`, that process's CPU counts too. */
+/** Measures the CPU time of each operation. With a `server`, that process's CPU counts too. */
 export function cpuEach(
   count: number,
   run: () => Promise<unknown> | void,

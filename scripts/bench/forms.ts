@@ -8,7 +8,7 @@ export const RANGES = 1024;
 export interface Memory {
   local: MemorySlice;
   remote: RemoteRegion;
-  /** `DEPTH` of each, all different. */
+  /** Each of these arrays has `DEPTH` different slices. */
   slices: MemorySlice[];
   remotes: RemoteRegion[];
 }
@@ -59,7 +59,7 @@ export function receivesAndSends(qp: QueuePair, { local }: Memory): void {
   qp.poll();
 }
 
-/** `DEPTH` loops that each await one operation after another. */
+/** Runs `DEPTH` loops, each of which awaits one operation after another. */
 export async function inLanes(
   operations: number,
   start: (lane: number) => Promise<unknown>,
@@ -70,7 +70,7 @@ export async function inLanes(
   await Promise.all(Array.from({ length: DEPTH }, lane));
 }
 
-/** The same loops on promises that nothing but an array stands behind: V8's share of their cost. */
+/** Runs the same loops on promises with no binding behind them, to show V8's share of the cost. */
 export async function barePromises(operations: number): Promise<void> {
   const waiting: ((value?: unknown) => void)[] = [];
   let count = 0;
@@ -94,7 +94,7 @@ export async function sendsAndMessages(qp: QueuePair, operations: number): Promi
   await sent;
 }
 
-/** A gap follows each, so none merge. */
+/** A gap follows each range, so that no two ranges merge. */
 const ranges = Array.from({ length: RANGES }, (_, i) => [2 * i * SIZE, 2 * i * SIZE, SIZE]).flat();
 
 export async function manyRanges(

@@ -21,7 +21,7 @@ type Run = (operations: number) => void | Promise<void>;
 
 interface Form {
   run: Run;
-  /** In empty calls. */
+  /** The target, as a multiple of an empty call's time. */
   atMost?: number;
   allocatesNothing?: boolean;
 }
@@ -111,7 +111,7 @@ async function allForms(qp: QueuePair): Promise<Record<string, Form>> {
   };
 }
 
-/** It runs on the same stand-in, in a process that waits for its turn. */
+/** Starts pyverbs on the same stand-in, in a process that waits for its turn. */
 function startPyverbs(): { measure: () => Promise<number>; stop: () => void } {
   const script = join(ROOT, 'scripts/bench/pyverbs_writes.py');
   const child = spawn('/usr/bin/python3', [script], { stdio: ['pipe', 'pipe', 'inherit'] });

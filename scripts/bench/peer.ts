@@ -4,7 +4,7 @@ import { announce, startNodeServer } from './servers';
 import { RECEIVE_DEPTH, serve, type Workload } from './workloads';
 
 export interface Peer extends Disposable {
-  /** With no workload, a default connection that stays idle. */
+  /** With no workload, the connection has the default options and stays idle. */
   connect(workload?: Workload): Promise<Connection>;
 }
 

@@ -4,12 +4,12 @@ export interface Sample {
   median: number;
   min: number;
   max: number;
-  /** In the order measured. */
+  /** Each round's result, in the order of measuring. */
   rounds: number[];
 }
 
 export interface Target {
-  /** The figure that is judged. */
+  /** The figure that is compared with the target. */
   value: number;
   atMost?: number;
   atLeast?: number;
@@ -37,7 +37,10 @@ export function ratioOf(sample: Sample, base: Sample): number {
   return sampleOf(sample.rounds.map((value, round) => value / base.rounds[round])).median;
 }
 
-/** Runs each in turn, `rounds` times over, so that drift in the machine's speed hits all alike. */
+/**
+ * Runs the contenders in turn, `rounds` times, so that a change in the machine's speed affects all
+ * alike.
+ */
 export async function alternate<Name extends string>(
   rounds: number,
   contenders: Record<Name, () => number | Promise<number>>,
@@ -76,7 +79,7 @@ export function render({ title, rows }: Table): string {
   return `${title}\n\n${text.join('\n')}\n`;
 }
 
-/** How a benchmark that runs in a process of its own hands over its tables. */
+/** A benchmark that runs in a process of its own calls this to hand over its tables. */
 export function handOver(tables: Promise<Table[]>): void {
   tables.then(
     (result) => console.log(JSON.stringify(result)),

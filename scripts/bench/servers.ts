@@ -9,7 +9,7 @@ import { ownCpu } from './cpu';
 
 const hasSecondHost = process.env.RDMA_BENCH_HOSTS === '2';
 
-/** For a table's title. */
+/** Where the servers run, in the words of a table's title. */
 export const placement = hasSecondHost ? 'between two hosts' : 'within one host';
 
 /** The servers' address on the network of the client's address `host`. */
@@ -57,11 +57,13 @@ export async function startStockServer(
 
 export interface NodeServer extends Disposable {
   port: number;
-  /** The nanoseconds of CPU that it has used. It must be on this host. */
+  /** The nanoseconds of CPU that the server has used. The server must be on this host. */
   cpu(): Promise<number>;
 }
 
-/** Starts a script with the arguments `serve HOST`, and any others. It must call `announce`. */
+/**
+ * Starts a script with the arguments `serve HOST`, and any others. The script must call `announce`.
+ */
 export async function startNodeServer(script: string, ...args: string[]): Promise<NodeServer> {
   const child = launch(process.execPath, [script, 'serve', ...args]);
   child.stderr.on('data', (chunk: Buffer) => process.stderr.write(chunk));
@@ -74,7 +76,7 @@ export async function startNodeServer(script: string, ...args: string[]): Promis
   };
 }
 
-/** For such a script, once it listens. It ends with its client. */
+/** A server script calls this once it listens. The script then ends when its client does. */
 export function announce(port: number): void {
   console.log(port);
   process.stdin.on('data', () => console.log(ownCpu())).on('end', () => process.exit());

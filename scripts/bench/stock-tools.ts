@@ -6,7 +6,7 @@ import { serverAddress, startStockServer } from './servers';
 import { DEPTH, RECEIVE_DEPTH, type Workload } from './workloads';
 
 export interface Path {
-  /** The server's. */
+  /** The server's address. */
   host: string;
   device: string;
   gidIndex: number;
@@ -17,7 +17,7 @@ const TIMEOUT_MS = 120_000;
 const ATTEMPTS = 4;
 let nextPort = 18600;
 
-/** From this machine's address `own` to the servers. */
+/** Finds the path from this machine's address `own` to the servers. */
 export async function pathFrom(own: string): Promise<Path> {
   await using conn = await resolve({ host: own, port: 1 });
   const { ports } = listDevices().find(({ name }) => name === conn.device)!;
@@ -63,7 +63,10 @@ async function measureOnce(path: Path, workload: Workload): Promise<number> {
   return size > 2 ** 20 ? (1e6 * size) / 2 ** 20 / columns[3] : 1 / columns[4];
 }
 
-/** Microseconds for an operation. In a VM, perftest now and then fails to calibrate its clock. */
+/**
+ * Measures the microseconds of one operation. In a VM, perftest now and then fails to calibrate its
+ * clock.
+ */
 export async function measureStockTool(path: Path, workload: Workload): Promise<number> {
   let failure: unknown;
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
@@ -75,7 +78,7 @@ export async function measureStockTool(path: Path, workload: Workload): Promise<
   throw new Error(`${toolFor(workload)} gave no result.`, { cause: failure });
 }
 
-/** The MiB a second of UCX's active messages, on the device alone. */
+/** Measures UCX's active messages in MiB/s. UCX may use only the RDMA device. */
 export async function measureUcx(path: Path, size: number, messages: number): Promise<number> {
   const settings = [
     'UCX_TLS=rc_v,ud_v',

@@ -15,7 +15,7 @@ const HOSTS = { tcp: '127.0.0.1', rdma: '192.0.2.1' };
 type Kind = keyof typeof HOSTS;
 
 interface Client {
-  /** Makes this many calls on one connection, each after the last. */
+  /** Makes `count` calls on one connection, one after another. */
   run(connection: number, count: number): Promise<void>;
   close(): void;
 }

@@ -43,7 +43,10 @@ function postWrites(
     });
 }
 
-/** Both sides of a round trip on the `post*` calls. Call the result once connected. */
+/**
+ * Sets up either side of a round trip on the `post*` calls. Call the returned function once
+ * connected.
+ */
 function pingPong(
   { qp, pd }: Connection,
   { kind, size, operations }: Workload,
@@ -72,7 +75,10 @@ function pingPong(
   };
 }
 
-/** It asks for the state only now and then, since a failure settles nothing while it spins. */
+/**
+ * Reads the queue pair's state now and then, because a failure would not otherwise end this
+ * spinning loop.
+ */
 function pollUntilDone(qp: QueuePair, progress: { left: number }): void {
   for (let polls = 1; progress.left > 0; polls = (polls + 1) & 0xffff) {
     qp.poll();

@@ -2,7 +2,8 @@ const fs = require('node:fs');
 const path = require('node:path');
 
 /**
- * node-gyp's last arguments. With Node's own headers at hand, it has nothing to download.
+ * Gives the extra arguments of `node-gyp configure`. Where Node's own headers are installed, they
+ * spare node-gyp a download.
  * @param {NodeJS.ProcessEnv} [env]
  * @param {string} [node]
  * @returns {string[]}

@@ -9,7 +9,7 @@ const { env } = process;
 const COMPILER = env.CXX || 'g++';
 const PYTHONS = [env.NODE_GYP_FORCE_PYTHON, env.npm_config_python, env.PYTHON, 'python3', 'python'];
 
-/** Through a shell, as make does, since CXX may be `ccache g++`. */
+/** Runs the command through a shell, as make does, since CXX may be `ccache g++`. */
 function succeeds(command: string, input?: string): boolean {
   return spawnSync(command, { shell: true, input }).status === 0;
 }

@@ -12,7 +12,10 @@ const RDMA_CORE_LIBRARY = /lib(ibverbs|rdmacm|nl-[\w-]+)\.so/;
 const LOAD =
   'try { require(process.argv[1]) } catch (e) { console.log(e.message); process.exit(1) }';
 
-/** In another process, because a binary that does not fit may crash rather than throw. */
+/**
+ * Loads the addon in another process, because a binary that does not fit may crash rather than
+ * throw.
+ */
 function loadFailure(addon: string): string | undefined {
   const { status, signal, stdout } = spawnSync(process.execPath, ['-e', LOAD, addon], {
     encoding: 'utf8',

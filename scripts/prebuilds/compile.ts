@@ -91,7 +91,8 @@ export function compilePrebuild(arch: keyof typeof TARGETS): string {
     compiler: tool('g++'),
     flags: [
       ...[`-specs=${specs}`, '-isystem', `${prefix}/include`, '-s'],
-      // It is preloaded, so its copy of libstdc++ must not take the place of the program's.
+      // The simulator is preloaded, so its copy of libstdc++ must not take the place of the
+      // program's.
       ...['-static-libstdc++', '-Wl,--exclude-libs,ALL'],
       ...['-ffunction-sections', '-fdata-sections', '-Wl,--gc-sections', '-Wl,--as-needed'],
     ],

@@ -17,13 +17,13 @@ const LIBRARIES = [
   ...['ld-linux-x86-64.so.2', 'ld-linux-aarch64.so.1'],
 ];
 
-/** What every Node exports, whatever its version and however it was linked, with V8's buffers. */
+/** The symbols that every build of Node exports: N-API, libuv and V8's buffers. */
 const FROM_NODE = /^(napi|node_api|uv)_|^_ZN2v8(11ArrayBuffer|12BackingStore|7Isolate10GetCurrent)/;
 
 export interface Needs {
   libraries: string[];
   searchPaths: string[];
-  /** Such as GLIBC_2.28. */
+  /** The symbol versions that the binary needs, such as GLIBC_2.28. */
   versions: string[];
   imports: { name: string; version?: string }[];
 }
@@ -52,7 +52,7 @@ function isOldEnough(version: string): boolean {
   return newest !== undefined && number.localeCompare(newest, 'en', { numeric: true }) <= 0;
 }
 
-/** Each reason why the binary might not load on the oldest supported system. */
+/** Lists each reason why the binary might not load on the oldest supported system. */
 export function portabilityFaults({ libraries, searchPaths, versions, imports }: Needs): string[] {
   const usersOf = (version: string): string =>
     imports.flatMap((each) => (each.version === version ? each.name : [])).join(', ');

@@ -5,7 +5,7 @@ export interface Check {
   name: string;
   cwd: string;
   command: string[];
-  /** A regular expression for a whole line of its standard output. */
+  /** A regular expression that must match a whole line of the check's standard output. */
   prints: string;
 }
 

@@ -25,7 +25,7 @@ function install(folder: string, spec: string, PATH: string): void {
   });
 }
 
-/** With no compiler, make or Python on PATH. */
+/** Installs the tarball with no compiler, make or Python on PATH. */
 export function installTarball(folder: string, tarball: string): void {
   const programs = `${folder}-path`;
   mkdirSync(programs);
@@ -33,7 +33,7 @@ export function installTarball(folder: string, tarball: string): void {
   install(folder, `file:${tarball}`, programs);
 }
 
-/** From the last commit, without the checkout's own tools that `npm run` puts on PATH. */
+/** Installs the last commit, without the checkout's own tools that `npm run` puts on PATH. */
 export function installFromGit(folder: string): void {
   const commit = execFileSync('git', ['rev-parse', 'HEAD'], { cwd: ROOT, encoding: 'utf8' }).trim();
   const folders = (process.env.PATH ?? '').split(':');

@@ -17,7 +17,7 @@ async function transfer(host: string): Promise<void> {
   const queuePair = { messages: { size: 64, count: 4 } };
   await using listener = await listen({ host, port: 0, queuePair });
   const { port } = listener.address();
-  // This failure is a C++ exception on its way out.
+  // Inside the addon this failure is a C++ exception, so it tests the C++ runtime.
   await assert.rejects(listen({ host, port }), { code: 'ERR_RDMA_ADDRESS_IN_USE' });
 
   const connecting = connect({ host, port });
@@ -52,7 +52,7 @@ async function outliveTransfer(host: string): Promise<void> {
   await using client = await connecting;
   const bytes = new Uint8Array(SIZE).fill(7);
   const { remote } = await server.pd.register(bytes, { remoteRead: true });
-  // A closed port takes the memory, and frees it at once unless it is held.
+  // A closed port takes the memory, and frees it at once unless the addon holds it.
   const { port1 } = new MessageChannel();
   port1.close();
   port1.postMessage(null, [bytes.buffer]);

@@ -23,7 +23,10 @@ export function writePrograms(folder: string): void {
     writeFileSync(join(folder, name), code);
 }
 
-/** Throws unless it prints the lines that the page shows. Those of two programs may interleave. */
+/**
+ * Runs a step, and throws unless it prints the lines that the page shows. The lines of two programs
+ * may interleave.
+ */
 export function follow({ command, lines }: Step, cwd: string): void {
   const env = { ...process.env, NODE_RDMA_ADDON: undefined, NODE_EXTRA_CA_CERTS: undefined };
   const { status, stdout, stderr } = spawnSync(command, {

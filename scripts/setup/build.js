@@ -1,4 +1,4 @@
-// make and tsc know what is out of date.
+// Builds the addon and the TypeScript. make and tsc skip whatever is up to date.
 const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');

@@ -13,7 +13,10 @@ const COVER_ADDONS = `
 (cd "$0"; for addon in *.node Release/*.node; do mount --bind $addon ../$addon; done)
 exec "$@"`;
 
-/** Words to put before a command in the guest, so that it finds these in place of the host's. */
+/**
+ * Words to put before a command in the guest, so that it finds the arm64 addons in place of the
+ * host's.
+ */
 export const WITH_ARM64_ADDONS = ['sh', '-ec', COVER_ADDONS, FOLDER];
 
 function buildArm64Addons(): void {

@@ -5,7 +5,9 @@ import { ROOT } from '../helper-addon';
 const FOLDER = join(ROOT, 'build/bundles');
 const BUNDLE = join(ROOT, 'test/support/bundle.js');
 
-/** Rough seconds in a guest, of the files that are far from the usual. */
+/**
+ * Roughly the seconds that a file takes in a guest, for the files that are far from the usual time.
+ */
 const SECONDS: Record<string, number> = {
   'net-streams': 55,
   channel: 90,
@@ -29,7 +31,7 @@ const USUAL_SECONDS = 9;
 
 const secondsOf = (file: string): number => SECONDS[basename(file, '.test.js')] ?? USUAL_SECONDS;
 
-/** Each file, the slowest first, goes to the bundle that has least so far. */
+/** Each file, the slowest first, goes to the bundle that has the least work so far. */
 function deal(files: string[], count: number): string[][] {
   const shares = Array.from({ length: count }, () => ({ files: [] as string[], seconds: 0 }));
   for (const file of files.toSorted().sort((a, b) => secondsOf(b) - secondsOf(a))) {

@@ -5,10 +5,13 @@ import { dirname, join } from 'node:path';
 import { cacheFolder } from '../../lib/lab/image-cache';
 import { announce, run } from '../setup/step';
 
-/** The release that stands for each major. docs/support.md names them. */
+/** The release of Node that the tests use for each major version. docs/support.md names these. */
 export const NODE_RELEASES = { 20: '20.20.2', 22: '22.24.0', 24: '24.24.0', 26: '26.15.1' };
 
-/** The folder of a package, which is downloaded once and kept. It may be for another processor. */
+/**
+ * Gives the folder of a package, which is downloaded once and kept. The package may be for another
+ * processor.
+ */
 export function npmPackage(name: string, version: string): string {
   const cache = join(dirname(cacheFolder()), 'npm');
   const spec = `${name}@${version}`;

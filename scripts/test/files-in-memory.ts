@@ -21,7 +21,10 @@ function jestFolders(): string[] {
   return (JSON.parse(String(found)) as { location: string }[]).map(({ location }) => location);
 }
 
-/** Words to put before a command in the guest. What it writes to the checkout is then dropped. */
+/**
+ * Words to put before a command in the guest. What the command writes to the checkout is then
+ * dropped.
+ */
 export function withFilesInMemory(): string[] {
   const own = ['package.json', 'dist', 'test', 'node_modules/commander'];
   const excluded = NEVER_LOADED.map((pattern) => `--exclude=${pattern}`);

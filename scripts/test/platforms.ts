@@ -10,10 +10,13 @@ import { IN_PARALLEL, jest, script, simulated } from './steps';
 
 const NEWEST_RDMA_CORE = 65;
 
-/** These test the project's own tools and C++, which no release of Node affects. */
+/** These files test the project's own tools and C++, which no release of Node affects. */
 const UNIT_FILES_FOR_ONE_NODE =
   'unit/(bench|bundles|declarations|huge-pages|lab-|manual|portability|setup|simulator-|vendor-)';
-/** These spend their time on bulk data and on waiting. `unit` has the same channel suite on TCP. */
+/**
+ * These files spend their time on bulk data and on waiting. The `unit` stage has the same channel
+ * suite on TCP.
+ */
 const DEVICE_FILES_FOR_ONE_NODE = '\\.lab\\.|device/(channel\\.|cli-(bench|thorough))';
 
 const ON_LATEST_KERNEL = [
@@ -36,7 +39,7 @@ function inGuest(files: string[], step: Partial<Step>): Step {
   return jest(['platform', 'device', 'interop'], { args, inLab: true, bundles: 2, ...step });
 }
 
-/** The tests of the host, on each major but the one that runs every other stage. */
+/** Runs the host's tests on each major version of Node but the one that runs every other stage. */
 export function onOtherNodes(simulator: NodeJS.ProcessEnv): Step[] {
   const others = Object.entries(NODE_RELEASES).filter(
     ([major]) => !process.versions.node.startsWith(`${major}.`),
@@ -56,7 +59,7 @@ export function onOtherNodes(simulator: NodeJS.ProcessEnv): Step[] {
 export function onLatest(): Step[] {
   const rdmaCore = condaEnvironment([`rdma-core=${NEWEST_RDMA_CORE}`]);
   const node = nodeBinary(NODE_RELEASES[26]);
-  // Only the guest gets these, since the host's QEMU links to rdma-core too.
+  // Only the guest gets the newer libraries, since the host's QEMU links to rdma-core too.
   const wrapper = [
     ...['env', `LD_LIBRARY_PATH=${rdmaCore}/lib`],
     `PATH=${onPath(dirname(node), `${rdmaCore}/bin`, '/usr/sbin')}`,

@@ -26,7 +26,7 @@ export function buildSanitizedAddon(): void {
   }
 }
 
-/** The variables that make a process load it. */
+/** The variables that make a process load the sanitized addon. */
 export function sanitizedAddonEnvironment(): NodeJS.ProcessEnv {
   return {
     NODE_RDMA_ADDON: join(FOLDER, 'build/Release/rdma.node'),

@@ -11,9 +11,11 @@ import { withFilesInMemory } from './files-in-memory';
 const JEST = join(ROOT, 'node_modules/jest/bin/jest.js');
 const LAB = join(__dirname, '../lab.js');
 const SECOND_HOST = join(__dirname, '../second-host.js');
-/** It only ends a step that hangs. */
+/** This limit is only there to end a step that hangs. */
 const STEP_TIMEOUT_MS = 60 * 60_000;
-/** Jest kills a worker that the tests keep from exiting, says this, and passes. */
+/**
+ * When tests keep a worker from exiting, Jest kills the worker, prints this text, and still passes.
+ */
 const LEAKING_WORKER = 'has failed to exit gracefully';
 
 export interface Step {
@@ -22,23 +24,23 @@ export interface Step {
   /** Node's arguments, or with `jest`, jest's. */
   args: string[];
   jest?: boolean;
-  /** Builds what later steps need, so no filter leaves it out. */
+  /** The step builds what later steps need, so no filter leaves it out. */
   prepares?: boolean;
   env?: NodeJS.ProcessEnv;
-  /** The Node that runs it. Default: this one. */
+  /** The Node binary that runs the step. Default: the one that runs this script. */
   node?: string;
   inLab?: boolean;
   /** In the lab: the words before Node, for a program that prepares the guest and then runs Node. */
   wrapper?: string[];
-  /** In the lab: on host 1, with the peers on host 2. */
+  /** In the lab: the step runs on host 1, and its peers on host 2. */
   twoHosts?: boolean;
-  /** With `jest`: runs the files as this many, unless they are filtered. */
+  /** With `jest`: joins the test files into this many bundles, unless a filter is given. */
   bundles?: number;
 }
 
 export interface Stage {
   name: string;
-  /** Those that boot guests run one at a time, with the others beside them. */
+  /** Stages that boot guests run one at a time, with the other stages beside them. */
   bootsGuests?: boolean;
   /** Called when the stage's turn has come. */
   steps(): Step[] | Promise<Step[]>;
@@ -51,9 +53,9 @@ export interface Outcome {
 }
 
 export interface Settings {
-  /** Added to jest's arguments. With any, steps that are left with no test file are left out. */
+  /** These are added to jest's arguments. A step that they leave with no test file does not run. */
   jestArguments: string[];
-  /** Takes only the processor time that a guest leaves. */
+  /** The stage takes only the processor time that a guest leaves. */
   inBackground: boolean;
   signal: AbortSignal;
 }
@@ -111,7 +113,7 @@ async function runStep(name: string, step: Step, settings: Settings): Promise<bo
   return child.exitCode === 0 && !hasLeaked;
 }
 
-/** Goes on after a step that fails. */
+/** Runs each step of a stage, and goes on after a step that fails. */
 export async function runStage(stage: Stage, settings: Settings): Promise<Outcome[]> {
   const { jestArguments, signal } = settings;
   const outcomes: Outcome[] = [];

@@ -15,7 +15,7 @@ export function jest(folders: string[], step: Partial<Step> = {}): Step {
   return { ...step, jest: true, args: [...roots, ...(step.args ?? [])] };
 }
 
-/** Nothing on a real NIC. */
+/** Makes a stage that boots guests. When the tests run on a real NIC, the stage is left out. */
 export function withGuests(name: string, ...steps: Step[]): Stage[] {
   return guestStage(name, () => steps);
 }
@@ -25,12 +25,12 @@ export function guestStage(name: string, steps: () => Step[]): Stage[] {
   return onRealNic ? [] : [{ name, bootsGuests: true, steps }];
 }
 
-/** The `*.lab` files, one at a time. That leaves a processor to the host's stages. */
+/** Runs the `*.lab` files one at a time, which leaves a processor to the host's stages. */
 export function labFiles(env: NodeJS.ProcessEnv, label = '*.lab'): Step {
   return jest(KERNEL_FOLDERS, { label, args: [LAB_FILES], env, inLab: true, bundles: 1 });
 }
 
-/** All the other files for kernel devices, two at a time. */
+/** Runs all the other files for kernel devices, two at a time. */
 export function kernelFiles(env: NodeJS.ProcessEnv, step: Partial<Step> = {}): Step {
   if (onRealNic) return jest(KERNEL_FOLDERS, { ...step, env });
   return jest(KERNEL_FOLDERS, {
@@ -45,7 +45,7 @@ export function kernelStage(name: string, step: Step): Stage {
   return { name, bootsGuests: !onRealNic, steps: () => [step] };
 }
 
-/** The files whose paths match `files`, on a fabric. */
+/** Runs the files whose paths match `files` on a fabric. */
 export function fabricSlice(fabric: Fabric, files: string): Step {
   const args = [`--testRegex=(${files})\\.test\\.js$`];
   const env = { RDMA_LAB_FABRIC: fabric };

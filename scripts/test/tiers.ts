@@ -24,14 +24,14 @@ import {
 export interface Tier {
   first: Stage[];
   second: Stage[];
-  /** These run only when they are named. */
+  /** These stages run only when the command names them. */
   onRequest: Stage[];
   seed?: number;
 }
 
-/** The habits of the lab's two drivers. */
+/** The simulator's profiles that behave as the lab's two drivers do. */
 const LAB_PROFILE = 'rxe,siw';
-/** Both transports as they are specified. */
+/** The profile in which both transports behave exactly as specified. */
 const STRICT_PROFILE = 'default';
 const MODEL_PROGRAMS = 20_000;
 /** The files that reach furthest into a driver. */
@@ -44,7 +44,10 @@ const QUICK_FILES = { args: [`--testPathIgnorePatterns=${NOT_QUICK}`] };
 /** UBSan opens a pipe to check an object's type, and so fails a process that has no descriptors. */
 const SANITIZED_FILES = { args: ['--testPathIgnorePatterns=\\.lab\\.|device/diagnoses'] };
 
-/** Of the code that runs in jest's own processes. The lab's guests have no simulator. */
+/**
+ * Measures the coverage of the code that runs in jest's own processes. The lab's guests have no
+ * simulator.
+ */
 const COVERAGE = {
   args: [
     '--coverage',
@@ -108,7 +111,7 @@ function fullGuestStages(seed: number): Stage[] {
     return [labFiles(env, `${fabric} *.lab`), kernelFiles(env, { label: fabric })];
   });
   const oldKernel = { args: [`--testRegex=${OLD_KERNEL_SLICE}`] };
-  // Those that need one processor come first, while the host's stages take the other.
+  // The stages that need one processor come first, while the host's stages take the other.
   return [
     ...withGuests('kernel', labFiles(atSoakSize)),
     ...withGuests('lab', jest(['lab'])),
