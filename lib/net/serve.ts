@@ -8,6 +8,7 @@ import {
   setPort,
   wasUnreferenced,
 } from '../internals/server';
+import { emitWithFirstBytes, needsFirstBytes } from './first-bytes';
 import {
   type ListenOptions,
   RDMA_KEYS,
@@ -116,6 +117,7 @@ export function listenFor(server: net.Server, options: ServeOptions, outcome: Ou
   const inner = new InnerServer(server, options).listen({ ...options, signal: undefined });
   let isOpening = true;
   let isClosed = false;
+  let isShared = false;
   opening.add(server);
 
   const unwatchSignal = onAbort(signal, () => server.close());
@@ -147,6 +149,7 @@ export function listenFor(server: net.Server, options: ServeOptions, outcome: Ou
       endOpening();
       if (!hasAddress && server.listening) return fail(alreadyListening());
       setPort(server, inner, close);
+      isShared = inner.acceptor!.isShared;
       if (wasUnreferenced(server)) inner.unref();
       outcome.onListening(inner);
       server.emit('listening');
@@ -154,7 +157,8 @@ export function listenFor(server: net.Server, options: ServeOptions, outcome: Ou
     .on('connection', (socket) => {
       socket.server = server;
       countUntilClosed(server, socket);
-      server.emit('connection', socket);
+      if (isShared && needsFirstBytes(server, socket)) emitWithFirstBytes(server, socket);
+      else server.emit('connection', socket);
     })
     .on('drop', (dropped) => server.emit('drop', dropped))
     .on('requestError', (error, remote) => server.emit('requestError', error, remote))

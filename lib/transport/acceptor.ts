@@ -54,7 +54,7 @@ export interface AcceptorOwner<T> {
 /** TCP makes a client beyond the backlog wait, and the connection manager can only refuse it. */
 const MIN_PENDING = 4096;
 /** How long a server that leaves a shared port goes on with the handshakes that it has begun. */
-const LEAVING_MS = 5000;
+export const LEAVING_MS = 5000;
 /** How many clients that were sent to TCP are remembered until they come. */
 const MAX_REDIRECTED = 1024;
 
@@ -120,6 +120,11 @@ export class Acceptor<T extends Carrier> {
   /** Why the server does not listen by RDMA, or undefined if it does. */
   get fallbackReason(): RdmaError | undefined {
     return this.#rdma === undefined ? this.#usualReason : undefined;
+  }
+
+  /** Whether other workers or threads may listen on the same port. */
+  get isShared(): boolean {
+    return Boolean(this.#options.cluster || this.#options.shared);
   }
 
   get listensByTcp(): boolean {
@@ -289,10 +294,10 @@ export class Acceptor<T extends Carrier> {
   }
 
   async #close(): Promise<void> {
-    const isShared = this.#hasStarted && (this.#options.cluster || this.#options.shared);
+    const mustLeave = this.#hasStarted && this.isShared;
     this.#unwatchCluster?.();
     if (this.#tcp?.listening) this.#tcp.close();
-    if (isShared) await this.#leave();
+    if (mustLeave) await this.#leave();
     this.#delivers = false;
     await this.#rdma?.close();
   }

@@ -1,4 +1,9 @@
-const { anyDevice, testLogic } = require('../support');
+const { once } = require('node:events');
+const http = require('node:http');
+const { text } = require('node:stream/consumers');
+const { promisify } = require('node:util');
+const { anyDevice, eventually, rdmaNet, testLogic } = require('../support');
+const { streamKit } = require('../support/streams');
 const sharedPortSuite = require('../support/shared-port-suite');
 
 const KINDS = [
@@ -32,4 +37,59 @@ anyDevice(({ host, iwarp }) => {
     },
     300_000,
   );
+});
+
+anyDevice(({ host }) => {
+  describe('an HTTP server on a shared port, with a client that has sent nothing yet', () => {
+    let web, client, announced;
+    const count = () => promisify(web.getConnections).call(web);
+    const close = () => {
+      const closed = once(web.close(), 'close');
+      // On Node 26, close() alone does this to a connection that has not begun a request.
+      web.closeAllConnections();
+      return closed;
+    };
+    const ask = () => (client.write('GET / HTTP/1.0\r\n\r\n'), text(client));
+
+    beforeEach(async () => {
+      const where = { host, port: await streamKit(rdmaNet, host).unusedPort() };
+      announced = 0;
+      web = http.createServer((_, response) => response.end('hello'));
+      web.on('connection', () => announced++);
+      await rdmaNet.serve(web, { ...where, reusePort: true });
+      client = rdmaNet.connect(where);
+      await once(client, 'connect');
+      await eventually(async () => (await count()) === 1);
+    });
+
+    test('answers a request that comes after close()', async () => {
+      const closed = close();
+      expect(await ask()).toMatch(/^HTTP\/1.1 200 [^]*hello$/);
+      await closed;
+    });
+
+    testLogic(
+      'drains although the client stays silent',
+      async () => {
+        expect([(await Promise.all([text(client), close()]))[0], announced]).toEqual(['', 0]);
+      },
+      60_000,
+    );
+
+    testLogic(
+      'learns of the client in the end, and serves it',
+      async () => {
+        await eventually(() => announced === 1, 30_000);
+        expect(await ask()).toMatch(/hello$/);
+        await close();
+      },
+      60_000,
+    );
+
+    test('forgets a client that resets', async () => {
+      client.resetAndDestroy();
+      await eventually(async () => (await count()) === 0);
+      await close();
+    });
+  });
 });
